@@ -1,0 +1,1 @@
+"""The types that every other layer exchanges. This package imports nothing else of ours."""

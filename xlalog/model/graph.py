@@ -1,0 +1,153 @@
+"""Graphs, whatever form they were printed in.
+
+These are named tuples because a run builds millions of them and hashes most.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import NamedTuple
+
+_BITS = re.compile(r"\d+")
+
+
+class Frame(NamedTuple):
+    """A Python frame. `function` is empty where the format does not record it."""
+
+    function: str
+    file: str
+    line: int
+
+    @property
+    def basename(self) -> str:
+        """The file's name, whichever system's separators its path uses."""
+        return self.file.replace("\\", "/").rpartition("/")[2]
+
+    @property
+    def place(self) -> str:
+        """`train.py:26`."""
+        return f"{self.basename}:{self.line}"
+
+
+Stack = tuple[Frame, ...]
+"""Frames, innermost first."""
+
+
+class Shape(NamedTuple):
+    """An array shape, or a tuple of shapes when `dtype` is "tuple".
+
+    A size of None is unbounded (`?`). `bounded` lists the dimensions whose size is only an upper
+    bound (`<=3`). `layout` is the text between the braces, tiling included.
+    """
+
+    dtype: str
+    dims: tuple[int | None, ...] = ()
+    layout: str | None = None
+    bounded: tuple[int, ...] = ()
+    members: tuple[Shape, ...] = ()
+
+    @property
+    def elements(self) -> int:
+        """How many values it holds, counting an unbounded dimension as 1."""
+        if self.members:
+            return sum(member.elements for member in self.members)
+        return math.prod(1 if size is None else size for size in self.dims)
+
+    @property
+    def bytes(self) -> int:
+        """Its size without any padding that the device adds."""
+        if self.dtype in ("tuple", "token"):
+            return sum(member.bytes for member in self.members)
+        bits = _BITS.search(self.dtype[:8])
+        return (self.elements * (int(bits[0]) if bits else 8) + 7) // 8
+
+    def text(self, layout: bool = True) -> str:
+        """As XLA prints it: `f32[2,3]{1,0}`."""
+        if self.dtype == "tuple":
+            return f"({', '.join(member.text(layout) for member in self.members)})"
+        sizes = ",".join(
+            "?" if size is None else f"<={size}" if axis in self.bounded else str(size)
+            for axis, size in enumerate(self.dims)
+        )
+        braces = f"{{{self.layout}}}" if layout and self.layout is not None else ""
+        return f"{self.dtype}[{sizes}]{braces}"
+
+    def __str__(self) -> str:
+        return self.text()
+
+
+class Operand(NamedTuple):
+    """The id of a node, and which of its outputs is meant when it has several."""
+
+    node: int
+    output: int | None = None
+
+    def __str__(self) -> str:
+        return f"%{self.node}" if self.output is None else f"%{self.node}.{self.output}"
+
+
+class Node(NamedTuple):
+    """One operation.
+
+    `frames` holds one frame for text IR, dot and HLO text, and the whole stack for StableHLO and
+    HLO protos. `root` is the node's position among the graph's outputs.
+    """
+
+    id: int
+    op: str
+    shape: Shape
+    operands: tuple[Operand, ...] = ()
+    attributes: tuple[tuple[str, str], ...] = ()
+    scope: str | None = None
+    frames: Stack = ()
+    root: int | None = None
+
+    @property
+    def location(self) -> Frame | None:
+        """Where the node was made."""
+        return self.frames[0] if self.frames else None
+
+    @property
+    def is_input(self) -> bool:
+        """Whether its value is passed in at run time."""
+        return self.op in INPUT_OPS
+
+
+INPUT_OPS = frozenset({"xla::device_data", "parameter"})
+
+
+class Graph(NamedTuple):
+    """Nodes in dependency order. `form` is text, dot, hlo, stablehlo or proto.
+
+    `hides_constants` is set where graphs that differ in a constant print alike.
+    `unparsed` holds the lines that failed to parse, counted from 1 within the graph's text.
+    """
+
+    nodes: tuple[Node, ...]
+    form: str = "text"
+    hides_constants: bool = False
+    unparsed: tuple[int, ...] = ()
+
+    @property
+    def roots(self) -> tuple[Node, ...]:
+        """The nodes that are outputs, in output order."""
+        found = [node for node in self.nodes if node.root is not None]
+        return tuple(sorted(found, key=lambda node: node.root or 0))
+
+    def to_text(self) -> str:
+        """The graph as text IR. Parsing the result of a text graph gives the same nodes."""
+        return "".join(["IR {\n", *(f"  {node_text(node)}\n" for node in self.nodes), "}\n"])
+
+
+def node_text(node: Node) -> str:
+    """One line of text IR."""
+    parts = [f"%{node.id} = {node.shape} {node.op}({', '.join(map(str, node.operands))})"]
+    if node.scope is not None:
+        parts.append(f"scope={node.scope}")
+    if frame := node.location:
+        parts.append(f"location={frame.function}@{frame.file}:{frame.line}")
+    parts += [f"{key}={value}" for key, value in node.attributes]
+    if node.root is not None:
+        parts.append(f"ROOT={node.root}")
+    return ", ".join(parts)

@@ -1,0 +1,180 @@
+"""The result of an analysis. Every output format renders this and nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from xlalog.model.diff import GraphDiff
+from xlalog.model.graph import Frame, Stack
+from xlalog.model.run import Environment, Memory, Metric, Notice, Series
+
+
+class Kind:
+    """The kinds of finding."""
+
+    RECOMPILE = "recompile"
+    HOST_SYNC = "host-sync"
+    CPU_FALLBACK = "cpu-fallback"
+    RANK_DIVERGENCE = "rank-divergence"
+    SLOW_COMPILE = "slow-compile"
+    CRASH = "crash"
+    OUT_OF_MEMORY = "out-of-memory"
+
+    ALL = (RECOMPILE, HOST_SYNC, CPU_FALLBACK, RANK_DIVERGENCE, SLOW_COMPILE, CRASH, OUT_OF_MEMORY)
+
+
+class Summary(NamedTuple):
+    """Totals over all ranks; None where the input cannot tell. `steps` is per rank."""
+
+    executions: int | None = None
+    compilations: int | None = None
+    graphs: int | None = None
+    nodes: int | None = None
+    ranks: int | None = None
+    steps: int | None = None
+    compile_seconds: float | None = None
+
+
+class Site(NamedTuple):
+    """Executions that share a user frame, a library frame and a cause.
+
+    `file`, `line` and `function` are the user frame's, or None if the stack has none. `frames` is
+    the first stack seen, cut at the entry point; `cut` says that outer frames are missing, which
+    is shown as `..........`. `library_frame.file` starts at its package (`transformers/x.py`).
+    """
+
+    file: str | None
+    line: int | None
+    function: str | None
+    cause: str
+    executions: int
+    compilations: int
+    graphs: int
+    frames: Stack
+    cut: bool = False
+    library_frame: Frame | None = None
+    compile_seconds: float | None = None
+    source: str | None = None
+
+
+class Cost(NamedTuple):
+    """What a finding costs: how many `times`, of `unit` ("compilations", "reads", "calls").
+
+    `trend` is growing if it was still happening when the log ended, bounded if it had stopped.
+    """
+
+    times: int | None = None
+    unit: str = ""
+    per_step: float | None = None
+    compile_seconds: float | None = None
+    trend: str | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause of trouble. `severity` is info, warning or error.
+
+    `source` is the text of the named line and `excerpt` the numbered lines around it. `frames` is
+    the stack behind the line, cut as a site's is. `graphs` holds the keys of the graphs it cites.
+    """
+
+    kind: str
+    severity: str
+    message: str
+    advice: str
+    reason: str | None = None
+    file: str | None = None
+    line: int | None = None
+    function: str | None = None
+    library_frame: Frame | None = None
+    source: str | None = None
+    excerpt: tuple[tuple[int, str], ...] = ()
+    evidence: tuple[str, ...] = ()
+    cost: Cost = field(default_factory=Cost)
+    frames: Stack = ()
+    cut: bool = False
+    graphs: tuple[str, ...] = ()
+    diff: GraphDiff | None = None
+    memory: Memory | None = None
+
+    @property
+    def is_problem(self) -> bool:
+        """Whether it counts against the verdict."""
+        return self.severity != "info"
+
+
+class RankGroup(NamedTuple):
+    """Ranks that ran the same graphs from the same lines. `executions` is per rank."""
+
+    ranks: tuple[str, ...]
+    executions: int
+
+
+class Lane(NamedTuple):
+    """One site's activity over the run, on the first rank of one group.
+
+    `site` indexes `Report.sites` and `group` indexes `Report.rank_groups`. Each entry of
+    `executions` and `compilations` counts `Activity.bucket` consecutive events of that rank.
+    """
+
+    site: int
+    group: int
+    executions: tuple[int, ...]
+    compilations: tuple[int, ...]
+
+
+class Activity(NamedTuple):
+    """The timeline: the busiest `lanes` of `total_lanes`, on one shared axis."""
+
+    bucket: int = 1
+    lanes: tuple[Lane, ...] = ()
+    total_lanes: int = 0
+
+
+class SourceLine(NamedTuple):
+    """The nodes of one graph that one line made. `ops` counts them by name, commonest first."""
+
+    location: Frame | None
+    nodes: int
+    bytes: int
+    ops: tuple[tuple[str, int], ...]
+    source: str | None = None
+
+
+class GraphProfile(NamedTuple):
+    """One graph's nodes by source line, most bytes first."""
+
+    key: str
+    lines: tuple[SourceLine, ...]
+
+
+@dataclass(frozen=True)
+class Report:
+    """`verdict` is healthy, problems, crashed or inconclusive; `headline` says it in one line.
+
+    Findings come costliest first, sites and rank groups largest first. `profile` describes the
+    graph that did the most work.
+    """
+
+    verdict: str
+    headline: str
+    summary: Summary = field(default_factory=Summary)
+    findings: tuple[Finding, ...] = ()
+    sites: tuple[Site, ...] = ()
+    fallback_ops: tuple[str, ...] = ()
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
+    counters: Mapping[str, int] = field(default_factory=dict)
+    warnings: tuple[Notice, ...] = ()
+    inputs: tuple[str, ...] = ()
+    environment: Environment = field(default_factory=Environment)
+    rank_groups: tuple[RankGroup, ...] = ()
+    activity: Activity = field(default_factory=Activity)
+    series: tuple[Series, ...] = ()
+    profile: GraphProfile | None = None
+
+    @property
+    def problems(self) -> tuple[Finding, ...]:
+        """The findings that count against the verdict."""
+        return tuple(finding for finding in self.findings if finding.is_problem)

@@ -1,0 +1,229 @@
+"""What a job did, reconciled from all of its inputs and free of any file format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from xlalog.model.graph import Graph, Stack
+
+
+class Cause:
+    """Why a graph ran. The values are the `cause` strings of a report."""
+
+    SYNC = "explicit sync"
+    LOADER = "loader step end"
+    STEP_TRACE = "StepTrace exit"
+    COMPILED_STEP = "torch_xla.compile"
+    COMPILED_ENTRY = "torch_xla.compile entry"
+    DYNAMO_INPUTS = "dynamo input sync"
+    DYNAMO = "dynamo graph"
+    READ = "tensor value read"
+    FALLBACK = "CPU fallback"
+    BACKWARD = "backward pass"
+    EAGER = "eager op"
+    UNKNOWN = "unknown"
+
+    SYNCS = frozenset({SYNC, LOADER, STEP_TRACE, COMPILED_STEP, COMPILED_ENTRY, DYNAMO_INPUTS})
+    """Causes that compute every pending tensor."""
+
+    STEPS = frozenset({SYNC, LOADER, STEP_TRACE, COMPILED_STEP, DYNAMO})
+    """Causes that mark the end of a step."""
+
+
+class Event(NamedTuple):
+    """A graph was compiled, executed, or both, from one Python stack.
+
+    `graph` is a key of `Run.graphs`, or None if the input does not say which graph it was.
+    `capped` means that the runtime dropped the outer frames.
+    """
+
+    graph: str | None
+    cause: str
+    frames: Stack
+    executed: bool = True
+    compiled: bool = False
+    capped: bool = False
+
+
+class Timeline(NamedTuple):
+    """One rank's events in order. Each distinct event is held once, and `order` indexes them.
+
+    `complete` is false where executions may be missing, as in an excerpt or a cut-off file.
+    """
+
+    rank: str
+    kinds: tuple[Event, ...]
+    order: Sequence[int]
+    complete: bool = True
+
+    def events(self) -> Iterator[Event]:
+        """Every event, in order."""
+        return map(self.kinds.__getitem__, self.order)
+
+
+class GraphBody(Protocol):
+    """A graph as the runtime wrote it, parsed only on demand."""
+
+    @property
+    def form(self) -> str:
+        """The `Graph.form` that `parse` will give."""
+
+    @property
+    def nodes(self) -> int:
+        """How many nodes it has."""
+
+    def parse(self) -> Graph:
+        """Build its nodes."""
+
+    def export(self, rewrite: Callable[[str], str]) -> bytes:
+        """The runtime's own bytes, with `rewrite` applied to the text in them."""
+
+
+class GraphRecord(NamedTuple):
+    """What is known of one distinct graph.
+
+    `key` is the runtime's graph hash, or a digest of the text where there is none. `body` is the
+    graph as dumped; `detail` is the same graph from the compiler, with constants and whole stacks.
+    """
+
+    key: str
+    name: str | None = None
+    inputs: int | None = None
+    outputs: int | None = None
+    root_hashes: str = ""
+    compile_seconds: float | None = None
+    memory: tuple[tuple[str, float], ...] = ()
+    body: GraphBody | None = None
+    detail: GraphBody | None = None
+    nodes: int | None = None
+
+
+class Metric(NamedTuple):
+    """A runtime metric. `unit` is "s", "B" or empty; `peak` is its highest percentile."""
+
+    samples: int
+    total: float | None
+    unit: str = ""
+    peak: float | None = None
+
+
+class Series(NamedTuple):
+    """A cumulative number after each sync, as (step, value) pairs."""
+
+    name: str
+    points: tuple[tuple[int, float], ...]
+
+
+class Symptom(NamedTuple):
+    """The runtime's own complaint: `metric` was too frequent, or took `seconds` once."""
+
+    metric: str
+    times: int | None = None
+    steps: int | None = None
+    seconds: float | None = None
+
+
+class Fallback(NamedTuple):
+    """Calls from one stack that ran on the CPU. `op` is None where the log does not name it."""
+
+    op: str | None
+    frames: Stack
+    calls: int
+
+
+SCALAR_READ = "aten::_local_scalar_dense"
+"""What `.item()` is counted as. It is a value read, not a missing lowering."""
+
+
+class Allocation(NamedTuple):
+    """One entry of an out-of-memory report. Sizes are in bytes."""
+
+    size: int
+    shape: str | None = None
+    unpadded: int | None = None
+    label: str | None = None
+    frames: Stack = ()
+
+
+class Memory(NamedTuple):
+    """An out-of-memory report. `phase` is compile, load or run; sizes are in bytes."""
+
+    phase: str
+    space: str = "hbm"
+    needed: int | None = None
+    available: int | None = None
+    breakdown: tuple[tuple[str, int], ...] = ()
+    allocations: tuple[Allocation, ...] = ()
+
+
+class Crash(NamedTuple):
+    """One error as printed. `caused_by_previous` marks a `raise ... from` chain."""
+
+    error: str
+    message: str
+    frames: Stack = ()
+    code: str | None = None
+    rank: str | None = None
+    native_frames: int = 0
+    memory: Memory | None = None
+    caused_by_previous: bool = False
+    repeats: int = 1
+
+
+class Notice(NamedTuple):
+    """A warning about the input. `code` is stable and listed in docs/findings.md."""
+
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Environment:
+    """How a captured job was run. Empty for loose logs.
+
+    `ended` is exit, signal, steps (stopped by `--steps`) or unknown (the capture never closed).
+    """
+
+    command: tuple[str, ...] = ()
+    cwd: str | None = None
+    versions: Mapping[str, str] = field(default_factory=dict)
+    device: str | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
+    hosts: tuple[str, ...] = ()
+    users: tuple[str, ...] = ()
+    homes: tuple[str, ...] = ()
+    library_paths: tuple[str, ...] = ()
+    ended: str | None = None
+    exit_status: int | None = None
+    signal: str | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    """Everything read from the inputs.
+
+    `executions` and `compilations` are totals over all ranks. They exceed what the timelines hold
+    when the metrics count events that no log shows. `metrics` and `counters` add up the last
+    report of each process. `sources` maps a path to its text, `console` is the end of a capture's
+    console output, and `manifests` holds each capture's manifest as JSON text.
+    """
+
+    inputs: tuple[str, ...] = ()
+    timelines: tuple[Timeline, ...] = ()
+    graphs: Mapping[str, GraphRecord] = field(default_factory=dict)
+    executions: int | None = None
+    compilations: int | None = None
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
+    counters: Mapping[str, int] = field(default_factory=dict)
+    series: tuple[Series, ...] = ()
+    symptoms: tuple[Symptom, ...] = ()
+    fallback_ops: tuple[str, ...] = ()
+    fallbacks: tuple[Fallback, ...] = ()
+    crashes: tuple[Crash, ...] = ()
+    environment: Environment = field(default_factory=Environment)
+    sources: Mapping[str, str] = field(default_factory=dict)
+    console: str = ""
+    manifests: tuple[str, ...] = ()
+    warnings: tuple[Notice, ...] = ()

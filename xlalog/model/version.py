@@ -1,0 +1,9 @@
+"""The release number and the versions of everything xlalog writes.
+
+Raise a format's number only when an older reader would misread it, and keep reading the old one.
+"""
+
+VERSION = "0.1.0"
+CAPTURE_FORMAT = 1
+BUNDLE_FORMAT = 1
+REPORT_SCHEMA = 1

@@ -1,0 +1,1 @@
+"""Bytes to records to a Run: sources, line clean-up and one reader per format."""

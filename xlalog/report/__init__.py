@@ -1,0 +1,1 @@
+"""A Report to terminal text, JSON, Markdown, HTML, CSV or a bundle."""
