@@ -6,6 +6,8 @@ import sys
 
 import typer
 
+from xlalog.cli.capture import CaptureCommand, capture
+from xlalog.cli.doctor import doctor
 from xlalog.model.errors import XlalogError
 from xlalog.model.wording import printable
 
@@ -15,6 +17,10 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 @app.callback()
 def _root() -> None:
     """Find the line that makes a PyTorch/XLA job recompile, stall or crash."""
+
+
+app.command(cls=CaptureCommand)(capture)
+app.command()(doctor)
 
 
 def main() -> None:

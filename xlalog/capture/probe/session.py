@@ -1,0 +1,174 @@
+"""Decides when the recorder runs: at syncs, once a second, after a fork or a cell, and at exit.
+
+The runtime names a graph's cause from the Python stack, so none of this code may be on the stack
+while a graph runs. A sync is therefore seen through the last call that it makes,
+`_set_all_reduce_token(device, None)`, which comes after the graph and the step closures.
+"""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import contextlib
+import itertools
+import multiprocessing.util
+import os
+import re
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from threading import RLock
+from typing import Any
+
+from .files import process_folder
+from .hook import STEPS_MARK, leave_mark
+from .recorder import Recorder
+from .runtime import Runtime
+from .switches import Settings, release_of, switch_on
+
+_SAVE_EVERY = 1.0
+_DEVICE_WAIT = 5.0
+
+
+class Session:
+    """The probe in one process. A failure in here is recorded and never reaches the job."""
+
+    def __init__(self, package_folder: str) -> None:
+        self._package_folder = package_folder
+        self._settings: Settings | None = None
+        self._folder: str | None = None
+        self._recorder: Recorder | None = None
+        self._lock = RLock()
+        self._syncs: dict[str, int] = {}
+
+    def before_import(self) -> None:
+        """Give this process its own files. torch_xla reads some of the variables as it loads."""
+        with self._shielded():
+            self._settings = Settings.inherited(os.environ)
+            self._claim_folder(self._settings)
+            # Handlers run in reverse, so this follows torch_xla's, which waits for the device.
+            atexit.register(self._finish)
+
+    def after_import(self, torch_xla: Any) -> None:
+        if self._folder is None:
+            return
+        with self._shielded():
+            self._runtime = Runtime(torch_xla._XLAC)
+            self._start_recording(self._folder)
+            self._watch_syncs(torch_xla._XLAC)
+            self._precede(torch_xla._XLAC, "_clear_xla_counters", Recorder.before_counters_clear)
+            self._precede(torch_xla._XLAC, "_clear_xla_metrics", Recorder.before_metrics_clear)
+            os.register_at_fork(after_in_child=self._after_fork)
+            multiprocessing.util.register_after_fork(self, Session._finish_with_worker)
+            if multiprocessing.parent_process() is not None:
+                self._finish_with_worker()
+            shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+            if shell is not None:
+                shell.events.register("post_run_cell", self._after_cell)
+
+    @contextlib.contextmanager
+    def _shielded(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except Exception as error:
+                if self._recorder is not None and self._recorder.error is None:
+                    self._recorder.error = f"{type(error).__name__}: {error}"
+
+    def _claim_folder(self, settings: Settings) -> None:
+        self._folder = process_folder(settings.folder, os.getpid())
+        switch_on(os.environ, settings, self._folder, self._release())
+
+    def _release(self) -> tuple[int, int] | None:
+        try:
+            with open(os.path.join(self._package_folder, "version.py"), encoding="utf-8") as file:
+                found = re.search(r"__version__\s*=\s*.([\d.]+)", file.read())
+        except OSError:
+            return None
+        return release_of(found[1] if found else None)
+
+    def _start_recording(self, folder: str) -> None:
+        self._recorder = Recorder(folder, self._runtime)
+        # A job may never sync, and may be killed. A bare thread is not in `threading.enumerate()`.
+        _thread.start_new_thread(self._save_periodically, ())
+        self._recorder.save(sys._getframe())
+
+    def _save_periodically(self) -> None:
+        while self._recorder is not None:
+            time.sleep(_SAVE_EVERY)
+            with self._shielded():
+                if self._recorder is not None:
+                    self._recorder.save()
+
+    def _watch_syncs(self, bindings: Any) -> None:
+        set_token = bindings._set_all_reduce_token
+
+        def _set_all_reduce_token(device: object, token: object) -> None:
+            set_token(device, token)
+            if token is None and not _is_called_from("set_replication"):
+                self._at_sync(str(device))
+
+        bindings._set_all_reduce_token = _hidden_from_dynamo(_set_all_reduce_token)
+
+    def _precede(self, bindings: Any, name: str, action: Callable[[Recorder], None]) -> None:
+        clear = getattr(bindings, name)
+
+        def act_then_clear() -> None:
+            with self._shielded():
+                if self._recorder is not None:
+                    action(self._recorder)
+            clear()
+
+        setattr(bindings, name, _hidden_from_dynamo(act_then_clear))
+
+    def _at_sync(self, device: str) -> None:
+        count = self._syncs[device] = self._syncs.get(device, 0) + 1
+        with self._shielded():
+            if self._recorder is not None:
+                self._recorder.at_sync(count, sys._getframe())
+        if self._settings and self._settings.steps and count >= self._settings.steps:
+            leave_mark(self._settings.folder, STEPS_MARK)
+            # Every rank leaves at the same sync, so none is left waiting in a collective.
+            raise SystemExit(0)
+
+    def _after_fork(self) -> None:
+        self._lock = RLock()
+        self._recorder = None
+        self._syncs = {}
+        with self._shielded():
+            # A child of a started runtime, such as a data loader's worker, cannot use the device,
+            # and the metrics that it inherits are its parent's.
+            if self._settings is not None and not self._runtime.has_started():
+                self._claim_folder(self._settings)
+                self._start_recording(str(self._folder))
+
+    def _after_cell(self, _result: object = None) -> None:
+        with self._shielded():
+            if self._recorder is not None:
+                self._recorder.report_in_full()
+                self._recorder.save()
+
+    def _finish_with_worker(self) -> None:
+        # Forked multiprocessing workers leave through os._exit, which skips atexit.
+        multiprocessing.util.Finalize(None, self._finish, (_DEVICE_WAIT,), exitpriority=-1000)
+
+    def _finish(self, wait: float = 0) -> None:
+        with self._shielded():
+            recorder, self._recorder = self._recorder, None
+            if recorder is not None:
+                if wait:
+                    self._runtime.wait_for_device(wait)
+                recorder.report_in_full(even_if_idle=True)
+                recorder.save(final=True)
+
+
+def _is_called_from(function: str) -> bool:
+    stack = itertools.islice(traceback.walk_stack(sys._getframe()), 5)
+    return any(frame.f_code.co_name == function for frame, _ in stack)
+
+
+def _hidden_from_dynamo(function: Callable[..., None]) -> Any:
+    """Dynamo does not trace into the binding that this replaces, so it must not trace this."""
+    dynamo = sys.modules.get("torch._dynamo")
+    return dynamo.disable(function) if dynamo else function

@@ -1,0 +1,174 @@
+"""One capture from start to end: make the folder, run the job, watch it, close the manifest."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from xlalog.capture.disk import DiskWatch
+from xlalog.capture.family import TOKEN_VARIABLE, Family
+from xlalog.capture.folder import Manifest, Note, create_folder, now, process_folders, tidy
+from xlalog.capture.job import Job, running
+from xlalog.capture.notes import closing_notes, redirected_variables
+from xlalog.capture.probe import protos
+from xlalog.capture.probe.files import process_folder
+from xlalog.capture.probe.hook import LOADED_MARK, STEPS_MARK
+from xlalog.capture.probe.switches import Settings, switch_on
+from xlalog.model.errors import CaptureError
+from xlalog.model.wording import listing
+
+GRACE = 30.0
+"""Seconds that a job gets to leave by itself, and then again after SIGTERM."""
+
+_LINGER = 2.0  # For helpers that leave just after their parent, like multiprocessing's tracker.
+_BLAME_SIGNAL_FOR = 120.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a captured job ended. `status` is minus the signal's number if one killed it."""
+
+    folder: Path
+    status: int
+    ended: str
+    signal: str | None
+    notes: tuple[Note, ...]
+
+
+def capture(
+    command: Sequence[str],
+    output: Path | None,
+    *,
+    ir: str = "text",
+    light: bool = False,
+    steps: int | None = None,
+    say: Callable[[str], None],
+) -> Outcome:
+    """Run `command` and record it. `say` gets what the user should know meanwhile."""
+    if not sys.platform.startswith("linux"):
+        raise CaptureError("capturing needs Linux, as torch_xla does. Capture there, analyze here.")
+    folder = create_folder(output)
+    settings = Settings(str(folder.resolve()), ir, light, steps)
+    if names := redirected_variables(os.environ):
+        say(f"{listing(names)} is set, but this run's output goes to {folder} instead.")
+    return _Supervisor(command, folder, settings, say).run()
+
+
+def job_environment(settings: Settings, shared_folder: str) -> dict[str, str]:
+    """A process that loads the probe gets its own folder; any other writes to the shared one."""
+    environ = dict(os.environ)
+    settings.export(environ)
+    switch_on(environ, settings, shared_folder, release=None)
+    return environ
+
+
+class _Supervisor:
+    def __init__(
+        self, command: Sequence[str], shown: Path, settings: Settings, say: Callable[[str], None]
+    ) -> None:
+        self._command = command
+        self._shown = shown
+        self._folder = Path(settings.folder)
+        self._settings = settings
+        self._say = say
+        self._family = Family()
+        self._disk = DiskWatch(settings.light)
+        self._notes: list[Note] = []
+        try:
+            self._shared = process_folder(settings.folder, "shared")
+        except OSError as error:
+            raise CaptureError(
+                f"cannot write in {shown}: {error.strerror}. Name another folder with -o."
+            ) from error
+        self._environ = job_environment(settings, self._shared)
+        self._environ[TOKEN_VARIABLE] = self._family.token
+        self._manifest = Manifest(settings, command, self._environ)
+
+    def run(self) -> Outcome:
+        log = self._folder / "console.log"
+        with (
+            self._family.guarded(lambda: self._close(-signal.SIGKILL, "signal", signal.SIGKILL)),
+            running(self._command, self._environ, self._family, log) as job,
+        ):
+            job.wait_until(lambda: self._look() or job.status is not None or self._at_last_step())
+            forced = not job.wait_until(lambda: job.status is not None, GRACE)
+            if forced:
+                self._say(f"the job is still running {GRACE:.0f} s after its last step; ending it.")
+            if forced or job.status or job.stop_requests:
+                job.stop(GRACE)
+            else:
+                self._wait_for_background(job)
+        status = 0 if forced else job.status or 0
+        recent = [n for when, n in job.stop_requests if time.monotonic() - when < _BLAME_SIGNAL_FOR]
+        if status < 0:
+            return self._close(status, "signal", -status)
+        if status and recent:  # A launcher turns the signal into an exit status of its own.
+            return self._close(status, "signal", recent[-1])
+        return self._close(status, "steps" if self._at_last_step() and not status else "exit", None)
+
+    def _at_last_step(self) -> bool:
+        return (self._folder / STEPS_MARK).exists()
+
+    def _look(self) -> bool:
+        """The chores of each tick. Never a reason to stop waiting."""
+        protos.prune(os.path.join(self._shared, "hlo"))
+        with contextlib.suppress(OSError, CaptureError):
+            free = shutil.disk_usage(self._folder).free
+            if warning := self._disk.warning(time.monotonic(), free):
+                self._say(warning)
+                self._manifest.update([Note("low-disk", warning)])
+        return False
+
+    def _wait_for_background(self, job: Job) -> None:
+        """After a clean exit, go on while torch_xla runs, but leave other daemons alone."""
+        if job.wait_until(lambda: not self._family.members(), _LINGER):
+            return
+        if pids := self._running_torch_xla():
+            self._say(f"waiting for the job's background work (pid {listing(pids)}).")
+            job.wait_until(
+                lambda: self._look() or job.stop_requests or not self._running_torch_xla()
+            )
+        if job.stop_requests:
+            job.stop(GRACE)
+        elif not job.wait_until(lambda: not self._family.members(), _LINGER if pids else 0):
+            message = (
+                f"The job left processes running (pid {listing(sorted(self._family.members()))}), "
+                "and the capture ended without them. If they matter, end the script with `wait`."
+            )
+            self._notes.append(Note("left-running", message))
+
+    def _running_torch_xla(self) -> list[int]:
+        # By name, because process.json is written only once the slow import is over.
+        labels = {path.name.rpartition("-")[2] for path in self._folder.glob("processes/*")}
+        return sorted(pid for pid in self._family.members() if str(pid) in labels)
+
+    def _close(self, status: int, ended: str, number: int | None) -> Outcome:
+        processes = process_folders(self._folder)
+        loaded = (self._folder / LOADED_MARK).exists()
+        notes = (*self._notes, *closing_notes(self._settings, processes, loaded))
+        probed = sorted((p for p in processes if p.facts), key=lambda p: not p.ran_graphs)
+        seen = {key: probed[0].facts[key] for key in ("versions", "variables")} if probed else {}
+        tidy(self._folder, processes)
+        name = None if number is None else _signal_name(number)
+        exit_status = status if status >= 0 else None
+        try:
+            self._manifest.update(
+                notes, finished=now(), ended=ended, exit_status=exit_status, signal=name, **seen
+            )
+        except CaptureError as error:  # The job's status matters more than our manifest.
+            self._say(str(error))
+        return Outcome(self._shown, status, ended, name, notes)
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"

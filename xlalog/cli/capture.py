@@ -1,0 +1,158 @@
+"""`xlalog capture`: run a job with the runtime's debug output on."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import os
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+from typer.core import TyperCommand
+
+from xlalog.model.errors import XlalogError
+from xlalog.model.wording import plural, printable
+
+if TYPE_CHECKING:
+    from xlalog.capture.supervisor import Outcome
+
+_OPTIONS_WITH_A_VALUE = {"-o", "--output", "--python", "--ir", "--steps"}
+
+
+class GraphFormat(str, enum.Enum):
+    text = "text"
+    hlo = "hlo"
+    stablehlo = "stablehlo"
+    dot = "dot"
+
+
+class CaptureCommand(TyperCommand):
+    """Our options end where the job begins, so that the job may have a `-o` or `--help` too."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        at = 0
+        while at < len(args) and args[at].startswith("-") and args[at] not in ("--", "-m"):
+            at += 2 if args[at] in _OPTIONS_WITH_A_VALUE else 1
+        # The parser drops the first `--`; one of the user's own then reaches us as a word.
+        words = [*args[:at], "--", *args[at:]] if at < len(args) else args
+        return super().parse_args(ctx, words)
+
+
+def capture(
+    job: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SCRIPT [ARGS]...",
+            help="A Python script, or -m MODULE, or -- COMMAND, with its arguments.",
+            show_default=False,
+        ),
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="DIR",
+            help="A new or empty folder. Default: xlalog-capture, then xlalog-capture-2, ...",
+        ),
+    ] = None,
+    python: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PY",
+            help="The job's interpreter, which need not have xlalog. "
+            "Default: xlalog's own if it has torch_xla, else python on PATH.",
+        ),
+    ] = None,
+    ir: Annotated[
+        GraphFormat, typer.Option(help="The format of the graph dump.")
+    ] = GraphFormat.text,
+    light: Annotated[
+        bool,
+        typer.Option(
+            "--light", help="Save each graph when it compiles, not each time it runs: much faster."
+        ),
+    ] = False,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Stop the job cleanly after N syncs.")
+    ] = None,
+) -> None:
+    """Run a PyTorch/XLA job and record what it compiles and executes.
+
+    The job's output and exit status are its own; xlalog writes only to stderr.
+    Options of xlalog go before the script.
+
+    \b
+    Examples:
+      xlalog capture train.py --epochs 1
+      xlalog capture --light --steps 50 -o before train.py
+      xlalog capture --python .venv/bin/python -m mypackage.train
+      xlalog capture -- torchrun --nproc-per-node 4 train.py
+    """
+    from xlalog.capture import command, supervisor
+
+    if job in (["--"], ["-m"]):
+        raise typer.BadParameter(f"{job[0]} must be followed by what to run.")
+    words = command.job_command(job, python)
+    for hint in command.argument_hints(job):
+        _say(hint)
+    outcome = supervisor.capture(words, output, ir=ir.value, light=light, steps=steps, say=_say)
+    with contextlib.suppress(KeyboardInterrupt, OSError):
+        _summarize(outcome, steps)
+    _exit_like(outcome.status)
+
+
+def _say(message: str) -> None:
+    with contextlib.suppress(OSError):
+        print(f"xlalog: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def _summarize(outcome: Outcome, steps: int | None) -> None:
+    folder = shlex.quote(str(outcome.folder))
+    if outcome.ended == "steps":
+        ending = f"was stopped after {plural(steps or 0, 'sync')}"
+    elif outcome.ended == "signal":
+        ending = f"was ended by {outcome.signal}"
+    else:
+        ending = f"exited with status {outcome.status}"
+    print(file=sys.stderr)
+    _say(f"the job {ending}; the capture is in {folder}")
+    if silence := [note for note in outcome.notes if note.code == "no-xla-activity"]:
+        _say(f"no XLA activity. {silence[0].message}")
+        print("Next: xlalog doctor", file=sys.stderr)
+        return
+    # Whoever sends SIGTERM or SIGHUP is waiting for us to leave, not for a report.
+    if outcome.signal not in ("SIGTERM", "SIGHUP"):
+        _print_findings(outcome.folder)
+    print(f"Next: xlalog analyze {folder}", file=sys.stderr)
+
+
+def _print_findings(folder: Path) -> None:
+    try:
+        import xlalog
+        from xlalog.report.terminal import print_report
+
+        report = xlalog.analyze(folder)
+        print(file=sys.stderr)
+        print_report(report, sys.stderr, brief=True)
+        print(file=sys.stderr)
+    except XlalogError as error:
+        _say(f"no summary: {error}")
+    except Exception as error:  # Whatever went wrong here, the exit status stays the job's.
+        _say(f"no summary: {type(error).__name__}: {error}")
+
+
+def _exit_like(status: int) -> NoReturn:
+    """Die of the job's signal if it did: shells and schedulers tell that from an exit."""
+    if status < 0:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would overwrite the job's core.
+        with contextlib.suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    raise typer.Exit(status if status >= 0 else 128 - status)
