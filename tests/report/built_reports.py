@@ -1,0 +1,154 @@
+"""Reports made by hand: one with every field set, and variants of it that no real job gives."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from xlalog.model.diff import DiffNode, GraphDiff, Origin
+from xlalog.model.graph import Frame
+from xlalog.model.report import (
+    Activity,
+    Cost,
+    Finding,
+    GraphProfile,
+    Lane,
+    RankGroup,
+    Report,
+    Site,
+    SourceLine,
+    Summary,
+)
+from xlalog.model.run import Allocation, Environment, Memory, Metric, Notice, Series
+
+USER = Frame("main", "/home/someone/app/train.py", 26)
+LIBRARY = Frame("mask", "transformers/masking_utils.py", 353)
+SYNC = Frame("sync", "/opt/venv/site-packages/torch_xla/torch_xla.py", 87)
+SOURCE = "loss = model(**batch).loss"
+
+DIFF = GraphDiff(
+    "a1" * 16,
+    "b2" * 16,
+    same=40,
+    changed=2,
+    added=1,
+    removed=1,
+    origins=(Origin("shape", USER, "Input s64[4,47] became s64[4,44]."),),
+    excerpt=(
+        DiffNode("a", "xla::device_data", "origin", "s64[4,47]", "s64[4,44]", USER, ()),
+        DiffNode("b", "prim::Constant", "same", "f32[]", "f32[]", None, ()),
+        DiffNode("c", "aten::mul", "changed", "f32[4,47]", "f32[4,44]", LIBRARY, ("a", "b")),
+        DiffNode("d", "aten::relu", "removed", "f32[4,47]", None, USER, ("c",)),
+        DiffNode("e", "aten::add", "added", None, "f32[4,44]", USER, ("c", "a")),
+    ),
+)
+RECOMPILE = Finding(
+    "recompile",
+    "warning",
+    "10 avoidable compilations. Input s64[4,N] changes: N = 47, 44.",
+    "Pad batches to one length, with `padding='max_length'`.",
+    reason="shape",
+    file=USER.file,
+    line=USER.line,
+    function=USER.function,
+    library_frame=LIBRARY,
+    source=SOURCE,
+    excerpt=((25, "    for batch in loader:"), (26, f"        {SOURCE}")),
+    evidence=("The first change is at step 2.",),
+    cost=Cost(10, "compilations", 0.5, 138.0, "growing"),
+    frames=(SYNC, LIBRARY, USER),
+    cut=True,
+    graphs=(DIFF.before, DIFF.after),
+    diff=DIFF,
+)
+OUT_OF_MEMORY = Finding(
+    "out-of-memory",
+    "error",
+    "Ran out of memory.\n  Used 20G of 16G.",
+    "Use a smaller batch.",
+    memory=Memory(
+        "compile",
+        needed=20 << 30,
+        available=16 << 30,
+        breakdown=(("program", 18 << 30),),
+        allocations=(Allocation(4 << 30, "f32[8,8]", 1 << 30, "fusion.3", (USER,)),),
+    ),
+)
+FULL = Report(
+    "problems",
+    "2 problems in 29 executions",
+    Summary(29, 13, 12, 4000, 3, 10, 140.5),
+    findings=(RECOMPILE, OUT_OF_MEMORY),
+    sites=(
+        Site(
+            USER.file,
+            26,
+            "main",
+            "tensor value read",
+            20,
+            2,
+            2,
+            (SYNC, USER),
+            True,
+            LIBRARY,
+            2.5,
+            SOURCE,
+        ),
+        Site(None, None, None, "explicit sync", 9, 11, 10, (SYNC,)),
+    ),
+    fallback_ops=("aten::median",),
+    metrics={"InboundData": Metric(3, 4096.0, "B"), "CompileTime": Metric(13, 140.5, "s", 30.0)},
+    counters={"xla::add": 90, "CachedCompile": 16},
+    warnings=(Notice("truncated", "The dump ends inside a graph."),),
+    inputs=("/home/someone/app/logs",),
+    environment=Environment(
+        command=("python", "train.py", "--name", "two words"),
+        cwd="/home/someone/app",
+        versions={"torch_xla": "2.9.0"},
+        device="CPU",
+        variables={"XLA_IR_DEBUG": "1"},
+        hosts=("rack9",),
+        users=("someone",),
+        homes=("/home/someone",),
+        ended="exit",
+        exit_status=0,
+    ),
+    rank_groups=(RankGroup(("0", "1"), 10), RankGroup(("rack9/2",), 9)),
+    activity=Activity(
+        1, (Lane(0, 0, (1, 1, 1, 1), (1, 0, 0, 0)), Lane(1, 1, (1,) * 4, (1,) * 4)), 2
+    ),
+    series=(Series("CompileTime", ((0, 1.0), (1, 70.0), (2, 140.5))),),
+    profile=GraphProfile(DIFF.after, (SourceLine(USER, 7, 2048, (("aten::mul", 7),), SOURCE),)),
+)
+
+
+def rebuilt(value, text=lambda it: it, number=lambda it: it, copies=1):
+    """The value with every string and float changed, and every list `copies` times as long."""
+
+    def again(item):
+        return rebuilt(item, text, number, copies)
+
+    if isinstance(value, str):
+        return text(value)
+    if isinstance(value, float):
+        return number(value)
+    if dataclasses.is_dataclass(value):
+        return type(value)(**{name: again(item) for name, item in vars(value).items()})
+    if isinstance(value, Mapping):
+        entries = [(text(key), again(item)) for key, item in value.items()]
+        return {f"{n or ''}{key}": item for n in range(copies) for key, item in entries}
+    if hasattr(value, "_fields"):
+        return type(value)(*map(again, value))
+    if isinstance(value, tuple):
+        is_pair = len({type(item) for item in value}) > 1
+        return tuple(map(again, value)) * (1 if is_pair else copies)
+    return value
+
+
+def oversized_reports():
+    """Reports that are too large in one way each, and in every way at once, by name."""
+    megabyte = "<&\U0001f525`|\x1b" * 200_000
+    wide = megabyte[:3000]
+    return {
+        "long texts": rebuilt(FULL, text=lambda _: megabyte),
+        "long lists": rebuilt(FULL, copies=2000),
+        "both": rebuilt(FULL, text=lambda _: wide, copies=100),
+    }

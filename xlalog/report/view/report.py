@@ -1,0 +1,80 @@
+"""A whole report."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xlalog.model.report import Report, Summary
+from xlalog.model.version import VERSION
+from xlalog.model.wording import listing
+from xlalog.report.view import tables
+from xlalog.report.view.findings import FindingView, finding_view
+from xlalog.report.view.limits import Limits, Part, first
+from xlalog.report.view.phrases import quantity
+from xlalog.report.view.tables import Table
+
+
+class ReportView(NamedTuple):
+    """`totals`, `warnings` and `environment` hold (name, value) pairs."""
+
+    verdict: str
+    headline: str
+    totals: Sequence[tuple[str, str]]
+    findings: Part[FindingView]
+    warnings: Part[tuple[str, str]]
+    fallback_ops: str
+    environment: Part[tuple[str, str]]
+    sites: Table
+    rank_groups: Table
+    profiled_graph: str
+    profile: Table
+    metrics: Table
+    counters: Table
+    footer: str
+
+
+def report_view(report: Report, removed: Sequence[str], limits: Limits) -> ReportView:
+    """The report within the limits. `removed` names the kinds of thing that were redacted."""
+    footer = f"Made by xlalog {VERSION}."
+    if removed:
+        footer += f" Removed before sharing: {listing([limits.line(it) for it in removed], 12)}."
+    return ReportView(
+        verdict=limits.line(report.verdict),
+        headline=limits.paragraph(report.headline).replace("\n", " "),
+        totals=_totals(report.summary),
+        findings=first(
+            report.findings, limits.findings, "findings", lambda it: finding_view(it, limits)
+        ),
+        warnings=first(
+            report.warnings,
+            limits.items,
+            "warnings",
+            lambda notice: (limits.line(notice.code), limits.paragraph(notice.message)),
+        ),
+        fallback_ops=listing([limits.line(op) for op in report.fallback_ops], limits.items),
+        environment=tables.environment(report, limits),
+        sites=tables.sites(report, limits),
+        rank_groups=tables.rank_groups(report, limits),
+        profiled_graph=limits.line(report.profile.key) if report.profile else "",
+        profile=tables.profile(report.profile, limits),
+        metrics=tables.metrics(report, limits),
+        counters=tables.counters(report, limits),
+        footer=footer,
+    )
+
+
+def _totals(summary: Summary) -> list[tuple[str, str]]:
+    """Executions and compilations are shown even when unknown, since every verdict needs them."""
+    optional = (
+        ("Compile time", summary.compile_seconds, "s"),
+        ("Steps", summary.steps, ""),
+        ("Distinct graphs", summary.graphs, ""),
+        ("Nodes", summary.nodes, ""),
+        ("Ranks", summary.ranks, ""),
+    )
+    return [
+        ("Executions", quantity(summary.executions)),
+        ("Compilations", quantity(summary.compilations)),
+        *((name, quantity(value, unit)) for name, value, unit in optional if value is not None),
+    ]
