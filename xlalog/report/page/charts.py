@@ -1,0 +1,52 @@
+"""Metrics over steps: a small line chart for each series."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from xlalog.model.report import Report
+from xlalog.model.run import Series
+from xlalog.report.view.limits import Limits, Part, first
+from xlalog.report.view.phrases import quantity
+
+_MOST_POINTS = 200
+
+
+class Chart(NamedTuple):
+    """`points` are those of an SVG polyline in a box of 100 by 100, whose foot is zero."""
+
+    name: str
+    points: str
+    last_value: str
+    first_step: str
+    last_step: str
+    note: str
+
+
+def draw(report: Report, limits: Limits) -> Part[Chart]:
+    """A chart of each series that has a line to draw."""
+    finite = (
+        Series(name, tuple(point for point in points if math.isfinite(point[1])))
+        for name, points in report.series
+    )
+
+    def chart(series: Series) -> Chart:
+        metric = report.metrics.get(series.name)
+        return _chart(limits.line(series.name), series.points, metric.unit if metric else "")
+
+    return first([it for it in finite if len(it.points) > 1], limits.items, "series", chart)
+
+
+def _chart(name: str, points: tuple[tuple[int, float], ...], unit: str) -> Chart:
+    # The values are cumulative, so thinning them loses no spike.
+    stride = math.ceil(len(points) / _MOST_POINTS)
+    shown = [*points[:-1:stride], points[-1]]
+    start, end = min(step for step, _ in shown), max(step for step, _ in shown)
+    top = max(value for _, value in shown) or 1
+    line = " ".join(
+        f"{100 * (step - start) / (end - start or 1):.1f},{100 - 100 * (value / top):.1f}"
+        for step, value in shown
+    )
+    note = Part(shown, len(points), "points").note
+    return Chart(name, line, quantity(points[-1][1], unit), quantity(start), quantity(end), note)
