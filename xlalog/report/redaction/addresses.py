@@ -9,18 +9,20 @@ from collections.abc import Iterator
 from xlalog.report.redaction.spans import (
     ADDRESS,
     EMAIL,
-    ESCAPES,
     MASK,
     WORD,
     Numbering,
     Span,
     before,
     run_start,
+    starts_word,
 )
 
-_IPV4_TAIL = re.compile(r"\.(?<=[0-9]\.)[0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3}(?![A-Za-z0-9+]|\.\d)")
+_IPV4_TAIL = re.compile(
+    r"\.(?<=[0-9]\.)[0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3}(?![A-Za-z0-9]|\+\w|\.\d)"
+)
 # Global and local prefixes only: `c10::add` is a valid address too.
-_IPV6_TAIL = re.compile(r":(?<=(?<!\w)[23fF][0-9a-fA-F]{3}:)[0-9a-fA-F:]{1,34}(?<!:)(?!\w)")
+_IPV6_TAIL = re.compile(r":(?<=[23fF][0-9a-fA-F]{3}:)[0-9a-fA-F:]{1,34}(?<!:)(?!\w)")
 _EMAIL_TAIL = re.compile(
     r"@(?:[A-Za-z0-9-]{1,63}\.){1,6}(?:com|org|net|edu|gov|io|ai|dev|co|uk|de|fr|ch|cn|jp|kr|in|ca)"
     r"(?![\w(-]|\.\w)"
@@ -55,8 +57,7 @@ def ipv4(text: str, numbering: Numbering) -> Iterator[Span]:
 
 def _is_version(address: ipaddress.IPv4Address, lead: str, rest: str) -> bool:
     """Judged by context, since `10.3.5.147` is both a private address and a CUDA package."""
-    last = lead[-1:]
-    if (last.isalpha() and not lead.endswith(ESCAPES)) or (last == "." and lead[-2:] != ".."):
+    if not starts_word(lead, len(lead)) or (lead.endswith(".") and not lead.endswith("..")):
         return True
     if _PORT.match(rest) or _ADDRESS_LEAD.search(lead[-24:]):
         return False
@@ -75,7 +76,8 @@ def ipv6(text: str, numbering: Numbering) -> Iterator[Span]:
             address = ipaddress.IPv6Address(written)
         except ValueError:
             continue
-        if written.count(":") > 2 or address.is_link_local or address.is_private:
+        is_plausible = written.count(":") > 2 or address.is_private
+        if is_plausible and starts_word(text, start):
             yield Span(start, tail.end(), ADDRESS, numbering(str(address)))
 
 

@@ -12,7 +12,6 @@ import re
 from collections.abc import Iterable, Iterator
 
 from xlalog.report.redaction.spans import (
-    ESCAPES,
     HOME,
     HOST,
     USER,
@@ -20,7 +19,9 @@ from xlalog.report.redaction.spans import (
     Numbering,
     Span,
     before,
+    follows_escape,
     run_start,
+    starts_word,
 )
 from xlalog.report.redaction.vocabulary import ALSO_CODE, IMPERSONAL
 
@@ -117,11 +118,9 @@ class Names:
             self._add(host, HOST)
         for host in hosts:
             short = host.partition(".")[0]
-            for spelling in (
-                host.lower(),
-                *([short, short.lower()] if short[:1].isalpha() else []),
-            ):
-                self._add(spelling, HOST, self._numbering[HOST](host))
+            for name in (host, short) if short[:1].isalpha() else ():
+                for spelling in (name, name.lower(), name.upper()):
+                    self._add(spelling, HOST, self._numbering[HOST](host))
 
     def _tilde(self, home: str) -> str:
         """`~` for the first home, then `~2`: files of two users must not become one file."""
@@ -172,7 +171,7 @@ class Names:
             self._pattern = re.compile(rf"{_any_of(self._known)}(?![A-Za-z0-9]|\.py\b)")
         for found in self._pattern.finditer(text):
             start, end = found.span()
-            if text[start - 1 : start].isalnum() and not text.endswith(ESCAPES, 0, start):
+            if not starts_word(text, start):
                 continue
             kind, placeholder = self._known[found[0]]
             if _is_mention(found, kind):
@@ -182,7 +181,7 @@ class Names:
 
 
 def _starts_path(text: str, start: int) -> bool:
-    return start == 0 or text[start - 1] not in _PATH or text.endswith(ESCAPES, 0, start)
+    return start == 0 or text[start - 1] not in _PATH or follows_escape(text, start)
 
 
 def _past_domain(text: str, end: int) -> int:

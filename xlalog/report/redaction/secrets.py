@@ -11,7 +11,7 @@ import heapq
 import re
 from collections.abc import Iterator, Sequence
 
-from xlalog.report.redaction.spans import MASK, SECRET, WORD, Span, run_start
+from xlalog.report.redaction.spans import MASK, SECRET, WORD, Span, run_start, starts_word
 
 _SECRET_WORDS = re.compile(
     r"secret|passw(or)?d|passphrase|credential|cookie|authorization|(api|access|private)_?key"
@@ -29,9 +29,9 @@ _NAME = re.compile(r"[\w-]{1,120}")
 
 # One pattern for each, since a single literal is scanned for far faster than a choice of several.
 _TOKENS = tuple(
-    re.compile(rf"{prefix}(?<![A-Za-z0-9]{prefix}){rest}")
+    re.compile(prefix + rest)
     for prefix, rest in (
-        ("hf_", r"(?:[A-Za-z0-9]{20,}|(?=[A-Za-z]{0,19}\d)[A-Za-z0-9]{10,19}(?![\w.]))"),
+        ("hf_", r"(?:[A-Za-z0-9]{20}|\w{0,30}?(?=[A-Za-z]{0,11}\d)[A-Za-z0-9]{12})\w{0,200}"),
         ("sk-", r"[\w-]{20,}"),
         ("gh", r"[pousr]_[A-Za-z0-9]{20,}"),
         ("github_pat_", r"\w{20,}"),
@@ -43,7 +43,7 @@ _TOKENS = tuple(
         ("ASIA", r"[A-Z0-9]{16}"),
         ("AIza", r"[\w-]{30,}"),
         (r"ya29\.", r"[\w.-]{20,}"),
-        ("eyJ", r"(?<![_-]eyJ)[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
+        ("eyJ", r"[\w-]{8,400}\.[\w-]{8,}\.[\w-]*"),
     )
 )
 _INTRODUCED = (
@@ -54,7 +54,8 @@ _INTRODUCED = (
     re.compile(r"wandb login +(?:--relogin +)?([\w-]{20,})"),
 )
 _KEY_BLOCK = re.compile(
-    r"PRIVATE KEY-----((?:\\+[nr]|[\r\n ]|[A-Za-z0-9+/=]{16,})+[A-Za-z0-9+/=]*)"
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----"
+    r"((?:\\+[nr]|[\r\n ]|[A-Za-z0-9+/=]{16,})+[A-Za-z0-9+/=]*)"
 )
 _KEY_LINE = re.compile(r"(\\+[nr])|[A-Za-z0-9+/=]+")
 
@@ -65,7 +66,7 @@ _ASSIGNED = re.compile(
     (?P<close>\\?["']\]?)?
     (?P<sign>[ \t]{0,40}[=:](?![=:])[ \t]{0,40} | ,\s{0,40}(?=\\?["']) | [ \t]{1,8}(?![-\s]))
     (?:(?:Bearer|Basic|Token)\ )?
-    (?P<quote>\\?["'])?""",
+    (?:[br]?(?:\'\'|\"\"(?=\"))?(?P<quote>\\?["']))?""",
     re.VERBOSE,
 )
 _QUOTED = {
@@ -128,7 +129,12 @@ def by_value(text: str, secret: str) -> Iterator[Span]:
 
 def by_form(text: str) -> list[Span]:
     """Tokens of well-known services, passwords in URLs and private keys."""
-    found = [token.span() for pattern in _TOKENS for token in pattern.finditer(text)]
+    tokens = (token for pattern in _TOKENS for token in pattern.finditer(text))
+    found = [
+        token.span()
+        for token in tokens
+        if starts_word(text, token.start()) and not text.startswith(".py", token.end())
+    ]
     found += [it.span(1) for pattern in _INTRODUCED for it in pattern.finditer(text)]
     for block in _KEY_BLOCK.finditer(text):
         # Line by line, so that the lines below a key keep their numbers.
@@ -168,12 +174,12 @@ def _assigned_secret(name: str, assigned: re.Match[str]) -> Span | None:
     if not value or not is_value(value[0]) or value[0].startswith("--"):
         return None
     if not is_secret_name(name):
-        secret = _looks_random(value[0], 16) and not _GRAPH_HASH.fullmatch(value[0])
+        secret = _looks_random(value[0][:80], 16) and not _GRAPH_HASH.fullmatch(value[0])
     elif quote or in_shell:
         # In `["HF_TOKEN=", "x"]` the quote ends a string and does not start one.
         secret = not (quote and value[0].lstrip()[:1] in ("", ",", ":", ")", "]", "}", "+"))
     else:
-        secret = value[0].isdigit() if in_json else _is_bare_secret(name, value[0], sign)
+        secret = value[0].isdigit() if in_json else _is_bare_secret(name, value[0][:80], sign)
     if not secret:
         return None
     # JSON must stay JSON when the secret was a number.
@@ -187,9 +193,9 @@ def _is_bare_secret(name: str, value: str, sign: str) -> bool:
         return False
     words = _words(name)
     is_vague = words.rpartition("_")[2] in ("token", "pass", "pat", "auth")
-    if name.isupper() or (not is_vague and (sign == "=" or "pass" in words)):
+    if name.isupper() or (not is_vague and (sign == "=" or "pass" in words or "-" in name)):
         return True
-    return _looks_random(value, 6)
+    return _looks_random(value, 6) or (value.startswith("hf_") and "token" not in value)
 
 
 def _looks_random(value: str, least: int) -> bool:

@@ -12,8 +12,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 WORD = string.ascii_letters + string.digits + "_"
-ESCAPES = ("\\n", "\\r", "\\t")
-_ESCAPE = re.compile(r"\\(?:[nrtbf]|u[0-9a-fA-F]{4})")
 WINDOW = 200
 MASK = "REDACTED"
 
@@ -23,6 +21,10 @@ HOST = "host names"
 ADDRESS = "IP addresses"
 EMAIL = "email addresses"
 SECRET = "secrets"
+
+# JSON's `\n`, a URL's `%2F`, and a terminal colour, whether raw or spelled out.
+_ESCAPE = re.compile(r"(?:\x1b|\\x1b|\\u001b)\[[0-9;]*[mK]|\\[nrtbf]|\\u[0-9a-fA-F]{4}|%[23][0A-F]")
+_ENDS_IN_ESCAPE = re.compile(rf"(?:{_ESCAPE.pattern})\Z")
 
 
 class Span(NamedTuple):
@@ -56,13 +58,24 @@ def before(text: str, position: int) -> str:
     return text[max(0, position - WINDOW) : position]
 
 
+def follows_escape(text: str, position: int) -> bool:
+    """Whether what ends at `position` only looks like part of a word."""
+    return bool(_ENDS_IN_ESCAPE.search(text, max(0, position - 24), position))
+
+
+def starts_word(text: str, position: int) -> bool:
+    """Whether no letter or digit of the same word comes before `position`."""
+    return not text[position - 1 : position].isalnum() or follows_escape(text, position)
+
+
 def run_start(text: str, position: int, characters: str) -> int:
     """Where the run of `characters` that ends at `position` begins, within the window."""
     window = before(text, position)
     start = position - len(window) + len(window.rstrip(characters))
-    # In JSON text the `n` of `\n` belongs to the backslash.
-    escape = _ESCAPE.match(text, max(0, start - 1), position)
-    return escape.end() if escape else start
+    escapes = _ESCAPE.finditer(text, max(0, start - 24), position)
+    return next(
+        (escape.end() for escape in escapes if escape.start() < start < escape.end()), start
+    )
 
 
 def splice(text: str, spans: Iterable[Span], kinds: set[str]) -> str:
