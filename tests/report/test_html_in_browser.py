@@ -49,7 +49,7 @@ def show(chromium, tmp_path):
 
 
 def runs(page):
-    return page.locator("#sites tbody tr:visible td:nth-child(4)")
+    return page.locator("#sites tbody tr:visible td:nth-child(2)")
 
 
 def test_sites_sort_by_number_from_the_keyboard(show):

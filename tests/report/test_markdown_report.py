@@ -31,7 +31,7 @@ def test_shows_the_whole_report():
         "10 compilations, 0.5 per step, 138 s compiling, still happening at the end.",
         "| command | `python train.py --name 'two words'` |",
         "| `XLA_IR_DEBUG` | `1` |",
-        "| `train.py:26 > masking_utils.py:353` | `main` | tensor value read | 20 | 2 | 2 |",
+        "| `train.py:26 > masking_utils.py:353` | 20 | 2 | 2 | 2.5 s | tensor value read |",
         "| `0-1` | 2 | 10 |",
         "--: |\n| `CompileTime` | 13 | 140 s | 30 s |",
         "| 4.00 GiB | 1.00 GiB | `f32[8,8]` | `train.py:26` | `fusion.3` |",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from xlalog.model.report import Report
@@ -26,19 +28,20 @@ class Chart(NamedTuple):
 
 def draw(report: Report, limits: Limits) -> Part[Chart]:
     """A chart of each series that has a line to draw."""
-    finite = (
-        Series(name, tuple(point for point in points if math.isfinite(point[1])))
-        for name, points in report.series
-    )
 
     def chart(series: Series) -> Chart:
         metric = report.metrics.get(series.name)
-        return _chart(limits.line(series.name), series.points, metric.unit if metric else "")
+        return _chart(limits.line(series.name), [*_finite(series)], metric.unit if metric else "")
 
-    return first([it for it in finite if len(it.points) > 1], limits.items, "series", chart)
+    lines = [it for it in report.series if len([*itertools.islice(_finite(it), 2)]) == 2]
+    return first(lines, limits.items, "series", chart)
 
 
-def _chart(name: str, points: tuple[tuple[int, float], ...], unit: str) -> Chart:
+def _finite(series: Series) -> Iterator[tuple[int, float]]:
+    return (point for point in series.points if math.isfinite(point[1]))
+
+
+def _chart(name: str, points: list[tuple[int, float]], unit: str) -> Chart:
     # The values are cumulative, so thinning them loses no spike.
     stride = math.ceil(len(points) / _MOST_POINTS)
     shown = [*points[:-1:stride], points[-1]]

@@ -29,6 +29,8 @@ class Limits(NamedTuple):
 
     def line(self, text: str) -> str:
         """The text on one line."""
+        if len(text) <= self.width and text.isprintable():
+            return text
         start = text[: self.width + 1].replace("\n", " ").replace("\t", " ")
         return shorten(printable(start), self.width)
 

@@ -91,15 +91,15 @@ def sites(report: Report, limits: Limits) -> Table:
         source = limits.line((site.source or "").strip())
         return [
             Cell(site_name(site, limits), "code", source=source, stack=phrases.stack(site, limits)),
-            _code(site.function, limits),
-            Cell(limits.line(site.cause)),
             _number(site.executions),
             _number(site.compilations),
             _number(site.graphs),
             _number(site.compile_seconds, "s"),
+            Cell(limits.line(site.cause)),
+            _code(site.function, limits),
         ]
 
-    columns = ("Frame", "Function", "Cause", "Runs", "Compiles", "Graphs", "Compile time")
+    columns = ("Frame", "Runs", "Compiles", "Graphs", "Compile time", "Cause", "Function")
     return _table(columns, report.sites, limits.rows, "sites", row)
 
 
