@@ -54,11 +54,29 @@ def capture(
     """Run `command` and record it. `say` gets what the user should know meanwhile."""
     if not sys.platform.startswith("linux"):
         raise CaptureError("capturing needs Linux, as torch_xla does. Capture there, analyze here.")
+    is_new = output is None or not os.path.exists(output)
     folder = create_folder(output)
     settings = Settings(str(folder.resolve()), ir, light, steps)
     if names := redirected_variables(os.environ):
         say(f"{listing(names)} is set, but this run's output goes to {folder} instead.")
-    return _Supervisor(command, folder, settings, say).run()
+    _open_standard_streams()
+    try:
+        return _Supervisor(command, folder, settings, say).run()
+    except CaptureError:  # The job never started, so the same command must work once it is cured.
+        shutil.rmtree(folder / "processes", ignore_errors=True)
+        with contextlib.suppress(OSError):
+            for name in ("manifest.json", "console.log"):
+                (folder / name).unlink(missing_ok=True)
+            if is_new:
+                folder.rmdir()
+        raise
+
+
+def _open_standard_streams() -> None:
+    """If one was closed (`>&-`), a pipe of ours would take its number and pass for it."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
 
 
 def job_environment(settings: Settings, shared_folder: str) -> dict[str, str]:

@@ -17,6 +17,7 @@ MOST_IN_ALL = 8 * 1024 * 1024
 
 _CELL = re.compile(r"<ipython-input-|.*[/\\]ipykernel_\d+[/\\]")
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
+_GENERATED = "_remote_module_non_scriptable.py"  # torch writes this to a temporary folder.
 _XLALOG = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
@@ -62,12 +63,18 @@ class Sources:
             self._module_count = len(sys.modules)
             yield from filter(None, map(_file_of, list(sys.modules.values())))
 
+    def _is_library(self, path: str) -> bool:
+        return (
+            path.startswith(("<", *self._libraries))
+            or path.endswith(_GENERATED)
+            or _INSTALLED.search(path) is not None
+        )
+
     def _add(self, path: str) -> None:
+        text = ""
         if _CELL.match(path):
             text = "".join(linecache.getlines(path))
-        elif path.startswith(("<", *self._libraries)) or _INSTALLED.search(path):
-            return
-        else:
+        elif not self._is_library(path):
             text = _read(path)
         # A large library checkout must not use up the room before the project's files load.
         is_near = path.startswith(self._project) or not os.path.isabs(path) or _CELL.match(path)
