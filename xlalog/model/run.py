@@ -51,12 +51,14 @@ class Timeline(NamedTuple):
     """One rank's events in order. Each distinct event is held once, and `order` indexes them.
 
     `complete` is false where executions may be missing, as in an excerpt or a cut-off file.
+    Timelines with the same `job` ran side by side, and should have done the same.
     """
 
     rank: str
     kinds: tuple[Event, ...]
     order: Sequence[int]
     complete: bool = True
+    job: str = ""
 
     def events(self) -> Iterator[Event]:
         """Every event, in order."""
@@ -74,6 +76,14 @@ class GraphBody(Protocol):
     def nodes(self) -> int:
         """How many nodes it has."""
 
+    @property
+    def file(self) -> str:
+        """The file that it was read from."""
+
+    @property
+    def line(self) -> int:
+        """The line of that file that it starts on."""
+
     def parse(self) -> Graph:
         """Build its nodes."""
 
@@ -86,6 +96,7 @@ class GraphRecord(NamedTuple):
 
     `key` is the runtime's graph hash, or a digest of the text where there is none. `body` is the
     graph as dumped; `detail` is the same graph from the compiler, with constants and whole stacks.
+    `partial` means that the end of `body` was cut off.
     """
 
     key: str
@@ -98,6 +109,17 @@ class GraphRecord(NamedTuple):
     body: GraphBody | None = None
     detail: GraphBody | None = None
     nodes: int | None = None
+    partial: bool = False
+
+
+class Losses(NamedTuple):
+    """How many things could not be read, and the first few places."""
+
+    total: int = 0
+    places: tuple[str, ...] = ()
+
+    def plus(self, other: Losses) -> Losses:
+        return Losses(self.total + other.total, (self.places + other.places)[:5])
 
 
 class Metric(NamedTuple):
@@ -159,12 +181,16 @@ class Memory(NamedTuple):
 
 
 class Crash(NamedTuple):
-    """One error as printed. `caused_by_previous` marks a `raise ... from` chain."""
+    """One error as printed.
+
+    `code` holds the source line that the traceback shows for each frame. `caused_by_previous`
+    marks a `raise ... from` chain.
+    """
 
     error: str
     message: str
     frames: Stack = ()
-    code: str | None = None
+    code: tuple[str | None, ...] = ()
     rank: str | None = None
     native_frames: int = 0
     memory: Memory | None = None
@@ -205,9 +231,9 @@ class Run:
     """Everything read from the inputs.
 
     `executions` and `compilations` are totals over all ranks. They exceed what the timelines hold
-    when the metrics count events that no log shows. `metrics` and `counters` add up the last
-    report of each process. `sources` maps a path to its text, `console` is the end of a capture's
-    console output, and `manifests` holds each capture's manifest as JSON text.
+    when the metrics count events that no log shows. `metrics` and `counters` are the last report
+    of the busiest process. `sources` maps a path to its text. `excerpts` maps a file name to a
+    sample of the logs as they were written, for a bundle to carry.
     """
 
     inputs: tuple[str, ...] = ()
@@ -224,6 +250,6 @@ class Run:
     crashes: tuple[Crash, ...] = ()
     environment: Environment = field(default_factory=Environment)
     sources: Mapping[str, str] = field(default_factory=dict)
-    console: str = ""
-    manifests: tuple[str, ...] = ()
+    excerpts: Mapping[str, str] = field(default_factory=dict)
+    unparsed: Losses = field(default_factory=Losses)
     warnings: tuple[Notice, ...] = ()

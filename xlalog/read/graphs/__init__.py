@@ -1,0 +1,1 @@
+"""One module per form that a graph is printed in. `forms` lists them."""

@@ -1,0 +1,98 @@
+"""The forms of a graph, and how one is held until an analysis opens it.
+
+A new text form is one module with `parse`, `count_nodes` and a `Gatherer`, listed in TEXT_FORMS.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import zstandard
+
+from xlalog.model.errors import LimitError
+from xlalog.model.graph import Graph
+from xlalog.read.graphs import dot, hlo, proto, stablehlo, text
+
+
+class Gatherer(Protocol):
+    """Picks one graph's lines, given stripped, out of a log."""
+
+    closed: bool
+
+    @staticmethod
+    def opens(line: str) -> bool:
+        """Whether a graph of this form can start at the line."""
+
+    def take(self, line: str, first: bool) -> str | None:
+        """The line as the runtime would print it, or None if it is not part of this graph."""
+
+
+class TextForm(NamedTuple):
+    """`starts` holds what a whole graph of this form can begin with."""
+
+    starts: tuple[bytes, ...]
+    parse: Callable[[str], Graph]
+    count_nodes: Callable[[bytes], int]
+    gatherer: type[Gatherer]
+
+
+TEXT_FORMS = {
+    name: TextForm(starts, module.parse, module.count_nodes, module.Gatherer)
+    for name, starts, module in [
+        ("text", (b"IR {\n",), text),
+        ("dot", (b"digraph G {\n",), dot),
+        ("hlo", (b"HloModule ",), hlo),
+        ("stablehlo", (b"#loc", b"module @"), stablehlo),
+    ]
+}
+
+# What drifts between printings of one graph: scopes, locations, device ordinals, module numbers.
+_DRIFT = re.compile(
+    rb"(?:, |\\n)(?:scope|location|device)=(?:[^,\\\n\"]|,(?! [A-Za-z_]+=))*"
+    rb"|, metadata=\{.*|\n#loc.*|\n at #loc.*|^#loc.*"
+    rb'| "[^"\n]{0,300}"(?:\(#loc\d*\))?(?=[,)\n])| \[(?:#loc[^\]\n]{0,300}|unknown)\]'
+)
+
+
+def digest(body: bytes) -> str:
+    """A key for a graph that has no hash, blind to scope counters and locations."""
+    return hashlib.blake2b(_DRIFT.sub(b"", body).strip(), digest_size=16).hexdigest()
+
+
+def form_of(head: bytes) -> str | None:
+    """The text form that a whole graph starting with `head` is in."""
+    return next((name for name, form in TEXT_FORMS.items() if head.startswith(form.starts)), None)
+
+
+class StoredGraph(NamedTuple):
+    """A GraphBody. Graph text shrinks some twentyfold, so thousands can stay in memory."""
+
+    form: str
+    nodes: int
+    packed: bytes
+    file: str = ""
+    line: int = 1
+
+    @classmethod
+    def of(cls, form: str, nodes: int, raw: bytes, file: str = "", line: int = 1) -> StoredGraph:
+        # Copied, because the compressor's result holds on to a buffer the size of its input.
+        return cls(form, nodes, bytes(memoryview(zstandard.compress(raw, 1))), file, line)
+
+    def raw(self) -> bytes:
+        return zstandard.decompress(self.packed)
+
+    def parse(self) -> Graph:
+        try:
+            if self.form == "proto":
+                return proto.parse(self.raw())
+            return TEXT_FORMS[self.form].parse(self.raw().decode(errors="ignore"))
+        except LimitError as error:
+            raise LimitError(f"{self.file}: in the graph at line {self.line}, {error}") from None
+
+    def export(self, rewrite: Callable[[str], str]) -> bytes:
+        if self.form == "proto":
+            return proto.rewritten(self.raw(), rewrite)
+        return rewrite(self.raw().decode(errors="ignore")).encode()

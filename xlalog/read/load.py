@@ -1,0 +1,89 @@
+"""Inputs to a Run."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+
+from xlalog.model.errors import InputError
+from xlalog.model.run import Notice, Run
+from xlalog.model.wording import listing, plural
+from xlalog.read import sources, workers
+from xlalog.read.merge import Graphs, merge
+from xlalog.read.records import FileSummary
+
+Progress = Callable[[int, int | None], None]
+"""Told the bytes read so far, and how many there are in all if that is known."""
+
+_NEXT_STEP = "Record some with `xlalog capture train.py`."
+
+
+def load(
+    inputs: Sequence[str],
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    """Read and reconcile. One bad input among several is a warning; nothing usable is an error."""
+    found, problems = sources.find(inputs)
+    sizes = [source.size for source in found]
+    total = None if None in sizes else sum(filter(None, sizes))
+    done = 0
+
+    def on_read(count: int) -> None:
+        nonlocal done
+        done += count
+        if progress:
+            progress(done, total)
+
+    graphs = Graphs()
+    summaries: list[FileSummary] = []
+    idle = []
+    for source, parts in zip(found, workers.summaries(found, jobs, scheduler, on_read), strict=True):
+        for summary in parts:
+            graphs.absorb(summary)
+        summaries += parts
+        if source.named and not any(s.has_records or s.document or s.crashes or s.failure for s in parts):
+            idle.append(parts[-1].name)
+    problems += [summary.failure for summary in summaries if summary.failure]
+    summaries.sort(key=lambda summary: sources.natural(summary.name))
+    run = _run(inputs, summaries, graphs, problems)
+    return dataclasses.replace(run, warnings=(*run.warnings, *_notices(problems, idle)))
+
+
+def _run(
+    inputs: Sequence[str], summaries: list[FileSummary], graphs: Graphs, problems: list[str]
+) -> Run:
+    bundles = [s for s in summaries if s.document and s.document["format"] == "xlalog-bundle"]
+    inside = tuple(f"{bundle.folder}/" if bundle.folder else "" for bundle in bundles)
+    others = [summary for summary in summaries if not summary.name.startswith(inside)]
+    if any(s.has_records or (s.document and s.document["format"] == "xlalog-capture") for s in others):
+        problems += [f"{b.folder} is a bundle, which is analysed on its own." for b in bundles]
+        return merge(sorted(inputs), others, graphs)
+    if len(bundles) > 1:
+        raise InputError("several bundles were given. Analyse one, or use `xlalog compare`.")
+    if bundles:
+        from xlalog.read.bundle import load_bundle
+
+        return load_bundle(bundles[0], summaries)
+    raise InputError(problems[0] if problems else _nothing_found(inputs, summaries))
+
+
+def _nothing_found(inputs: Sequence[str], summaries: list[FileSummary]) -> str:
+    name = listing(["stdin" if name == sources.STDIN else name for name in inputs], 3)
+    if not inputs:
+        return "no input was given. Name a capture folder, a log file, or - for stdin."
+    if all(summary.is_empty for summary in summaries):
+        return f"{name} is empty. torch_xla writes nothing until a graph runs. {_NEXT_STEP}"
+    if places := [place for s in summaries for place in s.unparsed.places + s.cuts.places]:
+        return f"{name} has only a fragment of XLA output ({places[0]}). Pass more of the log."
+    return f"no XLA output (graphs, analysis blocks, metrics or errors) in {name}. {_NEXT_STEP}"
+
+
+def _notices(problems: list[str], idle: list[str]) -> Iterator[Notice]:
+    if problems:
+        more = f" (3 of {len(problems):,} shown)" if len(problems) > 3 else ""
+        skipped = plural(len(problems), "input")
+        yield Notice("unreadable-input", f"Skipped {skipped}: {' '.join(problems[:3])}{more}")
+    if idle:
+        yield Notice("no-xla-output", f"No XLA output in {listing(idle, 3)}.")

@@ -1,0 +1,68 @@
+"""Why a graph ran, from the runtime's words or from the stack.
+
+The stack is asked first: only one rank in a host gets the words, and ranks must agree.
+"""
+
+from __future__ import annotations
+
+from xlalog.model.graph import Stack
+from xlalog.model.run import Cause
+
+_PHRASES = (
+    ("access tensor value", Cause.READ),
+    ("parallel loader", Cause.LOADER),
+    ("StepTrace", Cause.STEP_TRACE),
+    ("dynamo processing", Cause.DYNAMO_INPUTS),
+    ("dynamo is ", Cause.DYNAMO),
+    ("clear the pending graph", Cause.COMPILED_ENTRY),
+    ("torch_xla.compile", Cause.COMPILED_STEP),
+    ("user mark_step", Cause.SYNC),
+    ("user torch_xla.sync", Cause.SYNC),
+)
+_SYNC_FRAMES = {
+    ("mark_step", "xla_model.py"),
+    ("sync", "torch_xla.py"),
+    ("wrapper", "typing_extensions.py"),
+}
+_CALLERS = {
+    "parallel_loader.py": Cause.LOADER,
+    "profiler.py": Cause.STEP_TRACE,
+    "dynamo_bridge.py": Cause.DYNAMO_INPUTS,
+}
+
+
+def cause_of_phrase(phrase: str) -> str | None:
+    """The cause that a block's cause line gives, if it is one that torch_xla is known to print."""
+    return next((cause for words, cause in _PHRASES if words in phrase), None)
+
+
+def cause_of_sync(frames: Stack) -> str | None:
+    """Which kind of sync the stack ends in, if it ends in one."""
+    if not frames or frames[0].function not in ("mark_step", "sync"):
+        return None
+    callers = [frame for frame in frames[1:8] if (frame.function, frame.basename) not in _SYNC_FRAMES]
+    if not callers:
+        return Cause.SYNC
+    if callers[0].basename == "torch_xla.py" and callers[0].function in ("_compile", "step", "_step"):
+        entering = len(callers) > 1 and callers[1].function == "__enter__"
+        return Cause.COMPILED_ENTRY if entering else Cause.COMPILED_STEP
+    return _CALLERS.get(callers[0].basename, Cause.SYNC) if "xla" in callers[0].file else Cause.SYNC
+
+
+def is_dynamo_compile(frames: Stack) -> bool:
+    """Dynamo dumps each graph once when it compiles it, without running it."""
+    return bool(frames) and (frames[0].function, frames[0].basename) == (
+        "extract_graph_helper",
+        "dynamo_bridge.py",
+    )
+
+
+def cause_of_stack(frames: Stack) -> str:
+    """The cause of a dumped graph, whose stack is always whole."""
+    if not frames:
+        return Cause.BACKWARD
+    if is_dynamo_compile(frames):
+        return Cause.DYNAMO
+    if frames[0].basename == "dynamo_bridge.py":
+        return Cause.DYNAMO_INPUTS
+    return cause_of_sync(frames) or Cause.READ

@@ -1,0 +1,54 @@
+"""Source text for a log that carries none, from Python files under the working directory.
+
+A log can name any path, so no path is opened as given: only its tail, below that directory.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+
+from xlalog.model.graph import Frame
+
+_LARGEST = 2 << 20
+
+
+class Worktree:
+    """`found` keeps what was read, by the path that the log uses."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = os.path.realpath(folder)
+        self.found: dict[str, str] = {}
+
+    def text(self, frame: Frame) -> str | None:
+        """The file that a frame is in, if there is one here that fits it."""
+        parts = [part for part in frame.file.replace("\\", "/").split("/") if part][-12:]
+        if frame.file not in self.found and frame.file.endswith(".py") and "\0" not in frame.file:
+            for start in range(len(parts)):
+                text = self._read(os.path.join(self._folder, *parts[start:]))
+                if text is not None and _fits(text, frame):
+                    self.found[frame.file] = text
+                    break
+        return self.found.get(frame.file)
+
+    def _read(self, path: str) -> str | None:
+        try:
+            path = os.path.realpath(path)
+            inside = path.startswith(self._folder.rstrip(os.sep) + os.sep) and path.endswith(".py")
+            if not inside or not os.path.isfile(path) or os.path.getsize(path) > _LARGEST:
+                return None
+            with open(path, encoding="utf-8-sig", errors="replace") as file:
+                return file.read()
+        except (OSError, ValueError):
+            return None
+
+
+def _fits(text: str, frame: Frame) -> bool:
+    """Another project's train.py must not be quoted as if it were the one that ran."""
+    lines = text.split("\n")[: max(0, frame.line)]
+    if len(lines) < max(1, frame.line) or lines[-1].strip()[:1] in ("", "#"):
+        return False
+    if not frame.function.isidentifier():
+        return True
+    definition = re.compile(rf"\s*(?:async )?def {frame.function}\b")
+    return any(map(definition.match, lines))
