@@ -16,7 +16,7 @@ from xlalog.report.page import charts, diagram, markup, timeline
 from xlalog.report.view.limits import Limits, fit
 from xlalog.report.view.report import report_view
 
-MOST_BYTES = 2_000_000
+MOST_BYTES = 1_500_000
 """Far below the 5 MB that is promised: a browser's time goes with the size of the page."""
 
 _LIMITS = Limits(findings=60, rows=400, frames=60, items=40, message=6000, width=300)
