@@ -203,6 +203,8 @@ def _is_mention(found: re.Match[str], kind: str) -> bool:
     is_joined = lead.endswith("_") or following == "_"
     if not is_ordinary and not (is_joined and name.isalpha() and len(name) < 5):
         return True
+    if kind == HOST and lead.endswith("processes/"):
+        return True  # A capture names each process's folder after its host.
     path = lead[len(lead.rstrip(_PATH)) :]
     if not is_impersonal and "/" in path and not _IN_LIBRARY.search(path):
         return not is_ordinary or (path.endswith("/") and following not in ("_", "-", "."))
