@@ -46,8 +46,8 @@ def capture(
     job: Annotated[
         list[str],
         typer.Argument(
-            metavar="SCRIPT [ARGS]...",
-            help="A Python script, or -m MODULE, or -- COMMAND, with its arguments.",
+            metavar="JOB",
+            help="SCRIPT, or -m MODULE, or -- COMMAND, followed by its arguments.",
             show_default=False,
         ),
     ],

@@ -15,20 +15,21 @@ import multiprocessing.util
 import os
 import re
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from threading import RLock
 from typing import Any
 
 from .files import process_folder
 from .hook import STEPS_MARK, leave_mark
 from .recorder import Recorder
 from .runtime import Runtime
+from .stopping import silence_daemon_threads, wait_for_loaders
 from .switches import Settings, release_of, switch_on
 
 _SAVE_EVERY = 1.0
-_DEVICE_WAIT = 5.0
+_EXIT_WAIT = 5.0
 
 
 class Session:
@@ -39,8 +40,9 @@ class Session:
         self._settings: Settings | None = None
         self._folder: str | None = None
         self._recorder: Recorder | None = None
-        self._lock = RLock()
+        self._lock = threading.RLock()
         self._syncs: dict[str, int] = {}
+        self._is_stopping = False
 
     def before_import(self) -> None:
         """Give this process its own files. torch_xla reads some of the variables as it loads."""
@@ -129,11 +131,14 @@ class Session:
                 self._recorder.at_sync(count, sys._getframe())
         if self._settings and self._settings.steps and count >= self._settings.steps:
             leave_mark(self._settings.folder, STEPS_MARK)
+            if not self._is_stopping:
+                self._is_stopping = True
+                silence_daemon_threads()
             # Every rank leaves at the same sync, so none is left waiting in a collective.
             raise SystemExit(0)
 
     def _after_fork(self) -> None:
-        self._lock = RLock()
+        self._lock = threading.RLock()
         self._recorder = None
         self._syncs = {}
         with self._shielded():
@@ -151,7 +156,7 @@ class Session:
 
     def _finish_with_worker(self) -> None:
         # Forked multiprocessing workers leave through os._exit, which skips atexit.
-        multiprocessing.util.Finalize(None, self._finish, (_DEVICE_WAIT,), exitpriority=-1000)
+        multiprocessing.util.Finalize(None, self._finish, (_EXIT_WAIT,), exitpriority=-1000)
 
     def _finish(self, wait: float = 0) -> None:
         with self._shielded():
@@ -161,6 +166,8 @@ class Session:
                     self._runtime.wait_for_device(wait)
                 recorder.report_in_full(even_if_idle=True)
                 recorder.save(final=True)
+        if self._is_stopping:
+            wait_for_loaders(_EXIT_WAIT)
 
 
 def _is_called_from(function: str) -> bool:
