@@ -1,0 +1,42 @@
+"""However a real job ends, its folder can be analysed up to that point."""
+
+import os
+import signal
+
+import pytest
+from capture_support import capture, finish, is_alive, line_of, start
+
+pytestmark = pytest.mark.live
+
+
+def assert_nothing_lost(result):
+    assert len(result.facts["compiles"]) == len(result.protos) > 0
+    assert any(path.endswith("network.py") for path in result.sources)
+    assert result.report()["summary"]["executions"] == 4
+
+
+def test_an_exception(project):
+    result = capture(["ending.py", "raise"], project)
+    assert (result.status, result.ending, result.facts["final"]) == (1, ("exit", 1, None), True)
+    assert_nothing_lost(result)
+    (crash,) = (f for f in result.report()["findings"] if f["kind"] == "crash")
+    assert crash["line"] == line_of("ending.py", "raise ValueError")
+
+
+def test_an_abort(project):
+    result = capture(["ending.py", "abort"], project)
+    assert (result.status, result.ending) == (-signal.SIGABRT, ("signal", None, "SIGABRT"))
+    assert_nothing_lost(result)
+    assert result.report()["verdict"] == "crashed"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal(project, number):
+    process = start(["ending.py", "wait"], project)
+    job = int(process.stdout.readline())
+    os.kill(job if number == signal.SIGKILL else process.pid, number)
+    result = finish(process, project)
+    assert (result.status, result.ending) == (-number, ("signal", None, number.name))
+    assert result.facts["final"] == (number == signal.SIGINT)
+    assert not is_alive(job)
+    assert_nothing_lost(result)
