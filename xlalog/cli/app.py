@@ -2,31 +2,78 @@
 
 from __future__ import annotations
 
+import gc
+import os
 import sys
+from typing import Annotated
 
 import typer
 
+from xlalog.cli.analyze import analyze
+from xlalog.cli.bundle import bundle
 from xlalog.cli.capture import CaptureCommand, capture
+from xlalog.cli.compare import compare
+from xlalog.cli.diff import diff
 from xlalog.cli.doctor import doctor
+from xlalog.cli.export import export
+from xlalog.cli.graph import graph
+from xlalog.cli.outputs import say
 from xlalog.model.errors import XlalogError
-from xlalog.model.wording import printable
+from xlalog.model.version import VERSION
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"xlalog {VERSION}")
+        raise typer.Exit
 
 
 @app.callback()
-def _root() -> None:
-    """Find the line that makes a PyTorch/XLA job recompile, stall or crash."""
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find the line that makes a PyTorch/XLA job recompile, stall or crash.
+
+    \b
+    Start with:
+      xlalog capture train.py
+      xlalog analyze xlalog-capture
+
+    Exit status: 0 a report was made, 1 an error, 2 wrong usage, 3 a gate failed.
+    """
 
 
 app.command(cls=CaptureCommand)(capture)
-app.command()(doctor)
+for command in (analyze, graph, diff, compare, bundle, export, doctor):
+    app.command()(command)
 
 
 def main() -> None:
     """Run the command line."""
+    # Graphs are millions of tuples without cycles, which the collector need not keep walking.
+    gc.set_threshold(200_000, 50, 100)
     try:
-        app(prog_name="xlalog")
+        try:
+            app(prog_name="xlalog")
+        finally:
+            sys.stdout.flush()
     except XlalogError as error:
-        print(f"xlalog: {printable(str(error))}", file=sys.stderr)
+        say(str(error))
+        sys.exit(1)
+    except OSError as error:
+        # Python would report the same failure again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            say(f"{error.filename or 'cannot write the output'}: {error.strerror or error}.")
+        sys.exit(1)
+    except MemoryError:
+        say("out of memory. Analyse fewer files at once, or a shorter run.")
         sys.exit(1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -141,6 +141,7 @@ class SourceLine(NamedTuple):
     bytes: int
     ops: tuple[tuple[str, int], ...]
     source: str | None = None
+    ids: Sequence[int] = ()
 
 
 class GraphProfile(NamedTuple):
@@ -148,6 +149,18 @@ class GraphProfile(NamedTuple):
 
     key: str
     lines: tuple[SourceLine, ...]
+
+
+class GraphUse(NamedTuple):
+    """A graph, how often all ranks ran it, and the line and cause of its first run."""
+
+    key: str
+    name: str | None
+    nodes: int | None
+    executions: int
+    compile_seconds: float | None
+    trigger: Frame | None
+    cause: str | None
 
 
 @dataclass(frozen=True)
@@ -178,3 +191,18 @@ class Report:
     def problems(self) -> tuple[Finding, ...]:
         """The findings that count against the verdict."""
         return tuple(finding for finding in self.findings if finding.is_problem)
+
+
+class Comparison(NamedTuple):
+    """Two reports' problems, paired. `unchanged` holds each one as it was and as it is."""
+
+    before: Report
+    after: Report
+    fixed: tuple[Finding, ...]
+    new: tuple[Finding, ...]
+    unchanged: tuple[tuple[Finding, Finding], ...]
+
+    @property
+    def is_conclusive(self) -> bool:
+        """A finding is not fixed just because the second run ended before it could show."""
+        return self.after.verdict in ("healthy", "problems")

@@ -149,6 +149,10 @@ def _tar_members(source: Peeked) -> Iterator[tuple[str, Opener, int | None]]:
         with tarfile.open(fileobj=cast(Any, source), mode="r|", bufsize=_HEAD) as archive:
             for info in archive:
                 if info.isfile() and not info.issparse():
-                    yield info.name, cast(Opener, functools.partial(archive.extractfile, info)), None
+                    yield (
+                        info.name,
+                        cast(Opener, functools.partial(archive.extractfile, info)),
+                        None,
+                    )
     except (tarfile.TarError, ValueError, RecursionError) as error:
         source.damage = source.damage or str(error)

@@ -60,7 +60,9 @@ def load_bundle(index: FileSummary, summaries: list[FileSummary]) -> Run:
         for timeline in run.timelines:
             if not all(0 <= at < len(timeline.kinds) for at in set(timeline.order)):
                 raise ValueError("a timeline names an event that it lacks")
-            if not all(event.graph is None or event.graph in run.graphs for event in timeline.kinds):
+            if not all(
+                event.graph is None or event.graph in run.graphs for event in timeline.kinds
+            ):
                 raise ValueError("an event names a graph that the bundle lacks")
     except (TypeError, ValueError) as error:
         raise InputError(f"{index.name} is damaged ({error}). Ask for a new bundle.") from None

@@ -99,7 +99,9 @@ class Captures:
         def every(key: str) -> tuple[str, ...]:
             return tuple(dict.fromkeys(filter(None, (value(one, key, str) for one in everyone))))
 
-        manifest = max(self.manifests.values() or [{}], key=lambda one: bool(one.get("exit_status")))
+        manifest = max(
+            self.manifests.values() or [{}], key=lambda one: bool(one.get("exit_status"))
+        )
         ended = value(manifest, "ended", str)
         return Environment(
             command=tuple(_texts(manifest, "command")),

@@ -73,7 +73,8 @@ class Cleaner:
             text = text.replace(b"\0", b"")
         if b" across cluster]" in text:
             self._summary.note(
-                "lines-dropped", "Ray dropped repeated lines, so counts are low. Set RAY_DEDUP_LOGS=0."
+                "lines-dropped",
+                "Ray dropped repeated lines, so counts are low. Set RAY_DEDUP_LOGS=0.",
             )
         if text.isascii():
             return text

@@ -131,7 +131,9 @@ class Host:
                 kinds = list(rank.track.kinds)
                 yield from (kinds[at].graph for at in rank.track.order if kinds[at].compiled)
         elif self._blocks:
-            yield from (entry.graph for entry in joining.compiles_in_order(self._blocks[0][1].blocks))
+            yield from (
+                entry.graph for entry in joining.compiles_in_order(self._blocks[0][1].blocks)
+            )
 
     def _attach_modules(self) -> None:
         files = [summary for summary in self._summaries if summary.module]
@@ -159,7 +161,9 @@ class Host:
                 )
 
     def _totals(self) -> tuple[int, int]:
-        logged = [sum(column) for column in zip(*(r.track.totals() for r in self.ranks), strict=True)]
+        logged = [
+            sum(column) for column in zip(*(r.track.totals() for r in self.ranks), strict=True)
+        ]
         executions, compilations = logged or (0, 0)
         reports = [report for report, _ in self.reports]
         ran = sum(report.executions for report in reports)

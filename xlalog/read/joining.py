@@ -145,7 +145,9 @@ class Join:
             if entry.role == "replay" and covered and self._replays[entry.graph]:
                 entry = self._replays[entry.graph].popleft()
             elif self._eager and entry.cause in (Cause.READ, Cause.BACKWARD):
-                entry = entry if entry.graph in self._described else entry._replace(cause=Cause.EAGER)
+                entry = (
+                    entry if entry.graph in self._described else entry._replace(cause=Cause.EAGER)
+                )
             if compiled or entry.role in _RUNS:
                 track.add(_event(entry, entry.role in _RUNS, compiled))
         return track
@@ -158,7 +160,9 @@ class Join:
             self._compiles[graph] -= 1
         elif covered and (graph in self._described or graph in self._cached):
             return False
-        elif covered and self._has_blocks and (graph not in self._hashed or None in self._described):
+        elif (
+            covered and self._has_blocks and (graph not in self._hashed or None in self._described)
+        ):
             return False  # Its block cannot be told by its hash, and is added as a leftover.
         self._cached.add(graph)
         return True

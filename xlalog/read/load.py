@@ -39,11 +39,15 @@ def load(
     graphs = Graphs()
     summaries: list[FileSummary] = []
     idle = []
-    for source, parts in zip(found, workers.summaries(found, jobs, scheduler, on_read), strict=True):
+    for source, parts in zip(
+        found, workers.summaries(found, jobs, scheduler, on_read), strict=True
+    ):
         for summary in parts:
             graphs.absorb(summary)
         summaries += parts
-        if source.named and not any(s.has_records or s.document or s.crashes or s.failure for s in parts):
+        if source.named and not any(
+            s.has_records or s.document or s.crashes or s.failure for s in parts
+        ):
             idle.append(parts[-1].name)
     problems += [summary.failure for summary in summaries if summary.failure]
     summaries.sort(key=lambda summary: sources.natural(summary.name))
@@ -57,7 +61,9 @@ def _run(
     bundles = [s for s in summaries if s.document and s.document["format"] == "xlalog-bundle"]
     inside = tuple(f"{bundle.folder}/" if bundle.folder else "" for bundle in bundles)
     others = [summary for summary in summaries if not summary.name.startswith(inside)]
-    if any(s.has_records or (s.document and s.document["format"] == "xlalog-capture") for s in others):
+    if any(
+        s.has_records or (s.document and s.document["format"] == "xlalog-capture") for s in others
+    ):
         problems += [f"{b.folder} is a bundle, which is analysed on its own." for b in bundles]
         return merge(sorted(inputs), others, graphs)
     if len(bundles) > 1:

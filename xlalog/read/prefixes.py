@@ -22,7 +22,9 @@ _BAR = (
 _NATIVE_LOG = (
     rf"0000-00-00 {_CLOCK}: [IWE] +(?:0+ )?{_SOURCE}\]|\[?[IWE]0000 [0:.]+ +(?:0+ +)?{_SOURCE}\]"
 )
-_RANK_WORD = r"(?:(?:local|global)[ _]?)?(?:rank|default|worker|host|node|proc(?:ess)?|replica|task)"
+_RANK_WORD = (
+    r"(?:(?:local|global)[ _]?)?(?:rank|default|worker|host|node|proc(?:ess)?|replica|task)"
+)
 
 # Fatal log lines keep their prefix, which is all that marks them as fatal.
 _PLAIN = "|".join(
@@ -48,7 +50,9 @@ _IDENTITY = "|".join(
 )
 _PIECE = re.compile(rf" *(?:(?P<who>{_IDENTITY})|(?P<native>{_NATIVE_LOG})|{_PLAIN}) ?".encode())
 _ONLY_A_BAR = re.compile(rf"\s*(?:.{{0,80}}?{_BAR})?\s*".encode())
-_TRAILER = re.compile(rf"(?:`+|</(?:pre|code)>| \[repeated 0+x across cluster\].*| {_BAR})$".encode())
+_TRAILER = re.compile(
+    rf"(?:`+|</(?:pre|code)>| \[repeated 0+x across cluster\].*| {_BAR})$".encode()
+)
 _WHO = re.compile(
     rf"(?<![a-z])(?:{_RANK_WORD}|pod|pid|tpu|xla|gpu|device|w)[-_ =:]{{0,2}}0+|0+\.0+\.0+\.0+".encode(),
     re.IGNORECASE,

@@ -16,7 +16,9 @@ from xlalog.read.records import FileSummary, Module
 from xlalog.read.sources import STDIN, Source, is_passed_over
 
 _OURS = re.compile(rb'\s*\{\s*"format"\s*:\s*"xlalog-')
-_OUR_REPORT = re.compile(rb'\s*(?:\{\s*"schema_version"|<!doctype html.{0,2000}?xlalog)', re.I | re.S)
+_OUR_REPORT = re.compile(
+    rb'\s*(?:\{\s*"schema_version"|<!doctype html.{0,2000}?xlalog)', re.I | re.S
+)
 _MODULE = re.compile(r"(?:([0-9]{16})\.)?module_([0-9]{1,9})\.")
 
 # How many stored bytes lie behind the text being read, as far as is known.
@@ -89,7 +91,9 @@ def _file(name: str, source: Peeked, stored: _Stored) -> FileSummary:
     if proto.looks_like_proto(first):
         data = decode.whole(itertools.chain([first], chunks), "the proto")
         nodes, inputs, outputs = proto.describe(data)
-        summary.module = _module(summary, StoredGraph.of("proto", nodes, data, name), inputs, outputs)
+        summary.module = _module(
+            summary, StoredGraph.of("proto", nodes, data, name), inputs, outputs
+        )
         return summary
     first, chunks = decode.as_utf8(first, chunks)
     if _OURS.match(first):

@@ -68,7 +68,9 @@ def _on_cluster(sources: list[Source], address: str) -> Iterator[list[FileSummar
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("--scheduler needs Dask: install xlalog with its `cluster` extra.") from None
+        raise InputError(
+            "--scheduler needs Dask: install xlalog with its `cluster` extra."
+        ) from None
     try:
         with Client(address, timeout=10, set_as_default=False) as client:
             client.wait_for_workers(1, timeout=60)

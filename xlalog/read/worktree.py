@@ -14,22 +14,22 @@ _LARGEST = 2 << 20
 
 
 class Worktree:
-    """`found` keeps what was read, by the path that the log uses."""
+    """Each file is read once."""
 
     def __init__(self, folder: str) -> None:
         self._folder = os.path.realpath(folder)
-        self.found: dict[str, str] = {}
+        self._found: dict[str, str] = {}
 
     def text(self, frame: Frame) -> str | None:
         """The file that a frame is in, if there is one here that fits it."""
         parts = [part for part in frame.file.replace("\\", "/").split("/") if part][-12:]
-        if frame.file not in self.found and frame.file.endswith(".py") and "\0" not in frame.file:
+        if frame.file not in self._found and frame.file.endswith(".py") and "\0" not in frame.file:
             for start in range(len(parts)):
                 text = self._read(os.path.join(self._folder, *parts[start:]))
                 if text is not None and _fits(text, frame):
-                    self.found[frame.file] = text
+                    self._found[frame.file] = text
                     break
-        return self.found.get(frame.file)
+        return self._found.get(frame.file)
 
     def _read(self, path: str) -> str | None:
         try:

@@ -12,8 +12,9 @@ from typing import NamedTuple, Protocol
 
 import zstandard
 
-from xlalog.model.errors import LimitError
+from xlalog.model.errors import LimitError, ParseError
 from xlalog.model.graph import Graph
+from xlalog.model.wording import shorten
 from xlalog.read.graphs import dot, hlo, proto, stablehlo, text
 
 
@@ -65,6 +66,21 @@ def digest(body: bytes) -> str:
 def form_of(head: bytes) -> str | None:
     """The text form that a whole graph starting with `head` is in."""
     return next((name for name, form in TEXT_FORMS.items() if head.startswith(form.starts)), None)
+
+
+def parse_text(text: str) -> Graph:
+    """One graph in any text form. Every line must parse."""
+    lines = text.replace("\r\n", "\n").split("\n")
+    first = next((line.strip() for line in lines if line.strip()), "")
+    form = next((form for form in TEXT_FORMS.values() if form.gatherer.opens(first)), None)
+    if form is None:
+        raise ParseError(f"not a graph in text IR, HLO, StableHLO or dot: {shorten(first, 60)!r}")
+    graph = form.parse("\n".join(lines))
+    for number in graph.unparsed:
+        raise ParseError(
+            f"line {number} does not parse: {shorten(lines[number - 1].strip(), 80)!r}"
+        )
+    return graph
 
 
 class StoredGraph(NamedTuple):

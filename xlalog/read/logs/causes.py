@@ -40,10 +40,16 @@ def cause_of_sync(frames: Stack) -> str | None:
     """Which kind of sync the stack ends in, if it ends in one."""
     if not frames or frames[0].function not in ("mark_step", "sync"):
         return None
-    callers = [frame for frame in frames[1:8] if (frame.function, frame.basename) not in _SYNC_FRAMES]
+    callers = [
+        frame for frame in frames[1:8] if (frame.function, frame.basename) not in _SYNC_FRAMES
+    ]
     if not callers:
         return Cause.SYNC
-    if callers[0].basename == "torch_xla.py" and callers[0].function in ("_compile", "step", "_step"):
+    if callers[0].basename == "torch_xla.py" and callers[0].function in (
+        "_compile",
+        "step",
+        "_step",
+    ):
         entering = len(callers) > 1 and callers[1].function == "__enter__"
         return Cause.COMPILED_ENTRY if entering else Cause.COMPILED_STEP
     return _CALLERS.get(callers[0].basename, Cause.SYNC) if "xla" in callers[0].file else Cause.SYNC

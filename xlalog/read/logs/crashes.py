@@ -161,7 +161,11 @@ class CrashReader(Reader):
     @staticmethod
     def _detail(error: _Error, text: str) -> bool:
         error.ended = True
-        if error.strays < 20 and len(error.details) < _DETAIL_LINES and memory.CONTINUES.match(text):
+        if (
+            error.strays < 20
+            and len(error.details) < _DETAIL_LINES
+            and memory.CONTINUES.match(text)
+        ):
             error.details.append(text)
             return True
         error.strays += bool(text)

@@ -139,7 +139,9 @@ class DumpReader(Reader):
         elif text.endswith("END_GRAPH") and "# " in text:
             self._finish(ended=True, line=number)
         elif text.endswith(("TensorsGraphInfo:", "# BEGIN_GRAPH")):
-            repeats = section and (section.begun or (text[-1] == ":" and section.frames is not None))
+            repeats = section and (
+                section.begun or (text[-1] == ":" and section.frames is not None)
+            )
             if section is None or repeats:
                 self.close()
                 section = self._section = _Section(None, number)

@@ -33,7 +33,9 @@ class ExecutorReader(Reader):
         action, graph = found.groups()
         time = _seconds(text[: min(found.start(), 200)])
         if not text.endswith("done!"):
-            self.stream.executor.add(Entry("compile" if action == "Compiling" else "execute", graph))
+            self.stream.executor.add(
+                Entry("compile" if action == "Compiling" else "execute", graph)
+            )
             self.summary.describe(graph)
             self._started[graph] = time
         elif action == "Compiling" and time and (start := self._started.get(graph)):

@@ -82,17 +82,18 @@ def finding_view(finding: Finding, limits: Limits) -> FindingView:
         library=phrases.library_place(finding, limits),
         message=limits.paragraph(finding.message),
         advice=limits.paragraph(finding.advice),
-        cost=_cost(finding.cost, limits),
+        cost=cost_phrases(finding.cost, limits),
         evidence=first(finding.evidence, limits.items, "pieces of evidence", limits.paragraph),
         code=_code(finding, limits),
         stack=phrases.stack(finding, limits),
-        graphs=listing(hashes, min(limits.items, 6)),
+        graphs=listing(hashes, min(limits.items, 4)),
         diff=_diff(finding.diff, limits) if finding.diff else None,
         memory=memory,
     )
 
 
-def _cost(cost: Cost, limits: Limits) -> list[str]:
+def cost_phrases(cost: Cost, limits: Limits) -> list[str]:
+    """`10 compilations`, `1 per step`, `138 s compiling`: whichever are known."""
     unit = limits.line(cost.unit or "times")
     parts = []
     if cost.times is not None:
@@ -109,7 +110,8 @@ def _cost(cost: Cost, limits: Limits) -> list[str]:
 
 
 def _code(finding: Finding, limits: Limits) -> Part[CodeLine]:
-    lines = finding.excerpt
+    filled = [at for at, (_, text) in enumerate(finding.excerpt) if text.strip()]
+    lines = finding.excerpt[filled[0] : filled[-1] + 1] if filled else ()
     if not lines and finding.source:
         lines = ((finding.line or 0, finding.source),)
     named = next((at for at, (number, _) in enumerate(lines) if number == finding.line), 0)

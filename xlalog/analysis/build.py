@@ -1,0 +1,130 @@
+"""A Run to a Report. A new kind of finding is one module, listed in FINDERS."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xlalog.analysis import caveats, overview
+from xlalog.analysis.context import Context
+from xlalog.analysis.excerpts import SourceFinder
+from xlalog.analysis.findings import (
+    cpu_fallback,
+    crash,
+    host_sync,
+    rank_divergence,
+    recompile,
+    slow_compile,
+)
+from xlalog.analysis.stacks import StackOptions
+from xlalog.model.errors import InputError, ParseError
+from xlalog.model.report import Finding, Kind, RankGroup, Report, Summary
+from xlalog.model.run import Run
+from xlalog.model.wording import duration, plural
+
+FINDERS = (crash, rank_divergence, recompile, cpu_fallback, host_sync, slow_compile)
+
+# Rough seconds on a TPU. They only rank findings of different kinds, and are never shown.
+_WEIGHTS = {"compilations": 10.0, "calls": 0.1, "reads": 0.05}
+_SEVERITIES = ("error", "warning", "info")
+
+
+def build_report(
+    run: Run,
+    options: StackOptions,
+    find_source: SourceFinder | None = None,
+    strict: bool = False,
+) -> Report:
+    """`strict` parses every graph, and raises ParseError if any line of the input failed."""
+    context = Context(run, options, find_source)
+    findings = sorted((one for finder in FINDERS for one in finder.find(context)), key=_rank)
+    sites = overview.sites(context)
+    busiest = overview.busiest_graph(context)
+    profile = overview.profile(context, busiest) if busiest else None
+    context.graphs.check(everything=strict)
+    if strict and (losses := run.unparsed.plus(context.graphs.unparsed)).total:
+        raise ParseError(f"{caveats.unparsed_lines(losses)} Drop --strict to analyse the rest.")
+    if strict and (skipped := [n for n in run.warnings if n.code in ("unreadable-input", "limit")]):
+        raise InputError(f"{skipped[0].message} Drop --strict to analyse the rest.")
+    summary = _summary(context)
+    verdict, headline = _verdict(context, findings, summary)
+    return Report(
+        verdict=verdict,
+        headline=headline,
+        summary=summary,
+        findings=tuple(findings),
+        sites=tuple(sites.values()),
+        fallback_ops=run.fallback_ops,
+        metrics=run.metrics,
+        counters=run.counters,
+        warnings=(*run.warnings, *caveats.caveats(context, options)),
+        inputs=run.inputs,
+        environment=run.environment,
+        rank_groups=tuple(RankGroup(tuple(g.ranks), g.runs.total()) for g in context.groups),
+        activity=overview.activity(context, list(sites)),
+        series=run.series,
+        profile=profile,
+    )
+
+
+def _rank(finding: Finding) -> tuple[int, float]:
+    cost = finding.cost
+    guess = (cost.times or 1) * _WEIGHTS.get(cost.unit, 0)
+    return _SEVERITIES.index(finding.severity), -max(guess, cost.compile_seconds or 0)
+
+
+def _summary(context: Context) -> Summary:
+    run = context.run
+    sizes = [record.nodes for record in run.graphs.values() if record.nodes is not None]
+    timed = run.metrics.get("CompileTime")
+    return Summary(
+        executions=run.executions,
+        compilations=run.compilations,
+        graphs=len(run.graphs) or None,
+        nodes=sum(sizes) if sizes else None,
+        ranks=len(run.timelines) or None,
+        steps=context.steps,
+        compile_seconds=(timed and timed.total) or context.compile_seconds(context.compiled),
+    )
+
+
+def _totals(summary: Summary) -> str:
+    counts = [
+        plural(count, noun)
+        for count, noun in (
+            (summary.executions, "execution"),
+            (summary.compilations, "compilation"),
+        )
+        if count is not None
+    ]
+    text = ", ".join(counts)
+    if text and summary.ranks and summary.ranks > 1:
+        text += f" on {summary.ranks:,} ranks"
+    if text and summary.compile_seconds:
+        text += f" ({duration(summary.compile_seconds)} compiling)"
+    return text
+
+
+def _verdict(context: Context, findings: Sequence[Finding], summary: Summary) -> tuple[str, str]:
+    problems = [finding for finding in findings if finding.is_problem]
+    totals = _totals(summary)
+    if any(finding.kind in (Kind.CRASH, Kind.OUT_OF_MEMORY) for finding in problems):
+        return "crashed", f"Crashed{totals and f' after {totals}'}"
+    if problems:
+        return "problems", f"{plural(len(problems), 'problem')}{totals and f' in {totals}'}"
+    if doubt := _doubt(context, summary):
+        return "inconclusive", f"Inconclusive: {doubt}"
+    return "healthy", f"Healthy: {totals}"
+
+
+def _doubt(context: Context, summary: Summary) -> str | None:
+    """Why a run with no problem in sight still cannot be called healthy."""
+    executions, compilations = summary.executions or 0, summary.compilations or 0
+    if not executions:
+        if context.run.environment.command and not compilations:
+            return "the job ran no XLA graph"
+        return "the input shows no executions. `xlalog capture train.py` records them"
+    if executions < compilations + 2 or executions < 3 * (summary.ranks or 1):
+        return f"{_totals(summary)}: too few to see it settle. Record ten steps or more"
+    if context.sites and not context.run.graphs and not compilations:
+        return f"{_totals(summary)}, without graph hashes. `xlalog capture` records them"
+    return None

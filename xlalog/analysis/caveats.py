@@ -1,0 +1,72 @@
+"""Warnings about the input that only an analysis can give."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from xlalog.analysis.context import Context
+from xlalog.analysis.stacks import StackOptions
+from xlalog.model.run import Cause, Losses, Notice
+from xlalog.model.wording import plural
+
+
+def unparsed_lines(losses: Losses) -> str:
+    more = (
+        f" ({len(losses.places)} of {losses.total:,})" if losses.total > len(losses.places) else ""
+    )
+    return (
+        f"{plural(losses.total, 'line')} of XLA output could not be parsed: "
+        f"{', '.join(losses.places)}{more}."
+    )
+
+
+def caveats(context: Context, options: StackOptions) -> Iterator[Notice]:
+    """Call this last, when the graphs have been opened."""
+    run = context.run
+    if (losses := run.unparsed.plus(context.graphs.unparsed)).total:
+        yield Notice("unparsed-lines", unparsed_lines(losses))
+    graphs = [graph for graph in context.graphs.opened.values() if graph and graph.nodes]
+    if graphs and not any(node.frames for graph in graphs for node in graph.nodes):
+        yield Notice(
+            "no-source-locations",
+            "Nodes have no source locations: XLA_IR_DEBUG=1 and XLA_HLO_DEBUG=1 were not set before "
+            "torch_xla was imported, or this build cannot read Python frames (`No Python Frames`, "
+            "around 1.13). Use `xlalog capture`; if that does not help, upgrade torch_xla.",
+        )
+    capped = {event.frames for line in run.timelines for event in line.kinds if event.capped}
+    if hidden := sum(bool(frames) and not context.stacks.place(frames).user for frames in capped):
+        yield Notice(
+            "frames-capped",
+            f"In {plural(hidden, 'stack')} the runtime's cap on frames hides all of your code. Set "
+            "PT_XLA_DEBUG_MAX_FRAME=100, or use `xlalog capture`.",
+        )
+    if options.entry_point and options.entry_point not in context.stacks.functions:
+        yield Notice("no-entry-point", f"No stack has a function called {options.entry_point}.")
+    compiled = sum(tally.compilations for tally in context.sites.values())
+    # Loose blocks may come from many threads, each of which compiles for itself.
+    whole = all(timeline.complete for timeline in run.timelines)
+    if whole and compiled >= 2 * len(context.compiled) * len(run.timelines) > 0:
+        yield Notice(
+            "repeated-compiles",
+            f"{plural(len(context.compiled), 'graph')} took {compiled:,} compilations. Either the "
+            "files hold several runs, as torch_xla appends to them, or the cache is too small "
+            "(XLA_COMPILATION_CACHE_SIZE).",
+        )
+    if any(site.cause == Cause.EAGER for site in context.sites):
+        yield Notice(
+            "eager-mode",
+            "Eager mode runs every op as a graph of its own, so value reads cannot be told apart. "
+            "For speed, wrap the step in torch_xla.compile.",
+        )
+    yield from _ending(context)
+
+
+def _ending(context: Context) -> Iterator[Notice]:
+    environment = context.run.environment
+    how = {
+        "signal": f"was ended by {environment.signal}",
+        "steps": "was stopped by --steps",
+        "unknown": "is still running, or was killed together with xlalog",
+    }.get(environment.ended or "")
+    if how:
+        yield Notice("ended-early", f"The job {how}. The report covers what ran until then.")

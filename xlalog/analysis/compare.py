@@ -1,0 +1,52 @@
+"""Did the fix work? Pairs the findings of two reports, though their lines may have moved."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from xlalog.model.graph import Frame
+from xlalog.model.report import Comparison, Finding, Report
+
+
+def _file(finding: Finding) -> str | None:
+    return finding.file and Frame("", finding.file, 0).basename
+
+
+def _library(finding: Finding) -> tuple[str, str] | None:
+    frame = finding.library_frame
+    return frame and (frame.basename, frame.function)
+
+
+def _ops(finding: Finding) -> list[str]:
+    return [word.rstrip(",.:") for word in finding.message.split() if word.startswith("aten::")]
+
+
+# What two findings of one kind and reason must share, from the surest sign to the weakest.
+_SIGNS: tuple[Callable[[Finding], object], ...] = (
+    lambda f: f.source and (_file(f), f.function, f.source, _library(f)),
+    lambda f: f.source and (f.source, _library(f)),
+    lambda f: (_file(f), f.line, f.function, _library(f), _ops(f)),
+    lambda f: (_file(f), f.function, _library(f), _ops(f)),
+    lambda f: _library(f),
+    lambda f: f.kind == "cpu-fallback" and _ops(f),
+)
+
+
+def compare(before: Report, after: Report) -> Comparison:
+    old, new = list(before.problems), list(after.problems)
+    unchanged = []
+    for sign in _SIGNS:
+        for finding in list(old):
+            mark = sign(finding)
+            alike = [
+                other
+                for other in new
+                if mark
+                and (other.kind, other.reason, sign(other)) == (finding.kind, finding.reason, mark)
+            ]
+            if alike:
+                twin = min(alike, key=lambda other: abs((other.line or 0) - (finding.line or 0)))  # noqa: B023
+                old.remove(finding)
+                new.remove(twin)
+                unchanged.append((finding, twin))
+    return Comparison(before, after, tuple(old), tuple(new), tuple(unchanged))

@@ -1,0 +1,167 @@
+"""What every analysis shares: the run, its sites, its rank groups and its open graphs."""
+
+from __future__ import annotations
+
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from xlalog.analysis.cpu_calls import Read, Spot, cpu_calls, spot
+from xlalog.analysis.excerpts import SourceFinder, Sources
+from xlalog.analysis.graphs import OpenGraphs
+from xlalog.analysis.stacks import Place, StackOptions, Stacks
+from xlalog.model.graph import Frame
+from xlalog.model.report import Finding
+from xlalog.model.run import Cause, Event, Run, Timeline
+
+_FORCED = (Cause.READ, Cause.BACKWARD)
+_GROUPS_EXAMINED = 16
+
+
+class SiteKey(NamedTuple):
+    user: Frame | None
+    library: Frame | None
+    cause: str
+
+
+class Tally:
+    """A site's totals over all ranks. `place` is its first stack."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.executions = 0
+        self.compilations = 0
+        self.graphs: dict[str, None] = {}
+        self.compiled: dict[str, None] = {}
+
+
+class Group:
+    """Ranks that behave alike. `sites[i]` is the site of `timeline.kinds[i]`."""
+
+    def __init__(self, timeline: Timeline, sites: list[SiteKey]) -> None:
+        self.timeline = timeline
+        self.sites = sites
+        self.ranks = [timeline.rank]
+        self.runs: Counter[SiteKey] = Counter()
+        for index, times in Counter(timeline.order).items():
+            if timeline.kinds[index].executed:
+                self.runs[sites[index]] += times
+
+    def walk(self) -> Iterator[tuple[SiteKey, Event]]:
+        pairs = list(zip(self.sites, self.timeline.kinds, strict=True))
+        return map(pairs.__getitem__, self.timeline.order)
+
+    @property
+    def steps(self) -> int:
+        """A step may sync at several lines, so the busiest one counts the steps."""
+        return max((n for site, n in self.runs.items() if site.cause in Cause.STEPS), default=0)
+
+
+class Context:
+    def __init__(self, run: Run, options: StackOptions, find_source: SourceFinder | None) -> None:
+        self.run = run
+        self.graphs = OpenGraphs(run.graphs)
+        self.sources = Sources(run.sources, find_source)
+        events = dict.fromkeys(event for timeline in run.timelines for event in timeline.kinds)
+        known = [item.frames for item in (*events, *run.fallbacks, *run.crashes)]
+        self.stacks = Stacks(options, run.environment.library_paths, known)
+        self.cpu_calls = cpu_calls(run, self.stacks, self._reads, self.sources.line)
+        self._cpu_spots = {spot(call.place) for call in self.cpu_calls}
+        self._site_of = {event: self._site(event) for event in events}
+        self.sites = self._tallies()
+        self.groups = self._groups()
+        self.compiled = {key for tally in self.sites.values() for key in tally.compiled}
+
+    def _counted(self) -> Iterator[tuple[Event, int]]:
+        for timeline in self.run.timelines:
+            for index, times in Counter(timeline.order).items():
+                yield timeline.kinds[index], times
+
+    def _reads(self) -> dict[Spot, Read]:
+        reads: dict[Spot, Read] = {}
+        for event, times in self._counted():
+            if event.cause in _FORCED and event.executed:
+                place = self.stacks.place(event.frames)
+                read = reads.get(spot(place))
+                if read is None:
+                    graph = self.graphs.best(event.graph)
+                    roots = graph.roots if graph else ()
+                    scalar = len(roots) == 1 and roots[0].shape.elements == 1 if roots else None
+                    read = Read(place, 0, scalar)
+                reads[spot(place)] = read._replace(executions=read.executions + times)
+        return reads
+
+    def _site(self, event: Event) -> SiteKey:
+        place = self.stacks.place(event.frames)
+        falls_back = event.cause == Cause.READ and spot(place) in self._cpu_spots
+        return SiteKey(place.user, place.library, Cause.FALLBACK if falls_back else event.cause)
+
+    def _tallies(self) -> dict[SiteKey, Tally]:
+        sites: dict[SiteKey, Tally] = {}
+        for event, times in self._counted():
+            key = self._site_of[event]
+            if key not in sites:
+                place = self.stacks.place(event.frames)
+                sites[key] = Tally(place._replace(cut=place.cut or event.capped))
+            tally = sites[key]
+            tally.executions += times * event.executed
+            tally.compilations += times * event.compiled
+            if event.graph:
+                tally.graphs[event.graph] = None
+                if event.compiled:
+                    tally.compiled[event.graph] = None
+        return sites
+
+    def _groups(self) -> list[Group]:
+        """Largest first. Which rank's thread happened to compile a graph makes no difference."""
+        behaviours: dict[tuple[SiteKey, str | None], int] = {}
+        groups: dict[tuple[str, bytes], Group] = {}
+        for timeline in self.run.timelines:
+            sites = [self._site_of[event] for event in timeline.kinds]
+            codes = [
+                behaviours.setdefault((site, event.graph), len(behaviours) + 1) * event.executed
+                for site, event in zip(sites, timeline.kinds, strict=True)
+            ]
+            sequence = array("I", filter(None, map(codes.__getitem__, timeline.order)))
+            key = timeline.job, sequence.tobytes()
+            if key in groups:
+                groups[key].ranks.append(timeline.rank)
+            else:
+                groups[key] = Group(timeline, sites)
+        return sorted(groups.values(), key=lambda group: -len(group.ranks))
+
+    @property
+    def examined_groups(self) -> list[Group]:
+        """When hundreds of ranks all differ, a few of them show every cause."""
+        return self.groups[:_GROUPS_EXAMINED]
+
+    @property
+    def steps(self) -> int | None:
+        """Steps on one rank. An empty sync runs no graph, so the counter can know of more."""
+        seen = max((group.steps for group in self.groups), default=0)
+        complaints = max((symptom.steps or 0 for symptom in self.run.symptoms), default=0)
+        return seen or self.run.counters.get("MarkStep") or complaints or None
+
+    def per_step(self, times: int) -> float | None:
+        return times / self.steps if self.steps else None
+
+    def compile_seconds(self, graphs: Iterable[str]) -> float | None:
+        """The time that the graphs took to compile, if each one's is known."""
+        each = [self.run.graphs[key].compile_seconds for key in graphs]
+        return None if None in each or not each else sum(filter(None, each))
+
+    def finding(self, place: Place, **fields: Any) -> Finding:
+        """A finding that names a place."""
+        user = place.user
+        located: dict[str, Any] = {
+            "file": user and user.file,
+            "line": user and user.line,
+            "function": user and user.function or None,
+            "library_frame": place.library,
+            "source": self.sources.line(user),
+            "excerpt": self.sources.around(user),
+            "frames": place.frames,
+            "cut": place.cut,
+        }
+        return Finding(**(located | fields))

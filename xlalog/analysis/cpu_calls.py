@@ -1,0 +1,135 @@
+"""Decides which lines fall back to the CPU, and with which op.
+
+The runtime gives a fallback and a value read the same cause. The tracker file tells them apart.
+Its summary gives stacks without ops and the counters give ops without stacks, so there the two
+are matched on whatever else is known.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from xlalog.analysis.stacks import Place, Stacks
+from xlalog.model.graph import Frame
+from xlalog.model.run import SCALAR_READ, Run
+
+Spot = tuple[Frame | None, Frame | None]
+"""A user frame and the innermost frame. These survive the runtime's cap on frames."""
+
+_READS = re.compile(r"\.(?:item|cpu|numpy|tolist)\(|\b(?:print|float|int|bool)\(|^(?:if|while) ")
+_READERS = ("_run_step_closures", "__repr__", "__format__", "__bool__", "__array__", "to_item")
+
+
+class CpuCall(NamedTuple):
+    """`op` is None if several could be meant. `certain` is false for a best match."""
+
+    op: str | None
+    place: Place
+    calls: int
+    certain: bool = True
+
+
+class Read(NamedTuple):
+    """A site that forced executions. `scalar` says whether what it fetched was one number."""
+
+    place: Place
+    executions: int
+    scalar: bool | None
+
+
+def spot(place: Place) -> Spot:
+    return place.user, place.inner
+
+
+def cpu_calls(
+    run: Run,
+    stacks: Stacks,
+    reads: Callable[[], Mapping[Spot, Read]],
+    source: Callable[[Frame | None], str | None],
+) -> list[CpuCall]:
+    """Every fallback that can be placed. `reads` opens graphs, so it is called only if needed."""
+    named = [
+        CpuCall(fallback.op, stacks.place(fallback.frames), fallback.calls)
+        for fallback in run.fallbacks
+        if fallback.op and fallback.op != SCALAR_READ
+    ]
+    placed = {call.op for call in named}
+    ops = [op for op in run.fallback_ops if op not in placed]
+    if not ops:
+        return named
+    forced = reads()
+    calls: Counter[Spot] = Counter()
+    places: dict[Spot, Place] = {}
+    for fallback in run.fallbacks:
+        if fallback.op is None:
+            place = places.setdefault(
+                spot(stacks.place(fallback.frames)), stacks.place(fallback.frames)
+            )
+            calls[spot(place)] += fallback.calls
+    if not run.fallbacks:
+        for key, read in forced.items():
+            places[key], calls[key] = read.place, read.executions
+    guess = _Guess(run, ops, forced, source)
+    return named + guess.match([(places[key], times) for key, times in calls.items()])
+
+
+def _stem(op: str) -> str:
+    return op.removeprefix("aten::").partition(".")[0].strip("_").rstrip("0123456789")
+
+
+class _Guess:
+    def __init__(
+        self,
+        run: Run,
+        ops: list[str],
+        reads: Mapping[Spot, Read],
+        source: Callable[[Frame | None], str | None],
+    ) -> None:
+        self._run = run
+        self._ops = ops
+        self._reads = reads
+        self._source = source
+
+    def _named_in(self, place: Place) -> str | None:
+        above = place.frames[: place.frames.index(place.user)] if place.user in place.frames else ()
+        words = " ".join([self._source(place.user) or "", *(frame.function for frame in above)])
+        fits = [op for op in self._ops if _stem(op).removeprefix("linalg_") in words]
+        return max(fits, key=len, default=None)
+
+    def _likelihood(self, place: Place) -> int:
+        """Above zero for a fallback, below it for a value read."""
+        if self._named_in(place):
+            return 3
+        if any(frame.function in _READERS for frame in place.frames):
+            return -3
+        if _READS.search(self._source(place.user) or ""):
+            return -2
+        read = self._reads.get(spot(place))
+        return 0 if read is None or read.scalar is None else -1 if read.scalar else 1
+
+    def match(self, candidates: list[tuple[Place, int]]) -> list[CpuCall]:
+        counters = self._run.counters
+        # The summary lists only fallbacks and .item(), so with no .item() all of it is fallbacks.
+        no_reads = bool(self._run.fallbacks and counters) and SCALAR_READ not in counters
+        ranked = sorted(candidates, key=lambda pair: -self._likelihood(pair[0]))
+        forward = [op for op in self._ops if "backward" not in op]
+        expected = sum(counters.get(op, 0) for op in forward)
+        found: list[CpuCall] = []
+        for place, calls in ranked:
+            likelihood = self._likelihood(place)
+            so_far = sum(call.calls for call in found if call.place.frames)
+            wanted = so_far < expected if expected else len(found) < len(self._ops)
+            if no_reads or likelihood > 1 or (wanted and (likelihood >= 0 or len(ranked) == 1)):
+                pool = (
+                    forward if place.frames else [op for op in self._ops if op not in forward]
+                ) or self._ops
+                by_count = [op for op in pool if counters.get(op) == calls]
+                fits = by_count if len(by_count) == 1 else pool
+                op = self._named_in(place) or (fits[0] if len(fits) == 1 else None)
+                found.append(
+                    CpuCall(op, place, calls, no_reads or likelihood > 1 or len(ranked) == 1)
+                )
+        return found

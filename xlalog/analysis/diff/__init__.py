@@ -1,0 +1,1 @@
+"""Graph diff: `align` pairs the nodes, `changes` finds where the differences start."""

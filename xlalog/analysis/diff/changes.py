@@ -1,0 +1,288 @@
+"""Reduces the differences between two graphs to the places where they start."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xlalog.analysis.diff import hidden
+from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed, essence, reshaped
+from xlalog.analysis.stacks import Place, Stacks
+from xlalog.model.graph import Node
+
+_NUMBER = re.compile(r"(?<![A-Za-z#\d.])-?\d{1,18}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?", re.IGNORECASE)
+
+# Ops that only carry a value into place. A new size alone can add or remove them.
+_PLUMBING = frozenset(
+    "Constant constant expand view cast broadcast broadcast_in_dim reshape convert tuple "
+    "device_data parameter get-tuple-element".split()
+)
+_MOST_CANDIDATES = 200
+
+Step = tuple[float, float]
+"""A number before and after."""
+
+
+class Change(NamedTuple):
+    """Where a difference starts.
+
+    `at` is a position in the new graph, or in the old one if `new` is None. For a shape or a
+    constant, `before` and `after` are the values; for structure, how many nodes the line made.
+    """
+
+    reason: str
+    place: Place
+    at: int
+    old: Node | None
+    new: Node | None
+    before: str = ""
+    after: str = ""
+    steps: tuple[Step, ...] = ()
+    ops: tuple[str, ...] = ()
+    also: tuple[Place, ...] = ()
+
+    @property
+    def node(self) -> Node:
+        node = self.new or self.old
+        assert node is not None
+        return node
+
+
+def follows(step: Step, known: set[Step], offset: float = math.inf) -> bool:
+    """Whether a number moved as a known one did: by the same factor, or the same amount."""
+    before, after = step
+    return step in known or any(
+        math.isclose(after * a, before * b, rel_tol=0.01 if after % 1 or before % 1 else 1e-9)
+        or (abs(after) < 1 and math.isclose(after * b, before * a, rel_tol=0.01))
+        or (abs(after - before) == abs(b - a) and abs(before - a) <= offset)
+        for a, b in known
+    )
+
+
+def _size_steps(old: Node, new: Node) -> tuple[Step, ...]:
+    shapes = zip(old.shape.members or [old.shape], new.shape.members or [new.shape], strict=False)
+    pairs = (pair for a, b in shapes for pair in zip(a.dims, b.dims, strict=False))
+    return tuple(dict.fromkeys((a or 0, b or 0) for a, b in pairs if a != b))
+
+
+def differing_attributes(old: Node, new: Node) -> tuple[str, str]:
+    """The attributes that differ, as each node has them."""
+    was, now = dict(essence(old)), dict(essence(new))
+    keys = [key for key in was | now if was.get(key) != now.get(key)]
+    keys = [key for key in keys if key != "other"] or keys
+
+    def text(values: dict[str, str]) -> str:
+        named = len(keys) > 1 or keys[:1] not in (["value"], ["with"], ["slice"])
+        return ", ".join(f"{key}=" * named + values.get(key, "none") for key in keys)
+
+    return text(was), text(now)
+
+
+def _number_steps(before: str, after: str) -> tuple[Step, ...]:
+    pairs = zip(
+        *(map(float, _NUMBER.findall(text[:400])) for text in (before, after)), strict=False
+    )
+    return tuple(dict.fromkeys((a, b) for a, b in pairs if a != b))
+
+
+def op_name(node: Node) -> str:
+    return node.op.rpartition(":")[2]
+
+
+class Changes:
+    """`found` lists the origins. It is empty if nothing that was printed tells the two apart."""
+
+    def __init__(self, alignment: Alignment, stacks: Stacks, root_hashes: tuple[str, str]) -> None:
+        self.alignment = alignment
+        self._stacks = stacks
+        self._old, self._new = alignment.old, alignment.new
+        self._reshaped = {at for at in alignment.changed if reshaped(*self._both(at))}
+        structure = self._structure()
+        shapes = self._shapes(inputs_only=structure is not None)
+        self.found = [*shapes, *self._constants(shapes, structure is not None)]
+        if structure:
+            self.found.append(structure)
+        if not self.found:
+            self.found = list(self._last_resort(root_hashes))
+
+    def _both(self, at: int) -> tuple[Node, Node]:
+        return self._old.nodes[self.alignment.partner[at]], self._new.nodes[at]
+
+    def _place(self, side: Indexed, at: int) -> Place:
+        """A node made off the user's stack, as a loader's batch is, is placed where it is used."""
+        own = self._stacks.node_place(side.nodes[at].frames)
+        for _ in range(4):
+            frames = side.nodes[at].frames
+            if len(frames) == 1 or self._stacks.node_place(frames).user or not side.users[at]:
+                break
+            at = side.users[at][0]
+            if (used := self._stacks.node_place(side.nodes[at].frames)).user:
+                return used
+            if not side.nodes[at].is_input and op_name(side.nodes[at]) not in _PLUMBING:
+                break
+        return own
+
+    def _shapes(self, inputs_only: bool) -> list[Change]:
+        candidates = []
+        for at in sorted(self._reshaped):
+            old, new = self._both(at)
+            if not new.is_input and (
+                inputs_only
+                or any(
+                    operand in self._reshaped or self.alignment.partner[operand] == UNPAIRED
+                    for operand in self._new.operands[at]
+                )
+            ):
+                continue
+            # Across different structures, such a pair is more likely two unrelated inputs.
+            if inputs_only and (old.shape.dtype, len(old.shape.dims)) != (
+                new.shape.dtype,
+                len(new.shape.dims),
+            ):
+                continue
+            place = (
+                self._place(self._new, at) if new.is_input else self._stacks.node_place(new.frames)
+            )
+            before, after = old.shape.text(layout=False), new.shape.text(layout=False)
+            candidates.append(
+                Change("shape", place, at, old, new, before, after, _size_steps(old, new))
+            )
+
+        def precedence(change: Change) -> tuple[object, ...]:
+            node = change.node
+            size = node.shape.elements if node.is_input else 0
+            return (
+                not node.is_input,
+                not change.place.user,
+                not node.frames,
+                not node.operands and not node.is_input,
+                -size,
+            )
+
+        return self._independent(sorted(candidates, key=precedence), set(), math.inf)
+
+    def _constants(self, shapes: list[Change], located_only: bool) -> list[Change]:
+        sizes = {step for change in shapes for step in change.steps}
+        exact = {step for at in self._reshaped for step in _size_steps(*self._both(at))}
+        candidates = []
+        for at in self.alignment.changed:
+            old, new = self._both(at)
+            if essence(old) == essence(new) or any(change.at == at for change in shapes):
+                continue
+            before, after = differing_attributes(old, new)
+            steps = _number_steps(before, after)
+            near = at in self._reshaped or not self._reshaped.isdisjoint(self._new.operands[at])
+            offset = math.inf if near else 1
+            unexplained = [s for s in steps if s not in exact and not follows(s, sizes, offset)]
+            if not unexplained and (steps or near):
+                continue
+            place = self._place(self._new, at)
+            if not located_only or (place.user and old.frames[:1] == new.frames[:1]):
+                candidates.append(Change("constant", place, at, old, new, before, after, steps))
+            if len(candidates) >= _MOST_CANDIDATES * 10:
+                break
+        candidates.sort(
+            key=lambda c: (
+                not c.place.user,
+                not c.node.frames,
+                c.place.user and c.place.user.line or 0,
+            )
+        )
+        if shapes:
+            candidates = [change for change in candidates if change.place.user]
+        return self._independent(candidates, set(), 0)
+
+    @staticmethod
+    def _independent(candidates: list[Change], known: set[Step], offset: float) -> list[Change]:
+        """Leave out those that an earlier one accounts for, such as its mirror in the backward pass."""
+        found: list[Change] = []
+        for change in candidates[:_MOST_CANDIDATES]:
+            derived = found and (
+                not (change.node.frames or change.node.is_input)
+                or all(follows(step, known, offset) for step in change.steps)
+                or any(change.place.user == other.place.user for other in found)
+            )
+            if not derived:
+                found.append(change)
+                known.update(change.steps)
+            elif change.place.user and (change.node.is_input or change.reason == "constant"):
+                found[0] = found[0]._replace(also=(*found[0].also, change.place))
+        return found
+
+    def _structure(self, minor: bool = False) -> Change | None:
+        """The first line that made more or fewer nodes. `minor` looks at plumbing too."""
+        if self.alignment.same_structure:
+            return None
+        unpaired = [
+            (side, at, sign)
+            for side, positions, sign in (
+                (self._new, self.alignment.added, 1),
+                (self._old, self.alignment.removed, -1),
+            )
+            for at in positions
+            if minor or op_name(side.nodes[at]) not in _PLUMBING
+        ]
+        if not unpaired:
+            return None
+        net: Counter[tuple[object, str]] = Counter()
+        for side, at, sign in unpaired:
+            net[side.nodes[at].frames[:1], side.ops[at]] += sign
+
+        def precedence(item: tuple[Indexed, int, int]) -> tuple[object, ...]:
+            node = item[0].nodes[item[1]]
+            placed = self._stacks.node_place(node.frames)
+            return not net[node.frames[:1], node.op], not placed.user, not node.frames, item[1]
+
+        side, at, sign = min(unpaired, key=precedence)
+        return self._line_change(side, at, sign > 0, [(s.nodes[a]) for s, a, _ in unpaired])
+
+    def _line_change(self, side: Indexed, at: int, is_new: bool, differing: list[Node]) -> Change:
+        node, place = side.nodes[at], self._place(side, at)
+
+        def is_there(other: Node) -> bool:
+            there = self._stacks.node_place(other.frames)
+            return there.user == place.user if place.user else there.inner == place.inner
+
+        counts = [
+            str(sum(1 for other in graph.nodes if other.op == node.op and is_there(other)))
+            for graph in (self._old, self._new)
+        ]
+        ops = tuple(dict.fromkeys([node.op, *(other.op for other in differing if is_there(other))]))
+        old, new = (None, node) if is_new else (node, None)
+        return Change("structure", place, at, old, new, counts[0], counts[1], ops=ops)
+
+    def _last_resort(self, root_hashes: tuple[str, str]) -> Iterator[Change]:
+        for at, partner in enumerate(self.alignment.partner):
+            old, new = self._both(at) if partner != UNPAIRED else (None, None)
+            if old and new and len(old.operands) != len(new.operands) and new.op != "tuple":
+                place, counts = self._place(self._new, at), (len(old.operands), len(new.operands))
+                yield Change("structure", place, at, old, new, *map(str, counts), ops=(new.op,))
+                return
+        if minor := self._structure(minor=True):
+            yield minor
+        elif self.alignment.same_structure and self._new.graph.hides_constants:
+            yield from self._hidden_constant(root_hashes)
+
+    def _hidden_constant(self, root_hashes: tuple[str, str]) -> Iterator[Change]:
+        if [node.root for node in self._old.nodes] != [node.root for node in self._new.nodes]:
+            return
+        weighed = []
+        for at, weight in hidden.suspects(self._new, *root_hashes):
+            place = self._stacks.node_place(self._new.nodes[at].frames)
+            weighed.append((-weight - 3 * bool(place.user) - bool(place.inner), at, place))
+        if weighed:
+            weighed.sort(key=lambda item: item[:2])
+            best, at, place = weighed[0]
+            also = tuple(
+                other for weight, _, other in weighed[1:20] if weight == best and other.user
+            )
+            yield Change("constant", place, at, *self._both(at), also=also)
+
+    @property
+    def replays(self) -> bool:
+        """Whether the new graph holds nearly all of the old one, and more."""
+        old, new = len(self._old.nodes), len(self._new.nodes)
+        return new > old and len(self.alignment.removed) <= max(3, 0.3 * old)

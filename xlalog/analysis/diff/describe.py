@@ -1,0 +1,137 @@
+"""Puts a graph diff into words, with the few nodes around each origin."""
+
+from __future__ import annotations
+
+from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed, essence
+from xlalog.analysis.diff.changes import Change, Changes, differing_attributes
+from xlalog.analysis.graphs import OpenGraphs
+from xlalog.analysis.stacks import Stacks
+from xlalog.model.diff import DiffNode, GraphDiff, Origin
+from xlalog.model.wording import listing, shorten
+
+_EXCERPT_ORIGINS = 3
+_NEIGHBOURS = 3
+
+
+class Differ:
+    """Compares graphs by key, indexing each once."""
+
+    def __init__(self, graphs: OpenGraphs, stacks: Stacks) -> None:
+        self._graphs = graphs
+        self._stacks = stacks
+        self._indexed: dict[int, Indexed] = {}
+
+    def indexed(self, before: str, after: str) -> tuple[Indexed, Indexed] | None:
+        pair = self._graphs.pair(before, after)
+        if pair is None:
+            return None
+        for graph in pair:
+            if id(graph) not in self._indexed:
+                self._indexed[id(graph)] = Indexed(graph)
+        return self._indexed[id(pair[0])], self._indexed[id(pair[1])]
+
+    def changes(self, before: str, after: str) -> Changes | None:
+        """None if the input lacks either graph."""
+        pair = self.indexed(before, after)
+        hashes = self._graphs.records[before].root_hashes, self._graphs.records[after].root_hashes
+        return pair and Changes(Alignment(*pair), self._stacks, hashes)
+
+
+def sentence(change: Change) -> str:
+    """One change between two graphs."""
+    node, values = change.node, f"{shorten(change.before, 60)} to {shorten(change.after, 60)}"
+    if change.reason == "shape":
+        return (
+            f"{'An input' if node.is_input else f'The result of {node.op}'} changes from {values}."
+        )
+    if change.reason == "constant" and not change.after:
+        return f"A constant that text IR hides changes, most likely in {node.op}."
+    if change.reason == "constant":
+        return f"{node.op} changes from {values}."
+    if change.old and change.new:
+        return f"The operands of {node.op} go from {values}."
+    verb = "Adds" if change.new else "Drops"
+    return f"{verb} {listing(change.ops, 4)}: this line's count of {node.op} goes from {values}."
+
+
+def describe(
+    before: str, after: str, changes: Changes, shown: list[Change] | None = None
+) -> GraphDiff:
+    """The diff of two graphs, around the origins in `shown` or else all of them."""
+    alignment = changes.alignment
+    origins = [] if before == after else changes.found if shown is None else shown
+    changed, added = len(alignment.changed), len(alignment.added)
+    return GraphDiff(
+        before,
+        after,
+        len(alignment.new.nodes) - changed - added,
+        changed,
+        added,
+        len(alignment.removed),
+        tuple(Origin(c.reason, c.place.user or c.place.inner, sentence(c)) for c in origins),
+        _excerpt(alignment, origins[:_EXCERPT_ORIGINS]),
+    )
+
+
+def _excerpt(alignment: Alignment, origins: list[Change]) -> tuple[DiffNode, ...]:
+    # Nodes are (is new, position); an old node with a successor is shown as that successor.
+    def shown_as(is_new: bool, at: int) -> tuple[bool, int]:
+        kept = not is_new and alignment.successor[at] != UNPAIRED
+        return (True, alignment.successor[at]) if kept else (is_new, at)
+
+    starts = [(change.new is not None, change.at) for change in origins]
+    chosen = dict.fromkeys(starts)
+    for is_new, at in starts:
+        side = alignment.new if is_new else alignment.old
+        users = side.users[at][:_NEIGHBOURS]
+        further = [user for near in users[:2] for user in side.users[near][:1]]
+        around = [*side.operands[at][:_NEIGHBOURS], *users, *further]
+        chosen |= dict.fromkeys(
+            shown_as(is_new, other) for other in around if side.ops[other] != "tuple"
+        )
+
+    def name(is_new: bool, at: int) -> str:
+        return f"%{alignment.new.nodes[at].id}" if is_new else f"old %{alignment.old.nodes[at].id}"
+
+    def in_order(item: tuple[bool, int]) -> tuple[float, int]:
+        is_new, at = item
+        feeds = [] if is_new else [alignment.successor[o] for o in alignment.old.operands[at]]
+        return at if is_new else max(
+            [*feeds, len(alignment.new.nodes) if not feeds else -1]
+        ) + 0.5, at
+
+    changed = set(alignment.changed)
+    excerpt = []
+    for is_new, at in sorted(chosen, key=in_order):
+        side = alignment.new if is_new else alignment.old
+        node = side.nodes[at]
+        partner = alignment.partner[at] if is_new else at
+        old = None if partner == UNPAIRED else alignment.old.nodes[partner]
+        texts = [old and old.shape.text(False), node.shape.text(False) if is_new else None]
+        if is_new and old and essence(old) != essence(node):
+            details = differing_attributes(old, node)
+            texts = [
+                f"{text} {shorten(more, 60)}" for text, more in zip(texts, details, strict=True)
+            ]
+        state = (
+            "removed"
+            if not is_new
+            else "added"
+            if not old
+            else "changed"
+            if at in changed
+            else "same"
+        )
+        operands = (shown_as(is_new, operand) for operand in side.operands[at])
+        excerpt.append(
+            DiffNode(
+                name(is_new, at),
+                node.op,
+                "origin" if (is_new, at) in starts else state,
+                texts[0],
+                texts[1],
+                node.location,
+                tuple(name(*operand) for operand in operands if operand in chosen),
+            )
+        )
+    return tuple(excerpt)

@@ -1,0 +1,47 @@
+"""Finds a constant that text IR does not print.
+
+Each output has a hash over all that feeds it. The node that changed feeds every output whose hash
+changed and none of the others, and is an op that takes a Python number.
+"""
+
+from __future__ import annotations
+
+from xlalog.analysis.diff.align import Indexed
+
+_TAKES_INDEXES = frozenset(
+    "select generic_slice slice narrow update_slice unselect as_strided as_strided_view_update "
+    "diagonal diagonal_view_update roll triu tril constant_pad_nd".split()
+)
+_TAKES_NUMBERS = frozenset(
+    "Constant leaky_relu threshold hardtanh elu softplus softshrink hardshrink rrelu_with_noise "
+    "native_dropout dropout scatter_value index_fill masked_fill linspace flip permute cumsum "
+    "native_batch_norm nll_loss smooth_l1_loss mse_loss norm topk sort kthvalue cdist_forward".split()
+)
+
+
+def suspects(graph: Indexed, old_hashes: str, new_hashes: str) -> list[tuple[int, int]]:
+    """Nodes that may hold the constant, each with a weight. None if no output's hash changed."""
+    pairs = list(zip(old_hashes.split(", "), new_hashes.split(", "), strict=False))
+    changed = {index for index, (old, new) in enumerate(pairs) if old != new}
+    if old_hashes and not changed:
+        return []
+    # Each node's outputs as bits. Python's integers make this quick for thousands of them.
+    feeds = [0] * len(graph.nodes)
+    moved = steady = 0
+    for at in reversed(range(len(feeds))):
+        root = graph.nodes[at].root
+        if root is not None and root < max(len(pairs), len(feeds)):
+            feeds[at] |= 1 << root
+            if root in changed or not old_hashes:
+                moved |= 1 << root
+            else:
+                steady |= 1 << root
+        for operand in graph.operands[at]:
+            feeds[operand] |= feeds[at]
+    found = []
+    for at, node in enumerate(graph.nodes):
+        if feeds[at] & moved and not feeds[at] & steady and not node.is_input:
+            name = node.op.rpartition(":")[2]
+            weight = 4 if name in _TAKES_INDEXES else 2 if name in _TAKES_NUMBERS else 0
+            found.append((at, weight + 3 * (feeds[at] == moved)))
+    return found

@@ -1,0 +1,114 @@
+"""Reduces the errors in a log to root ones: each once, however many ranks and wrappers repeat it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from xlalog.analysis.stacks import Place, Stacks
+from xlalog.model.run import Crash
+
+_NOISE = re.compile(
+    r"\d+ root error|\[\[|\d+ successful operations|\d+ derived errors|Hint: If you want|\(\d+\) .*"
+    r"From /job:|-- Process \d+ terminated|Original Traceback|Additional GRPC error"
+)
+_PREAMBLE = re.compile(
+    r"(?:\(\d+\) |\S+:\d+ ?: |Bad StatusOr access: |Status: |From /job:\S+ ?|[A-Z][A-Z_]{5,}: "
+    r"|(?:Not found|Internal|Invalid argument|Resource exhausted|Unavailable|Unknown|Aborted"
+    r"|Failed precondition|Unimplemented): |Non-OK-status: .{0,200}? status: |Non-OK-status: \S+$"
+    r"|Check failed: .{0,300}?(?:OK|Ok)(?:Status)?\(\)? ?\(|\w+Error: )*"
+)
+_VARIES = re.compile(r"0x[0-9a-f]+|\d+|\W+")
+
+# Errors that only report that a worker died, or that the user gave up.
+_ECHOES = re.compile(
+    r"BrokenProcessPool|ProcessExitedException|ProcessRaisedException|ChildFailedError"
+    r"|CalledProcessError|SignalException|RemoteTraceback|BrokenPipeError|EOFError|^Signal$"
+    r"|^Fatal Python error$"
+)
+_ECHO_MESSAGE = re.compile(r"process \d+ terminated with|^$")
+_NOT_CRASHES = ("KeyboardInterrupt", "SystemExit", "GeneratorExit")
+
+
+def message_lines(crash: Crash) -> list[str]:
+    """The message without repeats and without the RPC layer's padding."""
+    lines = crash.message.partition("\nRecent warning and error logs")[0].split("\n")
+    kept = [lines[0], *(line for line in lines[1:] if not _NOISE.match(line))]
+    return list(dict.fromkeys(re.sub(r"^\(\d+\) ", "", line) for line in kept if line))
+
+
+def _gist(crash: Crash) -> str:
+    """What makes two printings the same error: its first real words, numbers aside."""
+    for line in message_lines(crash):
+        preamble = _PREAMBLE.match(line)
+        if words := _VARIES.sub("", line[preamble.end() if preamble else 0 :]):
+            return words[:48]
+    return crash.error
+
+
+class RootError:
+    """`crash` is the printing with the most to tell."""
+
+    def __init__(self, crash: Crash, place: Place) -> None:
+        self.crash = crash
+        self.place = place
+        self.printings = [crash]
+        self.raised_as: list[Crash] = []
+
+    def add(self, crash: Crash, place: Place) -> None:
+        self.printings.append(crash)
+        memories = [one.memory for one in (self.crash, crash) if one.memory]
+        if (bool(place.user), bool(crash.frames)) > (
+            bool(self.place.user),
+            bool(self.crash.frames),
+        ):
+            self.crash, self.place = crash, place
+        if memories:
+            self.crash = self.crash._replace(memory=max(memories, key=lambda m: len(m.allocations)))
+
+    @property
+    def is_echo(self) -> bool:
+        generic = self.crash.error == "Exception" and _ECHO_MESSAGE.search(self.crash.message)
+        return bool(generic or _ECHOES.search(self.crash.error))
+
+
+def root_errors(crashes: tuple[Crash, ...], stacks: Stacks) -> Iterator[RootError]:
+    """In the order that they were printed."""
+    by_gist: dict[str, list[RootError]] = {}
+    roots: list[RootError] = []
+    previous = None
+    for crash in crashes:
+        if crash.error in _NOT_CRASHES:
+            continue
+        place = stacks.place(crash.frames)
+        same = by_gist.setdefault(_gist(crash), [])
+        root = next(
+            (
+                r
+                for r in same
+                if crash.caused_by_previous
+                or not (place.user and r.place.user)
+                or r.place.user == place.user
+            ),
+            None,
+        )
+        if root:
+            root.add(crash, place)
+        elif crash.caused_by_previous and previous and not previous.is_echo:
+            root = previous
+            root.raised_as.append(crash)
+            root.place = root.place if root.place.user else place
+        else:
+            root = RootError(crash, place)
+            same.append(root)
+            roots.append(root)
+        previous = root
+    real = [root for root in roots if not root.is_echo]
+    # A fatal signal's stack is the only one there is for an abort in C++.
+    stack = next(
+        (r.place for r in roots if r.crash.error == "Fatal Python error" and r.place.user), None
+    )
+    for root in real or sorted(roots, key=lambda one: not one.place.user)[:1]:
+        if stack and not root.place.frames:
+            root.place = stack
+        yield root

@@ -1,0 +1,45 @@
+"""The text of the user's lines."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from xlalog.model.graph import Frame
+from xlalog.model.wording import shorten
+
+SourceFinder = Callable[[Frame], str | None]
+
+_AROUND = 3
+_WIDTH = 500
+
+
+class Sources:
+    """A capture's own copies come first; `find` is asked for other files."""
+
+    def __init__(self, recorded: Mapping[str, str], find: SourceFinder | None) -> None:
+        self._recorded = recorded
+        self._find = find
+        self._lines: dict[str, list[str]] = {}
+
+    def _file(self, frame: Frame) -> list[str]:
+        if frame.file not in self._lines:
+            text = self._recorded.get(frame.file)
+            if text is None and self._find:
+                text = self._find(frame)
+            if text is None:
+                return []
+            self._lines[frame.file] = text.split("\n")
+        return self._lines[frame.file]
+
+    def line(self, frame: Frame | None) -> str | None:
+        lines = self._file(frame) if frame else []
+        if frame and 0 < frame.line <= len(lines):
+            return shorten(lines[frame.line - 1].strip(), _WIDTH) or None
+        return None
+
+    def around(self, frame: Frame | None) -> tuple[tuple[int, str], ...]:
+        if frame is None or self.line(frame) is None:
+            return ()
+        lines = self._file(frame)
+        numbers = range(max(1, frame.line - _AROUND), min(len(lines), frame.line + _AROUND) + 1)
+        return tuple((at, shorten(lines[at - 1].rstrip(), _WIDTH)) for at in numbers)

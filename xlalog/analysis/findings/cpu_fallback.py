@@ -1,0 +1,94 @@
+"""Ops that torch_xla cannot lower, and so runs on the CPU."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from xlalog.analysis import advice
+from xlalog.analysis.context import Context
+from xlalog.analysis.cpu_calls import CpuCall
+from xlalog.analysis.stacks import Place
+from xlalog.model.report import Cost, Finding, Kind
+from xlalog.model.run import Cause
+from xlalog.model.wording import listing, plural
+
+
+def find(context: Context) -> Iterator[Finding]:
+    lines: dict[object, list[CpuCall]] = defaultdict(list)
+    for call in sorted(context.cpu_calls, key=lambda call: not call.place.frames):
+        key: object = call.place.user or call.place.library
+        if not call.place.frames:
+            # The backward pass has no frames. Its fallbacks go with the line that set them up.
+            forward = (call.op or "").replace("_backward", "")
+            key = next(
+                (k for k, calls in lines.items() if any(c.op == forward for c in calls)), None
+            )
+        lines[key].append(call)
+    for calls in lines.values():
+        yield _placed(context, calls)
+    named = {call.op for call in context.cpu_calls}
+    unplaced = [op for op in context.run.fallback_ops if op not in named]
+    if unplaced and None not in named:
+        yield _unplaced(context, unplaced)
+
+
+def _severity(context: Context, calls: int | None) -> str:
+    """A call or two while setting up costs nothing."""
+    steps = context.steps or 0
+    rare = calls is not None and steps >= 4 and calls <= max(2, steps / 20) and calls < steps / 2
+    return "info" if rare else "warning"
+
+
+def _during(context: Context, calls: int) -> str:
+    return plural(calls, "time") + (f" in {plural(context.steps, 'step')}" if context.steps else "")
+
+
+def _placed(context: Context, calls: list[CpuCall]) -> Finding:
+    place = max(calls, key=lambda call: (bool(call.place.frames), call.calls)).place
+    ranks = max(1, len(context.run.timelines))
+    per_op: Counter[str | None] = Counter()
+    for call in calls:
+        per_op[call.op] += call.calls
+    total = -(-per_op.total() // ranks)
+    ops = [op for op in per_op if op]
+    subject = listing(ops, 4) if ops else f"One of {listing(context.run.fallback_ops, 4)}"
+    sites = [
+        tally
+        for site, tally in context.sites.items()
+        if site.cause == Cause.FALLBACK and site.user == place.user
+    ]
+    evidence = []
+    if forced := sum(tally.executions for tally in sites):
+        evidence.append(f"It forces {plural(forced, 'execution')} before the step's sync.")
+    if backward := sum(call.calls for call in calls if not call.place.frames):
+        evidence.append(
+            f"{plural(backward, 'call')} came from the backward pass, which has no frames."
+        )
+    if not all(call.certain for call in calls):
+        evidence.append(
+            f"The log does not tie ops to lines, so this line is the best match. {advice.CAPTURE}"
+        )
+    return context.finding(
+        place,
+        kind=Kind.CPU_FALLBACK,
+        severity=_severity(context, total),
+        message=f"{subject} {'run' if len(ops) > 1 else 'runs'} on the CPU, {_during(context, total)}.",
+        advice=advice.for_fallback(context, place, ops or context.run.fallback_ops),
+        evidence=tuple(evidence),
+        cost=Cost(total, "calls", context.per_step(total)),
+        graphs=tuple(key for tally in sites for key in tally.graphs)[:2],
+    )
+
+
+def _unplaced(context: Context, ops: list[str]) -> Finding:
+    counters = context.run.counters
+    total = sum(counters[op] for op in ops) if all(op in counters for op in ops) else None
+    during = "" if total is None else f", {_during(context, total)}"
+    return Finding(
+        kind=Kind.CPU_FALLBACK,
+        severity=_severity(context, total),
+        message=f"{listing(ops)} {'run' if len(ops) > 1 else 'runs'} on the CPU{during}.",
+        advice=f"{advice.for_fallback(context, Place(), ops)} {advice.CAPTURE}",
+        cost=Cost(total, "calls", context.per_step(total) if total else None),
+    )

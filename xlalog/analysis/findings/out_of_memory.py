@@ -1,0 +1,75 @@
+"""Crashes for lack of device memory: how much was missing, what took it, and what to try."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Iterator
+
+from xlalog.analysis.context import Context
+from xlalog.model.report import Finding, Kind
+from xlalog.model.run import Allocation, Crash, Memory
+from xlalog.model.wording import size
+
+_EXHAUSTED = re.compile(r"RESOURCE_EXHAUSTED|Resource exhausted|[Oo]ut of memory|OutOfMemory")
+_SHOWN = 3
+_SMALLER = (
+    "Lower the batch size or sequence length, checkpoint activations "
+    "(torch_xla.utils.checkpoint), or use bfloat16."
+)
+_BY_PHASE = {
+    "load": "The program does not fit beside the tensors that are alive. Free those that you no "
+    "longer need, or shard the model (SPMD or FSDP).",
+    "run": "Live tensors have filled the device. Look for a list that collects tensors every "
+    "step, and for a second copy of the model; then lower the batch size.",
+}
+
+
+def refine(context: Context, finding: Finding, crash: Crash) -> Finding:
+    """The crash as an out-of-memory finding if it is one; otherwise as it is."""
+    memory = crash.memory
+    if memory is None and not _EXHAUSTED.search(finding.message):
+        return finding
+    return dataclasses.replace(
+        finding,
+        kind=Kind.OUT_OF_MEMORY,
+        memory=memory,
+        advice=_advice(memory) if memory else _SMALLER,
+        evidence=(*(_evidence(memory) if memory else ()), *finding.evidence),
+    )
+
+
+def _waste(allocation: Allocation) -> int:
+    return allocation.size - (allocation.unpadded or allocation.size)
+
+
+def _evidence(memory: Memory) -> Iterator[str]:
+    if memory.needed and memory.available is not None:
+        needed, available = size(memory.needed), size(memory.available)
+        if memory.phase == "compile":
+            yield f"The program needs {needed} of {memory.space}; the device has {available}."
+        else:
+            yield f"At {memory.phase} time {needed} was asked for, with {available} free."
+    for rank, allocation in enumerate(memory.allocations[:_SHOWN], 1):
+        what = (allocation.shape or allocation.label or "").partition("{")[0]
+        padding = f", {size(waste)} of it padding" if (waste := _waste(allocation)) > 0 else ""
+        origin = f", from {allocation.frames[0].place}" if allocation.frames else ""
+        yield f"Allocation {rank} of {len(memory.allocations)}: {size(allocation.size)} {what}{padding}{origin}."
+
+
+def _advice(memory: Memory) -> str:
+    if memory.phase in _BY_PHASE:
+        return _BY_PHASE[memory.phase]
+    if memory.space != "hbm":
+        return f"One kernel's working set does not fit in {memory.space}. Use smaller block sizes."
+    excess = (memory.needed or 0) - (memory.available or 0)
+    waste = sum(map(_waste, memory.allocations))
+    parts = dict(memory.breakdown)
+    if waste > 0 and waste >= excess / 2:
+        return (
+            f"Padding wastes {size(waste)}: a TPU pads two dimensions to multiples of 8 and 128, so "
+            f"reshape the largest tensors to fit those. Otherwise: {_SMALLER[0].lower()}{_SMALLER[1:]}"
+        )
+    if parts.get("arguments", 0) > parts.get("program", 0):
+        return "Weights and optimizer state take most of it. Shard them (SPMD or FSDP), or use bfloat16."
+    return f"{_SMALLER} Check too that every step ends in torch_xla.sync()."

@@ -1,0 +1,57 @@
+"""Single compiles that take minutes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from xlalog.analysis import advice
+from xlalog.analysis.context import Context
+from xlalog.analysis.stacks import Place
+from xlalog.model.report import Cost, Finding, Kind
+from xlalog.model.wording import duration
+
+# The point at which torch_xla's own profiler complains.
+SLOW_SECONDS = 300
+
+_ADVICE = (
+    "Make the graph smaller: sync inside long Python loops, and use torch_xla's scan for repeated "
+    "layers. torch_xla.runtime.initialize_cache(folder) keeps the result for the next run."
+)
+
+
+def find(context: Context) -> Iterator[Finding]:
+    graphs = context.run.graphs
+    found = False
+    for tally in context.sites.values():
+        slow = [key for key in tally.compiled if (graphs[key].compile_seconds or 0) >= SLOW_SECONDS]
+        if slow:
+            found = True
+            worst = graphs[max(slow, key=lambda key: graphs[key].compile_seconds or 0)]
+            size = f" of {worst.nodes:,} nodes" if worst.nodes else ""
+            yield context.finding(
+                tally.place,
+                kind=Kind.SLOW_COMPILE,
+                severity="warning",
+                message=f"A graph{size} took {duration(worst.compile_seconds or 0)} to compile.",
+                advice=_ADVICE,
+                cost=Cost(len(slow), "compilations", None, context.compile_seconds(slow)),
+                graphs=tuple(slow),
+            )
+    timed = context.run.metrics.get("CompileTime")
+    complaints = [
+        s.seconds or 0
+        for s in context.run.symptoms
+        if s.metric == "CompileTime" and s.times is None
+    ]
+    longest = max([*complaints, (timed and timed.peak) or 0])
+    if not found and (complaints or longest >= SLOW_SECONDS):
+        compiling = [tally.place for tally in context.sites.values() if tally.compilations]
+        place = compiling[0] if len(compiling) == 1 else Place()
+        yield context.finding(
+            place,
+            kind=Kind.SLOW_COMPILE,
+            severity="warning",
+            message=f"The longest compilation took {duration(longest) if longest else 'over 5 min'}.",
+            advice=_ADVICE if place.frames else f"{_ADVICE} {advice.CAPTURE}",
+            cost=Cost(1, "compilations", None, longest or None),
+        )

@@ -1,0 +1,124 @@
+"""Reads a stack: which frame is the user's, which library it called, and where to cut."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from xlalog.analysis import paths
+from xlalog.model.graph import Frame, Stack
+
+
+class StackOptions(NamedTuple):
+    """The command line's overrides. `user_code` and `library` are globs over paths."""
+
+    full_stacks: bool = False
+    entry_point: str | None = None
+    user_code: tuple[str, ...] = ()
+    library: tuple[str, ...] = ()
+
+
+class Place(NamedTuple):
+    """What a stack says. `inner` is its innermost frame, whoever owns it."""
+
+    user: Frame | None = None
+    library: Frame | None = None
+    frames: Stack = ()
+    cut: bool = False
+    inner: Frame | None = None
+
+
+class _Owner(NamedTuple):
+    """`kind` is user, library (third-party, at `short`) or other."""
+
+    kind: str
+    short: str = ""
+
+
+def _matches(path: str, globs: tuple[str, ...]) -> bool:
+    return any(
+        fnmatchcase(path, form)
+        for glob in map(paths.normal, globs)
+        for form in (glob, f"*/{glob}", f"{glob.rstrip('/')}/*", f"*/{glob.rstrip('/')}/*")
+    )
+
+
+class Stacks:
+    """`known` holds whole stacks, which give paths to the bare file names in text IR."""
+
+    def __init__(
+        self, options: StackOptions, library_paths: tuple[str, ...], known: Iterable[Stack]
+    ) -> None:
+        self._options = options
+        self._prefixes = tuple(map(paths.normal, library_paths))
+        self._owner = functools.cache(self._find_owner)
+        self.place = functools.cache(self._place)
+        self.node_place = functools.cache(self._node_place)
+        self._paths: dict[tuple[str, str | None], str] = {}
+        frames = dict.fromkeys(frame for stack in known for frame in stack)
+        self.functions = {frame.function for frame in frames}
+        for frame in sorted(frames, key=self.is_user):
+            self._paths[frame.basename, frame.function] = frame.file
+            self._paths[frame.basename, None] = frame.file
+
+    def _find_owner(self, file: str) -> _Owner:
+        path = paths.normal(file)
+        if _matches(path, self._options.user_code):
+            return _Owner("user")
+        short = paths.package_path(path, self._prefixes)
+        if short is None and _matches(path, self._options.library):
+            short = "/".join(path.split("/")[-2:])
+        if short is not None:
+            package = short.partition("/")[0]
+            thin = package in paths.FRAMEWORK or package in paths.WRAPPERS
+            return _Owner("other" if thin else "library", short)
+        return _Owner("other" if paths.is_machinery(path) else "user")
+
+    def is_user(self, frame: Frame) -> bool:
+        return self._owner(frame.file).kind == "user"
+
+    def short(self, frame: Frame) -> Frame:
+        """A frame whose path starts at its package, or is just its name."""
+        return frame._replace(file=self._owner(frame.file).short or frame.basename)
+
+    def _place(self, frames: Stack) -> Place:
+        owners = [self._owner(frame.file) for frame in frames]
+        first = next((at for at, owner in enumerate(owners) if owner.kind == "user"), None)
+        launchers = [
+            at
+            for at, frame in enumerate(frames)
+            if at > (first or 0)
+            and owners[at].kind != "user"
+            and paths.is_launcher(paths.normal(frame.file))
+        ]
+        end = launchers[0] if launchers else len(frames)
+        above = range(end if first is None else first)
+        library = next(
+            (self.short(frames[at]) for at in above if owners[at].kind == "library"), None
+        )
+        if first is not None:
+            end = max(at for at in range(end) if owners[at].kind == "user") + 1
+        entry = [at for at, f in enumerate(frames) if f.function == self._options.entry_point]
+        if self._options.full_stacks:
+            end = len(frames)
+        elif entry:
+            end = entry[-1] + 1
+        user = None if first is None else frames[first]
+        return Place(user, library, frames[:end], end < len(frames), frames[0] if frames else None)
+
+    def _node_place(self, frames: Stack) -> Place:
+        """As `place`, for a node, whose one frame may have only a file's name."""
+        if len(frames) != 1 or frames[0].file != frames[0].basename:
+            return self.place(frames)
+        frame = frames[0]
+        path = self._paths.get((frame.file, frame.function))
+        by_name = self._paths.get((frame.file, None))
+        owner = paths.owner_by_name(frame.file)
+        # Many packages have an `__init__.py`, so for such a name the function must agree too.
+        if path is None and by_name and not frame.file.startswith("_"):
+            path = by_name if owner is None or self.is_user(frame._replace(file=by_name)) else None
+        if path or owner is None or _matches(frame.file, self._options.user_code):
+            return self.place((frame._replace(file=path or frame.file),))
+        return Place(None, frame if owner == "library" else None, frames, False, frame)

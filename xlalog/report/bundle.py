@@ -1,0 +1,161 @@
+"""Writes a bundle: the reports, and the evidence from which they can be made again."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import zipfile
+import zlib
+from array import array
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, BinaryIO, NamedTuple
+
+from xlalog.model.errors import OutputError
+from xlalog.model.report import Report
+from xlalog.model.run import GraphBody, Notice, Run
+from xlalog.model.version import BUNDLE_FORMAT, VERSION
+from xlalog.report import html, json_report, markdown
+from xlalog.report.redact import Redactor, without_source
+
+GITHUB_LIMIT = 25_000_000
+_RESERVE = 0.98
+_ENTRY_BYTES = 300
+_MISSES = 20
+
+
+class Bundled(NamedTuple):
+    """What went in: `graphs` of `total` graphs, and the kinds of thing `removed`."""
+
+    graphs: int
+    total: int
+    removed: tuple[str, ...]
+
+
+def _plain(value: Any) -> Any:
+    """Model values as JSON. Graph bodies go in files of their own."""
+    if hasattr(value, "export"):
+        return None
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if hasattr(value, "_asdict"):
+        return {name: _plain(item) for name, item in value._asdict().items()}
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, array):
+        return value.tolist()
+    return [_plain(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+def _quoted_sources(report: Report) -> dict[str, str]:
+    """Only the lines that the report shows, each at its own number."""
+    files: dict[str, dict[int, str]] = {}
+    profile = report.profile.lines if report.profile else ()
+    single = [
+        (line.location.file, line.location.line, line.source) for line in profile if line.location
+    ]
+    for file, number, text in (*single, *((s.file, s.line, s.source) for s in report.sites)):
+        if file and number and text:
+            files.setdefault(file, {})[number] = text
+    for finding in report.findings:
+        if finding.file and finding.excerpt:
+            files.setdefault(finding.file, {}).update(finding.excerpt)
+    return {
+        file: "\n".join(lines.get(number, "") for number in range(1, max(lines) + 1))
+        for file, lines in files.items()
+    }
+
+
+def _by_worth(run: Run, report: Report) -> list[str]:
+    """Graphs that findings cite, then the one that is profiled, then the rest in order."""
+    shown = [key for f in report.findings if f.diff for key in (f.diff.before, f.diff.after)]
+    cited = [key for finding in report.findings for key in finding.graphs]
+    profiled = [report.profile.key] if report.profile else []
+    wanted = dict.fromkeys([*shown, *cited, *profiled, *run.graphs])
+    return [key for key in wanted if run.graphs[key].body or run.graphs[key].detail]
+
+
+def _graph_files(run: Run, key: str, rewrite: Callable[[str], str]) -> Iterator[tuple[str, bytes]]:
+    record = run.graphs[key]
+    bodies: dict[str, GraphBody | None] = {"graphs": record.body, "compiled": record.detail}
+    for folder, body in bodies.items():
+        if body:
+            yield (
+                f"{folder}/{key}.{'hlo.pb' if body.form == 'proto' else 'txt'}",
+                body.export(rewrite),
+            )
+
+
+def _documents(run: Run, report: Report, removed: tuple[str, ...]) -> dict[str, bytes]:
+    index = {
+        "format": "xlalog-bundle",
+        "format_version": BUNDLE_FORMAT,
+        "xlalog": VERSION,
+        "removed": removed,
+        "run": _plain(dataclasses.replace(run, excerpts={}, sources=_quoted_sources(report))),
+    }
+    texts = {
+        "bundle.json": json.dumps(index, separators=(",", ":")),
+        "report.md": markdown.render(report, removed=removed),
+        "report.html": html.render(report, removed=removed),
+        "report.json": json_report.render(report),
+    }
+    for name, text in run.excerpts.items():
+        texts[name if name.startswith("manifest") else f"logs/{name}"] = text.rstrip("\n") + "\n"
+    return {name: text.encode(errors="replace") for name, text in texts.items()}
+
+
+def _cost(files: Mapping[str, bytes]) -> int:
+    return sum(len(zlib.compress(data)) + _ENTRY_BYTES for data in files.values())
+
+
+def _write(archive: zipfile.ZipFile, files: Mapping[str, bytes]) -> None:
+    for name, data in files.items():
+        # A fixed date, so that the same input gives the same bundle.
+        info = zipfile.ZipInfo(name, (1980, 1, 1, 0, 0, 0))
+        info.external_attr = 0o644 << 16
+        archive.writestr(info, data, zipfile.ZIP_DEFLATED)
+
+
+def _without_source(run: Run, report: Report) -> tuple[Run, Report]:
+    """Tracebacks quote source lines too, in the console's text and in the parsed errors."""
+    excerpts = {name: text for name, text in run.excerpts.items() if name != "console.log"}
+    crashes = tuple(crash._replace(code=()) for crash in run.crashes)
+    return dataclasses.replace(run, excerpts=excerpts, crashes=crashes), without_source(report)
+
+
+def write_bundle(
+    run: Run, report: Report, file: BinaryIO, redact: bool, source: bool, limit: int = GITHUB_LIMIT
+) -> Bundled:
+    """Write a zip of at most `limit` bytes, leaving out graphs if it must."""
+    run = dataclasses.replace(run, sources={})
+    if not source:
+        run, report = _without_source(run, report)
+    redactor = Redactor(run.environment)
+    keys, original = _by_worth(run, report), run
+    if redact:
+        report, run = redactor.apply((report, run))
+    room = int(limit * _RESERVE) - _cost(_documents(run, report, redactor.removed))
+    if room < 0:
+        raise OutputError(
+            f"the bundle is over {limit / 1e6:.0f} MB even without graphs. Bundle fewer ranks, or a "
+            "shorter run (`xlalog capture --steps 20`)."
+        )
+    kept = misses = 0
+    with zipfile.ZipFile(file, "w") as archive:
+        for key in keys:
+            files = dict(_graph_files(original, key, redactor.text if redact else str))
+            if (cost := _cost(files)) <= room:
+                _write(archive, files)
+                room, kept = room - cost, kept + 1
+            elif (misses := misses + 1) >= _MISSES:
+                break
+        if kept < len(keys):
+            notice = Notice(
+                "graphs-dropped",
+                f"To fit its size limit, the bundle holds the text of {kept:,} of {len(keys):,} "
+                "graphs, those that findings cite first. All of them are counted.",
+            )
+            run = dataclasses.replace(run, warnings=(*run.warnings, notice))
+            report = dataclasses.replace(report, warnings=(*report.warnings, notice))
+        _write(archive, _documents(run, report, redactor.removed))
+    return Bundled(kept, len(keys), redactor.removed)
