@@ -108,9 +108,9 @@ def test_the_timeline_tells_warm_up_from_a_storm_in_a_long_run():
 
 
 def test_a_chart_runs_from_the_first_step_to_the_last():
-    text = changed(series=(Series("CompileTime", ((10, 0.0), (20, 3.0), (50, 4.0))),))
+    text = changed(series=(Series("Compilations", ((10, 0.0), (20, 3.0), (50, 4.0))),))
     assert '<polyline points="0.0,100.0 25.0,25.0 100.0,0.0"/>' in text
-    assert "<b>4.0 s</b>" in text
+    assert "<b>4</b>" in text
 
 
 def test_a_shortened_diff_keeps_its_origin():

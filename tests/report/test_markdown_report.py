@@ -32,6 +32,7 @@ def test_shows_the_whole_report():
         "| command | `python train.py --name 'two words'` |",
         "| `XLA_IR_DEBUG` | `1` |",
         "| `train.py:26 > masking_utils.py:353` | 20 | 2 | 2 | 2.5 s | tensor value read |",
+        "\nsync (torch_xla/torch_xla.py:87)\n",
         "| `0-1` | 2 | 10 |",
         "--: |\n| `CompileTime` | 13 | 140 s | 30 s |",
         "| 4.00 GiB | 1.00 GiB | `f32[8,8]` | `train.py:26` | `fusion.3` |",
@@ -39,7 +40,7 @@ def test_shows_the_whole_report():
         "Removed before sharing: host names, secrets.",
     ):
         assert expected in text
-    assert "Showing" not in text
+    assert re.findall("Showing.*", text) == ["Showing 5 of 44 nodes."]
 
 
 def test_stacks_and_diffs_are_folded():

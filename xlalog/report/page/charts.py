@@ -28,20 +28,16 @@ class Chart(NamedTuple):
 
 def draw(report: Report, limits: Limits) -> Part[Chart]:
     """A chart of each series that has a line to draw."""
-
-    def chart(series: Series) -> Chart:
-        metric = report.metrics.get(series.name)
-        return _chart(limits.line(series.name), [*_finite(series)], metric.unit if metric else "")
-
     lines = [it for it in report.series if len([*itertools.islice(_finite(it), 2)]) == 2]
-    return first(lines, limits.items, "series", chart)
+    return first(lines, limits.items, "series", lambda it: _chart(it, limits))
 
 
 def _finite(series: Series) -> Iterator[tuple[int, float]]:
     return (point for point in series.points if math.isfinite(point[1]))
 
 
-def _chart(name: str, points: list[tuple[int, float]], unit: str) -> Chart:
+def _chart(series: Series, limits: Limits) -> Chart:
+    name, points = limits.line(series.name), list(_finite(series))
     # The values are cumulative, so thinning them loses no spike.
     stride = math.ceil(len(points) / _MOST_POINTS)
     shown = [*points[:-1:stride], points[-1]]
@@ -52,4 +48,4 @@ def _chart(name: str, points: list[tuple[int, float]], unit: str) -> Chart:
         for step, value in shown
     )
     note = Part(shown, len(points), "points").note
-    return Chart(name, line, quantity(points[-1][1], unit), quantity(start), quantity(end), note)
+    return Chart(name, line, quantity(points[-1][1]), quantity(start), quantity(end), note)

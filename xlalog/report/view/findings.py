@@ -139,11 +139,11 @@ def _diff(diff: GraphDiff, limits: Limits) -> DiffView:
             "origins",
             lambda origin: (phrases.place(origin.location, limits), limits.line(origin.message)),
         ),
-        nodes=_nodes(diff.excerpt, limits),
+        nodes=_nodes(diff.excerpt, diff.same + sum(counts.values()), limits),
     )
 
 
-def _nodes(excerpt: Sequence[DiffNode], limits: Limits) -> Part[NodeView]:
+def _nodes(excerpt: Sequence[DiffNode], total: int, limits: Limits) -> Part[NodeView]:
     """Where there are too many, unchanged neighbours go first and origins last."""
     worth = {"origin": 0, "same": 2}
     by_worth = sorted(range(len(excerpt)), key=lambda at: worth.get(excerpt[at].state, 1))
@@ -156,4 +156,4 @@ def _nodes(excerpt: Sequence[DiffNode], limits: Limits) -> Part[NodeView]:
         op, state = limits.line(node.op), limits.line(node.state)
         positions[node.id] = len(nodes)
         nodes.append(NodeView(op, state, tuple(details), where, tuple(operands)))
-    return Part(nodes, len(excerpt), "nodes")
+    return Part(nodes, max(total, len(excerpt)), "nodes")

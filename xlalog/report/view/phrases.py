@@ -58,6 +58,12 @@ def ranks(names: tuple[str, ...], limits: Limits) -> str:
     return rank_list([limits.path(name) for name in names])
 
 
+def _frame_text(frame: Frame, limits: Limits) -> str:
+    """An installed file starts at its package: the folder above is the same on every line."""
+    file = frame.file.replace("\\", "/").rpartition("-packages/")[2]
+    return f"{limits.line(frame.function)} ({limits.path(file)}:{frame.line})".lstrip()
+
+
 def stack(item: Finding | Site, limits: Limits) -> list[StackLine]:
     """Innermost first, as the runtime prints it.
 
@@ -68,8 +74,7 @@ def stack(item: Finding | Site, limits: Limits) -> list[StackLine]:
     def lines(part: Stack) -> list[StackLine]:
         return [
             StackLine(
-                f"{limits.line(frame.function)} ({limits.path(frame.file)}:{frame.line})".lstrip(),
-                (frame.file, frame.line) == (item.file, item.line),
+                _frame_text(frame, limits), (frame.file, frame.line) == (item.file, item.line)
             )
             for frame in part
         ]

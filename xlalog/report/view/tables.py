@@ -123,7 +123,7 @@ def profile(graph: GraphProfile | None, limits: Limits) -> Table:
 
     def row(line: SourceLine) -> list[Cell]:
         where = phrases.place(line.location, limits) or "no location"
-        ops = listing([f"{limits.line(op)} \u00d7{count:,}" for op, count in line.ops], 4)
+        ops = listing([f"{limits.line(op)} \u00d7{count:,}" for op, count in line.ops], 3)
         return [
             Cell(where, "code", source=limits.line((line.source or "").strip())),
             _number(line.bytes, "B", most_bytes),
