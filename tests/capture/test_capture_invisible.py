@@ -11,9 +11,14 @@ import sys
 import termios
 
 import pytest
-from capture_support import PATIENCE, XLALOG, Capture, capture, environment, run
+from capture_support import PATIENCE, XLALOG, Capture, capture, environment, heed_signals, run
 
 ARGUMENTS = ["-o", "x", "--help", "--", "--steps", "two words", ""]
+
+
+def take_terminal():
+    heed_signals()
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
 class Terminal:
@@ -31,7 +36,7 @@ class Terminal:
             stdout=screen,
             stderr=screen,
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            preexec_fn=take_terminal,
         )
         os.close(screen)
 
