@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import io
 import os
 import shlex
 import signal
@@ -95,6 +96,8 @@ def capture(
     """
     from xlalog.capture import command, supervisor
 
+    # A closed stream is None, and `print(file=None)` would write into the job's stdout.
+    sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()
     if job in (["--"], ["-m"]):
         raise typer.BadParameter(f"{job[0]} must be followed by what to run.")
     words = command.job_command(job, python)
