@@ -107,7 +107,7 @@ class Report(report_model.Report):
         return json_report.to_dict(self)
 
     def render(self, format: str = "text", *, redact: bool = True, source: bool = True) -> str:
-        """As text, json, markdown or html. The last two are for posting, and `redact` is for them."""
+        """As text, json, markdown or html. `redact` applies to the last two."""
         if format not in FORMATS:
             raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
         report: report_model.Report = self

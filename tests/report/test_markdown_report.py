@@ -28,7 +28,7 @@ def test_shows_the_whole_report():
         "Input `s64[4,N]` changes: N = 47, 44.",
         f"  25  for batch in loader:\n> 26      {SOURCE}\n",
         "**What to do:** Pad batches to one length, with `padding='max_length'`.",
-        "10 compilations, 0.5 per step, 138 s compiling, still happening at the end.",
+        "10 compilations, 0.5 per step, 138 s compiling, still growing.",
         "| command | `python train.py --name 'two words'` |",
         "| `XLA_IR_DEBUG` | `1` |",
         "| `train.py:26 > masking_utils.py:353` | 20 | 2 | 2 | 2.5 s | tensor value read |",

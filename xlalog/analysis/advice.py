@@ -47,7 +47,7 @@ _LIBRARY_READS = (
     ),
     (
         r"torch/amp/grad_scaler|torch/cuda/amp/grad_scaler",
-        "The gradient scaler reads a flag every step. On a TPU use bfloat16, which needs no scaler.",
+        "The gradient scaler reads a flag every step. On a TPU use bfloat16, which needs none.",
     ),
     (
         r"torch/optim/",
@@ -103,7 +103,7 @@ def for_read(context: Context, place: Place) -> str:
         )
     if place.library:
         return (
-            f"{place.library.file.partition('/')[0]} reads the value in {place.library.function}(). "
+            f"{place.library.file.partition('/')[0]} reads it in {place.library.function}(). "
             "Call it less often or after torch_xla.sync(), or turn off the option that needs it."
         )
     return (
@@ -138,7 +138,7 @@ def for_recompile(context: Context, cause: RecompileCause) -> str:
         ):
             return (
                 "Index with a tensor in place of a Python number: x.index_select(dim, index) or "
-                "x.index_copy(dim, index, y), with index made on the CPU and moved with .to(device)."
+                "x.index_copy(dim, index, y), with index made on the CPU and moved by .to(device)."
             )
         return "Pass the value as a tensor, torch.tensor(value).to(device), so that it is an input."
     if cause.reason == "structure":

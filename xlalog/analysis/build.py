@@ -108,7 +108,8 @@ def _verdict(context: Context, findings: Sequence[Finding], summary: Summary) ->
     problems = [finding for finding in findings if finding.is_problem]
     totals = _totals(summary)
     if any(finding.kind in (Kind.CRASH, Kind.OUT_OF_MEMORY) for finding in problems):
-        return "crashed", f"Crashed{totals and f' after {totals}'}"
+        how = "Ran out of device memory" if problems[0].kind == Kind.OUT_OF_MEMORY else "Crashed"
+        return "crashed", f"{how}{totals and f' after {totals}'}"
     if problems:
         return "problems", f"{plural(len(problems), 'problem')}{totals and f' in {totals}'}"
     if doubt := _doubt(context, summary):

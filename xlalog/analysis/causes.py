@@ -77,6 +77,8 @@ class RecompileCause:
         """None for warm-up, info for a few variants that the job has settled on."""
         variants, runs = self.variants, self.busiest()[0].explained.compile.runs
         every_time = variants >= 0.8 * runs > 0
+        if self.cases[0].explained.compile.site.cause == Cause.EAGER and self.has_stopped:
+            return None
         if self.reason == "growth":
             return "warning" if variants >= 4 or (variants == 3 and every_time) else None
         # The first steps differ in structure as a matter of course, but not in shape.
@@ -106,7 +108,12 @@ def _grows(context: Context, explained: Explained) -> bool:
 
 
 def _cases(context: Context, explained: Explained) -> Iterator[tuple[str, Change | None]]:
-    if _grows(context, explained):
+    if explained.compile.site.cause == Cause.EAGER:
+        # One line runs many different ops, each as a graph. Only the same op can recompile.
+        changes = explained.changes
+        if changes and changes.alignment.same_structure and explained.compile.site.user:
+            yield from ((change.reason, change) for change in changes.found)
+    elif _grows(context, explained):
         yield "growth", None
     elif explained.changes and explained.changes.found:
         yield from ((change.reason, change) for change in explained.changes.found)
@@ -114,33 +121,32 @@ def _cases(context: Context, explained: Explained) -> Iterator[tuple[str, Change
         yield "unknown", None
 
 
+def _cause_of(
+    context: Context, site: SiteKey, reason: str, change: Change | None
+) -> tuple[object, RecompileCause]:
+    """A new cause for a change, and the key that it shares with others of the same cause."""
+    if change and change.place.user:
+        return (reason, change.place.user), RecompileCause(reason, change.place, at_trigger=False)
+    trigger = context.sites[site].place
+    inner = change and change.place.inner
+    library = change and (change.place.library or (inner and context.stacks.short(inner)))
+    place = trigger._replace(library=library or trigger.library)
+    # An input's location drifts between its creation and its first use, so it is no key.
+    key = reason, trigger.user, inner if reason == "structure" else site
+    return key, RecompileCause(reason, place, at_trigger=True)
+
+
 def gather(context: Context, everything: list[Explained]) -> list[RecompileCause]:
     """The causes worth reporting."""
     causes: dict[object, RecompileCause] = {}
     for explained in (one for one in everything if one.earlier and one.examined):
-        trigger = context.sites[explained.compile.site].place
         for reason, change in _cases(context, explained):
-            if change and change.place.user:
-                place, key = change.place, (reason, change.place.user, None)
-            else:
-                inner = change and change.place.inner
-                library = change and (
-                    change.place.library or (inner and context.stacks.short(inner))
-                )
-                place = trigger._replace(library=library or trigger.library)
-                # An input's location drifts between its creation and its first use.
-                key = (
-                    reason,
-                    trigger.user,
-                    inner if reason == "structure" else explained.compile.site,
-                )
-            cause = causes.setdefault(
-                key, RecompileCause(reason, place, not (change and change.place.user))
-            )
+            key, new = _cause_of(context, explained.compile.site, reason, change)
+            cause = causes.setdefault(key, new)
             cause.cases.append(Case(explained, change))
             cause.also += change.also if change else ()
     _extend_to_unexamined(list(causes.values()), everything)
-    merged = _merged(list(causes.values()))
+    merged = _merged(context, list(causes.values()))
     reported = [cause for cause in merged if cause.severity]
     return reported + list(_scattered(context, everything, reported))
 
@@ -173,13 +179,14 @@ def _is_same(one: RecompileCause, other: RecompileCause) -> bool:
     return followers >= 0.75 * len(steps) > 0
 
 
-def _merged(causes: list[RecompileCause]) -> list[RecompileCause]:
+def _merged(context: Context, causes: list[RecompileCause]) -> list[RecompileCause]:
     """One changing size shows in several graphs; one missing sync shows at every read."""
 
     def precedence(cause: RecompileCause) -> tuple[object, ...]:
         site = cause.cases[0].explained.compile.site
         if cause.reason == "growth":
-            return False, -len(cause.cases), site.cause != Cause.READ
+            work = sum(context.graphs.size(c.explained.compile.graph or "") for c in cause.cases)
+            return False, -len(cause.cases), -work
         return cause.at_trigger, cause.at_trigger and site.cause in Cause.SYNCS, -len(cause.cases)
 
     kept: list[RecompileCause] = []

@@ -29,7 +29,8 @@ def caveats(context: Context, options: StackOptions) -> Iterator[Notice]:
     if graphs and not any(node.frames for graph in graphs for node in graph.nodes):
         yield Notice(
             "no-source-locations",
-            "Nodes have no source locations: XLA_IR_DEBUG=1 and XLA_HLO_DEBUG=1 were not set before "
+            "Nodes have no source locations. Either XLA_IR_DEBUG=1 and XLA_HLO_DEBUG=1 were not "
+            "set before "
             "torch_xla was imported, or this build cannot read Python frames (`No Python Frames`, "
             "around 1.13). Use `xlalog capture`; if that does not help, upgrade torch_xla.",
         )

@@ -45,7 +45,7 @@ def compare(before: Report, after: Report) -> Comparison:
                 and (other.kind, other.reason, sign(other)) == (finding.kind, finding.reason, mark)
             ]
             if alike:
-                twin = min(alike, key=lambda other: abs((other.line or 0) - (finding.line or 0)))  # noqa: B023
+                twin = min(alike, key=lambda other: abs((other.line or 0) - (finding.line or 0)))
                 old.remove(finding)
                 new.remove(twin)
                 unchanged.append((finding, twin))

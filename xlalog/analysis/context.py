@@ -64,7 +64,8 @@ class Context:
         self.graphs = OpenGraphs(run.graphs)
         self.sources = Sources(run.sources, find_source)
         events = dict.fromkeys(event for timeline in run.timelines for event in timeline.kinds)
-        known = [item.frames for item in (*events, *run.fallbacks, *run.crashes)]
+        known = [event.frames for event in events] + [call.frames for call in run.fallbacks]
+        known += [crash.frames for crash in run.crashes]
         self.stacks = Stacks(options, run.environment.library_paths, known)
         self.cpu_calls = cpu_calls(run, self.stacks, self._reads, self.sources.line)
         self._cpu_spots = {spot(call.place) for call in self.cpu_calls}
@@ -157,7 +158,7 @@ class Context:
         located: dict[str, Any] = {
             "file": user and user.file,
             "line": user and user.line,
-            "function": user and user.function or None,
+            "function": (user and user.function) or None,
             "library_frame": place.library,
             "source": self.sources.line(user),
             "excerpt": self.sources.around(user),

@@ -1,4 +1,4 @@
-"""Reduces the errors in a log to root ones: each once, however many ranks and wrappers repeat it."""
+"""Reduces the errors in a log to root ones: each once, however often it was printed."""
 
 from __future__ import annotations
 

@@ -22,14 +22,12 @@ class Sources:
         self._lines: dict[str, list[str]] = {}
 
     def _file(self, frame: Frame) -> list[str]:
-        if frame.file not in self._lines:
-            text = self._recorded.get(frame.file)
-            if text is None and self._find:
-                text = self._find(frame)
-            if text is None:
-                return []
-            self._lines[frame.file] = text.split("\n")
-        return self._lines[frame.file]
+        text = self._recorded.get(frame.file)
+        if text is None and self._find:
+            text = self._find(frame)
+        if text and text not in self._lines:
+            self._lines[text] = text.split("\n")
+        return self._lines[text] if text else []
 
     def line(self, frame: Frame | None) -> str | None:
         lines = self._file(frame) if frame else []

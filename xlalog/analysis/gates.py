@@ -19,7 +19,7 @@ def tripped(
             yield plural(count, f"{kind} finding")
     compilations = report.summary.compilations
     if max_compilations is not None and (compilations or 0) > max_compilations:
-        yield f"{plural(compilations or 0, 'compilation')}, more than the {max_compilations:,} allowed"
+        yield f"{plural(compilations or 0, 'compilation')}, over the limit of {max_compilations:,}"
     if report.verdict in ("inconclusive", "crashed"):
         yield "the run crashed" if report.verdict == "crashed" else "the input is inconclusive"
     elif max_compilations is not None and compilations is None:

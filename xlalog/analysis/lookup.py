@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from xlalog.analysis import overview
-from xlalog.analysis.context import Context
+from xlalog.analysis.context import Context, SiteKey
 from xlalog.analysis.diff.describe import Differ, describe
 from xlalog.model.diff import GraphDiff
 from xlalog.model.errors import InputError
@@ -39,7 +39,7 @@ def uses(context: Context) -> list[GraphUse]:
     if not context.run.graphs:
         raise InputError(f"the input names no graphs. {_NO_TEXT}")
     runs: Counter[str | None] = Counter()
-    first = {}
+    first: dict[str | None, SiteKey] = {}
     for group in context.groups:
         for kind, times in Counter(group.timeline.order).items():
             event = group.timeline.kinds[kind]

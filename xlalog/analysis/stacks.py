@@ -118,7 +118,9 @@ class Stacks:
         owner = paths.owner_by_name(frame.file)
         # Many packages have an `__init__.py`, so for such a name the function must agree too.
         if path is None and by_name and not frame.file.startswith("_"):
-            path = by_name if owner is None or self.is_user(frame._replace(file=by_name)) else None
+            path = (
+                by_name if owner != "torch" or self.is_user(frame._replace(file=by_name)) else None
+            )
         if path or owner is None or _matches(frame.file, self._options.user_code):
             return self.place((frame._replace(file=path or frame.file),))
         return Place(None, frame if owner == "library" else None, frames, False, frame)

@@ -64,7 +64,8 @@ def main() -> None:
         try:
             app(prog_name="xlalog")
         finally:
-            sys.stdout.flush()
+            if sys.stdout:
+                sys.stdout.flush()
     except XlalogError as error:
         say(str(error))
         sys.exit(1)

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import getitem
+from typing import Any
 
 from xlalog.read.prefixes import Cut, Decorations
 from xlalog.read.records import FileSummary
@@ -21,6 +22,7 @@ _ZERO_DIGITS = bytes.maketrans(b"123456789", b"000000000")
 _OPENS_A_RECORD = re.compile(
     rb"(?:Metric: |Counter: |Traceback |IR \{|HloModule |\[[A-Z]|#loc|module @)|.{0,30}Analysis: ="
 )
+_part: Callable[[bytes, slice], Any] = getitem
 _REMEMBERED = 100_000
 _REMEMBERED_WIDTH = 1000
 
@@ -41,8 +43,8 @@ class Cleaner:
         lines = text.split(b"\n")
         shapes = text.translate(_ZERO_DIGITS).split(b"\n")
         unknown = self._decide(shapes)
-        kept: list[bytes] = list(map(getitem, lines, map(self._keep.__getitem__, shapes)))
-        tags: list[bytes] = list(map(getitem, lines, map(self._who.__getitem__, shapes)))
+        kept: list[bytes] = list(map(_part, lines, map(self._keep.__getitem__, shapes)))
+        tags: list[bytes] = list(map(_part, lines, map(self._who.__getitem__, shapes)))
         if self._split_who:
             for at, shape in enumerate(shapes):
                 if parts := self._split_who.get(shape):

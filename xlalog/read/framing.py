@@ -80,6 +80,8 @@ class Framer:
         newline = chunk.rfind(b"\n")
         self._line_bytes = len(chunk) - newline - 1 + (self._line_bytes if newline < 0 else 0)
         if self._line_bytes > limits.LINE_BYTES:
+            before = b"".join([self._held, *self._arrived])
+            self._held, self._arrived = before[: before.rfind(b"\n") + 1], []
             raise LimitError(f"a line is longer than the limit of {limits.LINE_BYTES >> 20} MiB")
         self._arrived.append(chunk)
         self._arrived_bytes += len(chunk)

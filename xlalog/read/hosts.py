@@ -116,14 +116,17 @@ class Host:
         if self.reports:
             return any("EagerOpExecuteTime" in report.metrics for report, _ in self.reports)
         entries = self._dumps[0][1].dump.entries
-        reads = [entry for entry in entries if entry.cause == Cause.READ and entry.graph in hashed]
         described = {entry.graph for _, stream in self._blocks for entry in stream.blocks.entries}
-        small = [
+        undescribed = hashed - described
+        single_ops = [
             entry
-            for entry in reads
-            if entry.graph not in described and (self._graphs[entry.graph or ""].nodes or 0) <= 8
+            for entry in entries
+            if entry.cause in (Cause.READ, Cause.BACKWARD)
+            and entry.graph in undescribed
+            and (self._graphs[entry.graph or ""].nodes or 0) <= 8
         ]
-        return len({entry.frames for entry in small}) >= 5 and len(small) >= 0.6 * len(entries)
+        lines = {entry.frames for entry in single_ops}
+        return len(lines) >= 4 and len(single_ops) >= max(8, 0.8 * len(entries))
 
     def _compile_order(self) -> Iterator[str | None]:
         if self._dumps and (len(self._dumps) == 1 or not self._blocks):

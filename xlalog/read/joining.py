@@ -143,7 +143,9 @@ class Join:
             compiled = entry.graph not in seen and self._compiled(entry.graph, covered)
             seen.add(entry.graph)
             if entry.role == "replay" and covered and self._replays[entry.graph]:
-                entry = self._replays[entry.graph].popleft()
+                # The dump's frames are the compile's: better than a stack cut off inside dynamo.
+                block = self._replays[entry.graph].popleft()
+                entry = entry if block.capped else block
             elif self._eager and entry.cause in (Cause.READ, Cause.BACKWARD):
                 entry = (
                     entry if entry.graph in self._described else entry._replace(cause=Cause.EAGER)

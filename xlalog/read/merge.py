@@ -127,7 +127,7 @@ def _graphs(
         event.graph: graphs[event.graph]
         for timeline in timelines
         for event in map(timeline.kinds.__getitem__, dict.fromkeys(timeline.order))
-        if event.graph in graphs
+        if event.graph
     }
     loose = {key: record for summary in logs for key, record in summary.loose_graphs.items()}
     sizes = {record.nodes for record in loose.values()}
@@ -205,7 +205,8 @@ def _notices(logs: list[FileSummary], hosts: list[Host]) -> Iterator[Notice]:
         )
     by_code: dict[str, list[Notice]] = defaultdict(list)
     relevant = [summary for summary in logs if summary.has_records or summary.crashes]
-    for notice in (notice for part in (*relevant, *hosts) for notice in part.notices):
+    of_files = [notice for summary in relevant for notice in summary.notices]
+    for notice in of_files + [notice for host in hosts for notice in host.notices]:
         by_code[notice.code].append(notice)
     for code, same in by_code.items():
         more = f" (1 of {len(same):,} such warnings)" if len(same) > 1 else ""

@@ -54,7 +54,8 @@ _TRAILER = re.compile(
     rf"(?:`+|</(?:pre|code)>| \[repeated 0+x across cluster\].*| {_BAR})$".encode()
 )
 _WHO = re.compile(
-    rf"(?<![a-z])(?:{_RANK_WORD}|pod|pid|tpu|xla|gpu|device|w)[-_ =:]{{0,2}}0+|0+\.0+\.0+\.0+".encode(),
+    rf"(?<![a-z])(?:{_RANK_WORD}|pod|pid|tpu|xla|gpu|device|w)[-_ =:]{{0,2}}0+".encode()
+    + rb"|0+\.0+\.0+\.0+",
     re.IGNORECASE,
 )
 _A_NAME = re.compile(rb" *\[?[A-Za-z][\w.\-@/]{0,100}(?:\[0+\])?(?:\]:?| *[:|])")

@@ -57,8 +57,9 @@ def _contents(
     else:
         summary = _file(name, source, stored)
     if source.damage:
-        summary.cut(f"damaged data ({source.damage})")
-        if not summary.has_records and not archives.is_archive(source.head):
+        if summary.has_records or archives.is_archive(source.head):
+            summary.cut(f"damaged data ({source.damage})")
+        else:
             summary.failure = f"{name} is damaged ({source.damage})."
     yield summary
 

@@ -5,6 +5,7 @@ A log can name any path, so no path is opened as given: only its tail, below tha
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 
@@ -18,20 +19,17 @@ class Worktree:
 
     def __init__(self, folder: str) -> None:
         self._folder = os.path.realpath(folder)
-        self._found: dict[str, str] = {}
+        self._read = functools.cache(self._contents)
 
     def text(self, frame: Frame) -> str | None:
         """The file that a frame is in, if there is one here that fits it."""
+        if not frame.file.endswith(".py"):
+            return None
         parts = [part for part in frame.file.replace("\\", "/").split("/") if part][-12:]
-        if frame.file not in self._found and frame.file.endswith(".py") and "\0" not in frame.file:
-            for start in range(len(parts)):
-                text = self._read(os.path.join(self._folder, *parts[start:]))
-                if text is not None and _fits(text, frame):
-                    self._found[frame.file] = text
-                    break
-        return self._found.get(frame.file)
+        texts = (self._read(os.path.join(self._folder, *parts[at:])) for at in range(len(parts)))
+        return next((text for text in texts if text is not None and _fits(text, frame)), None)
 
-    def _read(self, path: str) -> str | None:
+    def _contents(self, path: str) -> str | None:
         try:
             path = os.path.realpath(path)
             inside = path.startswith(self._folder.rstrip(os.sep) + os.sep) and path.endswith(".py")

@@ -137,8 +137,8 @@ def write_bundle(
     room = int(limit * _RESERVE) - _cost(_documents(run, report, redactor.removed))
     if room < 0:
         raise OutputError(
-            f"the bundle is over {limit / 1e6:.0f} MB even without graphs. Bundle fewer ranks, or a "
-            "shorter run (`xlalog capture --steps 20`)."
+            f"the bundle is over {limit / 1e6:.0f} MB even without graphs. Bundle fewer ranks, "
+            "or a shorter run (`xlalog capture --steps 20`)."
         )
     kept = misses = 0
     with zipfile.ZipFile(file, "w") as archive:

@@ -41,6 +41,8 @@ def print_comparison(comparison: Comparison, file: TextIO) -> None:
         unit = "s" if name == "compile_seconds" else ""
         old, new = (quantity(getattr(report.summary, name), unit) for report in (before, after))
         rows.append((old, new, "compile time" if unit else name))
+    notes = [f"{len(report.findings) - len(report.problems):,}" for report in (before, after)]
+    rows.append((notes[0], notes[1], "notes"))
     screen.table(("before", "after", ""), rows, numeric=2)
     if comparison.fixed:
         screen.heading("Fixed" if comparison.is_conclusive else "Not seen again")

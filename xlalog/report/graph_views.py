@@ -58,7 +58,7 @@ def print_graph(profile: GraphProfile, graph: Graph, file: TextIO, every_node: b
     nodes = {node.id: node for node in graph.nodes}
     in_order = sorted(
         profile.lines,
-        key=lambda line: (not line.location, line.location and line.location[1:] or ()),
+        key=lambda line: (not line.location, line.location[1:] if line.location else ()),
     )
     for line in in_order:
         screen.blank()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import TextIO
+from typing import Literal, TextIO
 
 from rich.cells import cell_len, chop_cells
 from rich.console import Console
@@ -39,10 +39,10 @@ class Screen:
     """80 columns in a pipe. Colour only on a terminal, and not if NO_COLOR is set."""
 
     def __init__(self, file: TextIO) -> None:
-        colours = None if os.environ.get("NO_COLOR") else "auto"
+        colours: Literal["auto"] | None = None if os.environ.get("NO_COLOR") else "auto"
         self._console = Console(
             file=file, color_system=colours, soft_wrap=True, force_jupyter=False
-        )  # type: ignore[arg-type]
+        )
         wanted = self._console.width if file.isatty() else _PIPE_WIDTH
         self.width = max(_NARROWEST, min(wanted, _WIDEST))
         self._file = file
@@ -78,8 +78,13 @@ class Screen:
             text = f"{head}...{tail}"
         self._put(indent, [(text, style)])
 
-    def columns(self, parts: Sequence[tuple[str, str]], indent: int = 0) -> None:
-        """Styled texts two spaces apart. Those that do not fit go on lines of their own."""
+    def columns(
+        self, parts: Sequence[tuple[str, str]], indent: int = 0, clip: bool = False
+    ) -> None:
+        """Styled texts two spaces apart. Those that do not fit go on lines of their own.
+
+        With `clip` each of those gets one line only.
+        """
         parts = [(_plain(text), style) for text, style in parts if text]
         fitting: list[tuple[str, str]] = []
         room = self.width - indent + 2
@@ -88,7 +93,10 @@ class Screen:
         if fitting:
             self._put(indent, fitting[1:])
         for text, style in parts:
-            self.paragraph(text, indent + 4, style=style)
+            if clip:
+                self.line(text, indent + 4, style)
+            else:
+                self.paragraph(text, indent + 4, style=style)
 
     def table(self, columns: Sequence[str], rows: Sequence[Sequence[str]], numeric: int) -> None:
         """The first `numeric` columns align right. The last wraps, or moves to the next line."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 from typing import TextIO
@@ -27,9 +28,13 @@ def print_report(
     screen = Screen(file)
     screen.paragraph(report.headline, style=_VERDICT_STYLES.get(report.verdict, "bold red"))
     findings = report.problems if brief else report.findings
-    for finding in findings[: _LIMITS.findings]:
+    for at, finding in enumerate(findings[: _LIMITS.findings]):
         screen.blank()
-        print_finding(screen, finding)
+        repeats = at and finding.is_problem and finding.advice == findings[at - 1].advice
+        print_finding(
+            screen,
+            dataclasses.replace(finding, advice="Same fix as above.") if repeats else finding,
+        )
     screen.shown(_LIMITS.findings, len(findings), "findings")
     if report.warnings:
         screen.blank()
@@ -54,7 +59,7 @@ def where(item: Finding | Site, joint: str = ", in ") -> str:
 def print_title(screen: Screen, finding: Finding, indent: int = 0) -> None:
     kind = finding.kind if finding.is_problem else f"note: {finding.kind}"
     parts = [(kind, SEVERITY_STYLES[finding.severity]), (where(finding), "bold cyan")]
-    screen.columns([*parts, (_LIMITS.line(finding.source or ""), "")], indent)
+    screen.columns([*parts, (_LIMITS.line(finding.source or ""), "")], indent, clip=True)
 
 
 def print_finding(screen: Screen, finding: Finding) -> None:
@@ -108,16 +113,9 @@ def _sites(screen: Screen, sites: tuple[Site, ...], limits: Limits) -> None:
         screen.heading("Stacks, innermost frame first")
     for site in stacked[:most]:
         screen.paragraph(f"{site.cause}, {plural(site.executions, 'run')}", 2)
-        short = site._replace(
-            frames=tuple(f._replace(file=_from_package(f.file)) for f in site.frames)
-        )
-        for line in phrases.stack(short, limits):
+        for line in phrases.stack(site, limits):
             screen.line(line.text, 4, "cyan" if line.named else "dim")
     screen.shown(most, len(stacked), "stacks; --full-stacks shows all", 2)
-
-
-def _from_package(path: str) -> str:
-    return path.replace("\\", "/").rpartition("-packages/")[2]
 
 
 def _totals(screen: Screen, report: Report) -> None:

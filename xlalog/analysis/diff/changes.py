@@ -188,7 +188,7 @@ class Changes:
             key=lambda c: (
                 not c.place.user,
                 not c.node.frames,
-                c.place.user and c.place.user.line or 0,
+                c.place.user.line if c.place.user else 0,
             )
         )
         if shapes:
@@ -197,7 +197,7 @@ class Changes:
 
     @staticmethod
     def _independent(candidates: list[Change], known: set[Step], offset: float) -> list[Change]:
-        """Leave out those that an earlier one accounts for, such as its mirror in the backward pass."""
+        """Leave out those that follow from an earlier one, as the backward pass does."""
         found: list[Change] = []
         for change in candidates[:_MOST_CANDIDATES]:
             derived = found and (
@@ -237,7 +237,7 @@ class Changes:
             return not net[node.frames[:1], node.op], not placed.user, not node.frames, item[1]
 
         side, at, sign = min(unpaired, key=precedence)
-        return self._line_change(side, at, sign > 0, [(s.nodes[a]) for s, a, _ in unpaired])
+        return self._line_change(side, at, sign > 0, [s.nodes[a] for s, a, _ in unpaired])
 
     def _line_change(self, side: Indexed, at: int, is_new: bool, differing: list[Node]) -> Change:
         node, place = side.nodes[at], self._place(side, at)
@@ -246,11 +246,12 @@ class Changes:
             there = self._stacks.node_place(other.frames)
             return there.user == place.user if place.user else there.inner == place.inner
 
+        # In a fixed order, so that the same op is counted whichever one a diff meets first.
+        ops = tuple(sorted({other.op for other in differing if is_there(other)} or {node.op}))
         counts = [
-            str(sum(1 for other in graph.nodes if other.op == node.op and is_there(other)))
+            str(sum(1 for other in graph.nodes if other.op == ops[0] and is_there(other)))
             for graph in (self._old, self._new)
         ]
-        ops = tuple(dict.fromkeys([node.op, *(other.op for other in differing if is_there(other))]))
         old, new = (None, node) if is_new else (node, None)
         return Change("structure", place, at, old, new, counts[0], counts[1], ops=ops)
 
@@ -258,8 +259,8 @@ class Changes:
         for at, partner in enumerate(self.alignment.partner):
             old, new = self._both(at) if partner != UNPAIRED else (None, None)
             if old and new and len(old.operands) != len(new.operands) and new.op != "tuple":
-                place, counts = self._place(self._new, at), (len(old.operands), len(new.operands))
-                yield Change("structure", place, at, old, new, *map(str, counts), ops=(new.op,))
+                place, was, now = self._place(self._new, at), len(old.operands), len(new.operands)
+                yield Change("structure", place, at, old, new, str(was), str(now), ops=(new.op,))
                 return
         if minor := self._structure(minor=True):
             yield minor

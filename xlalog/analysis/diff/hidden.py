@@ -13,9 +13,9 @@ _TAKES_INDEXES = frozenset(
     "diagonal diagonal_view_update roll triu tril constant_pad_nd".split()
 )
 _TAKES_NUMBERS = frozenset(
-    "Constant leaky_relu threshold hardtanh elu softplus softshrink hardshrink rrelu_with_noise "
+    "Constant threshold hardtanh elu softplus softshrink hardshrink rrelu_with_noise "
     "native_dropout dropout scatter_value index_fill masked_fill linspace flip permute cumsum "
-    "native_batch_norm nll_loss smooth_l1_loss mse_loss norm topk sort kthvalue cdist_forward".split()
+    "native_batch_norm nll_loss smooth_l1_loss norm topk sort kthvalue cdist_forward".split()
 )
 
 

@@ -40,6 +40,10 @@ def _severity(context: Context, calls: int | None) -> str:
     return "info" if rare else "warning"
 
 
+def _run(ops: list[str]) -> str:
+    return "run" if len(ops) > 1 else "runs"
+
+
 def _during(context: Context, calls: int) -> str:
     return plural(calls, "time") + (f" in {plural(context.steps, 'step')}" if context.steps else "")
 
@@ -62,18 +66,14 @@ def _placed(context: Context, calls: list[CpuCall]) -> Finding:
     if forced := sum(tally.executions for tally in sites):
         evidence.append(f"It forces {plural(forced, 'execution')} before the step's sync.")
     if backward := sum(call.calls for call in calls if not call.place.frames):
-        evidence.append(
-            f"{plural(backward, 'call')} came from the backward pass, which has no frames."
-        )
+        evidence.append(f"The backward pass makes {backward:,} of the calls.")
     if not all(call.certain for call in calls):
-        evidence.append(
-            f"The log does not tie ops to lines, so this line is the best match. {advice.CAPTURE}"
-        )
+        evidence.append(f"The log ties no op to a line; this is the best match. {advice.CAPTURE}")
     return context.finding(
         place,
         kind=Kind.CPU_FALLBACK,
         severity=_severity(context, total),
-        message=f"{subject} {'run' if len(ops) > 1 else 'runs'} on the CPU, {_during(context, total)}.",
+        message=f"{subject} {_run(ops)} on the CPU, {_during(context, total)}.",
         advice=advice.for_fallback(context, place, ops or context.run.fallback_ops),
         evidence=tuple(evidence),
         cost=Cost(total, "calls", context.per_step(total)),
@@ -88,7 +88,7 @@ def _unplaced(context: Context, ops: list[str]) -> Finding:
     return Finding(
         kind=Kind.CPU_FALLBACK,
         severity=_severity(context, total),
-        message=f"{listing(ops)} {'run' if len(ops) > 1 else 'runs'} on the CPU{during}.",
+        message=f"{listing(ops)} {_run(ops)} on the CPU{during}.",
         advice=f"{advice.for_fallback(context, Place(), ops)} {advice.CAPTURE}",
         cost=Cost(total, "calls", context.per_step(total) if total else None),
     )

@@ -74,7 +74,7 @@ _AT_A_SYNC = (
     "torch_xla.sync() calls to narrow it down, or run once with PJRT_DEVICE=CPU."
 )
 _OTHERWISE = "Run the line with CPU tensors: if it works there, report this to pytorch/xla."
-_KILLED = "SIGKILL usually means that the host ran out of memory: check `dmesg`, and use fewer loader workers."
+_KILLED = "SIGKILL usually means that the host ran out of memory. Check `dmesg`."
 
 
 def find(context: Context) -> Iterator[Finding]:
@@ -130,14 +130,12 @@ def _finding(context: Context, root: RootError, severity: str) -> Finding:
 def _evidence(context: Context, root: RootError, severity: str) -> Iterator[str]:
     if severity == "info":
         yield "The job went on, and exited with status 0."
-    ranks = list(dict.fromkeys(crash.rank for crash in root.printings if crash.rank))
+    ranks = sorted(
+        {crash.rank for crash in root.printings if crash.rank}, key=lambda r: (len(r), r)
+    )
     printed = sum(crash.repeats for crash in root.printings)
     if printed > 1 or ranks:
-        by = (
-            f", by {'ranks' if len(ranks) > 1 else 'rank'} {rank_list(sorted(ranks, key=lambda r: (len(r), r)))}"
-            if ranks
-            else ""
-        )
+        by = f", by rank{'s' * (len(ranks) > 1)} {rank_list(ranks)}" if ranks else ""
         yield f"Printed {plural(printed, 'time')}{by}."
     if native := max(crash.native_frames for crash in root.printings):
         yield f"{plural(native, 'C++ frame')} left out."
@@ -155,4 +153,5 @@ def _last_graph(context: Context) -> Iterator[str]:
         site = group.sites[group.timeline.order[-1]]
         nodes = context.run.graphs[key].nodes
         size = f" ({plural(nodes, 'node')})" if nodes else ""
-        yield f"The last graph was {key[:8]}{size}{f', from {site.user.place}' if site.user else ''}."
+        origin = f", from {site.user.place}" if site.user else ""
+        yield f"The last graph was {key[:8]}{size}{origin}."

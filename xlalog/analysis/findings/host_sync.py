@@ -15,10 +15,15 @@ from xlalog.model.wording import plural
 
 _TRANSFERS = ("TransferFromDeviceTime", "TransferFromServerTime")
 _FEWEST = 3
+_HARMLESS = "Reads like these cost little. Nothing to change."
+_LOOK_FOR = f"Look for .item(), .cpu(), print() or an `if` on a tensor. {advice.CAPTURE}"
 
 
 class _Reads(NamedTuple):
-    """One site on one rank. `steps` counts those from its first read to its last."""
+    """One site on one rank. `steps` counts those from its first read to its last.
+
+    `has_company` says that other graphs run between its reads.
+    """
 
     times: int
     steps: int
@@ -39,13 +44,11 @@ def find(context: Context) -> Iterator[Finding]:
     ]
     yield from findings
     logged = sum(tally.executions for tally in context.sites.values())
-    whole = any(timeline.complete for timeline in context.run.timelines)
-    if (
-        not findings
-        and not whole
-        and (not logged or (context.run.executions or 0) > 2 * logged or logged < 2 * _FEWEST)
-    ):
+    too_few = logged < 2 * _FEWEST or (context.run.executions or 0) > 2 * logged
+    if too_few and not findings and not _is_whole(context):
         yield from _from_totals(context)
+    else:
+        yield from _waits(context)
 
 
 def _is_closure(place: Place) -> bool:
@@ -84,79 +87,101 @@ def _reads(group: Group) -> Iterator[tuple[SiteKey, _Reads]]:
         yield site, reads
 
 
-def _finding(context: Context, site: SiteKey, reads: _Reads) -> Finding:
-    place = context.sites[site].place
-    steps = context.steps or 0
-    whole = any(timeline.complete for timeline in context.run.timelines)
+def _is_whole(context: Context) -> bool:
+    return any(timeline.complete for timeline in context.run.timelines)
+
+
+def _splits_steps(context: Context, reads: _Reads) -> bool:
+    """Occasional logging does not. Nor does a loop whose only execution is the read itself."""
     if reads.steps:
-        is_problem = reads.times > 0.5 * reads.steps and reads.times >= 0.2 * steps
-        message = f"Reads a tensor value before the step's sync, {reads.times:,} times in {plural(max(steps, reads.steps), 'step')}."
+        return reads.times > 0.5 * reads.steps and reads.times >= 0.2 * (context.steps or 0)
+    if reads.has_company or not _is_whole(context):
+        return True
+    # Syncs that found nothing left to run, because a read just before had run it all.
+    ran_none = not any(group.steps for group in context.groups)
+    return ran_none and context.run.counters.get("MarkStep", 0) * 2 >= reads.times
+
+
+def _finding(context: Context, site: SiteKey, reads: _Reads) -> Finding:
+    place, times = context.sites[site].place, plural(reads.times, "time")
+    if reads.steps:
+        steps = plural(max(context.steps or 0, reads.steps), "step")
+        message = f"Reads a tensor value before the step's sync, {times} in {steps}."
     else:
-        # A loop whose one execution is the read of its result is not split in two by it.
-        empty_syncs = context.run.counters.get("MarkStep", 0) - sum(
-            t.executions for s, t in context.sites.items() if s.cause in Cause.SYNCS
-        )
-        is_problem = (
-            reads.has_company
-            or not whole
-            or (not context.groups[0].steps and empty_syncs * 2 >= reads.times)
-        )
-        message = f"Reads a tensor value {reads.times:,} times with no sync in between, and waits for a graph each time."
+        message = f"Reads a tensor value {times}, and waits for a graph each time."
+    is_problem = _splits_steps(context, reads)
+    trend = "growing" if reads.lasts_to_the_end else "bounded"
     return context.finding(
         place,
         kind=Kind.HOST_SYNC,
         severity="warning" if is_problem else "info",
         message=message,
-        advice=advice.for_read(context, place)
-        if is_problem
-        else "Reads like these cost little. Nothing to change.",
-        cost=Cost(
-            reads.times,
-            "reads",
-            context.per_step(reads.times),
-            None,
-            "growing" if reads.lasts_to_the_end else "bounded",
-        ),
+        advice=advice.for_read(context, place) if is_problem else _HARMLESS,
+        cost=Cost(reads.times, "reads", context.per_step(reads.times), None, trend),
         graphs=tuple(context.sites[site].graphs)[:2],
     )
 
 
+def _tracked_reads(context: Context) -> Counter[Place]:
+    """`.item()` calls by line. One line is often reached by several stacks."""
+    cpu = {call.place for call in context.cpu_calls}
+    first: dict[object, Place] = {}
+    reads: Counter[Place] = Counter()
+    for fallback in context.run.fallbacks:
+        place = context.stacks.place(fallback.frames)
+        if fallback.op in (SCALAR_READ, None) and place not in cpu:
+            line = place.user, place.library, _is_closure(place)
+            reads[first.setdefault(line, place)] += fallback.calls
+    return reads
+
+
+def _waits(context: Context) -> Iterator[Finding]:
+    """Reads just after the sync run no graph, so only the tracker sees them."""
+    forcing = {(site.user, site.library) for site in context.sites if site.cause == Cause.READ}
+    steps = context.steps or 0
+    for place, calls in _tracked_reads(context).most_common(_FEWEST):
+        times = calls // max(1, len(context.run.timelines))
+        every_step = times >= max(_FEWEST, 0.5 * steps) and steps
+        if every_step and not _is_closure(place) and (place.user, place.library) not in forcing:
+            yield context.finding(
+                place,
+                kind=Kind.HOST_SYNC,
+                severity="info",
+                message=f"Reads a value after the step's sync, {plural(times, 'time')} in "
+                f"{plural(steps, 'step')}. That splits no graph, but the host waits for the device "
+                "when it could be tracing the next step.",
+                advice=advice.for_read(context, place),
+                cost=Cost(times, "reads", context.per_step(times)),
+            )
+
+
 def _from_totals(context: Context) -> Iterator[Finding]:
-    """Metrics and profiler lines count reads; the tracker's summary may say where."""
+    """Metrics and profiler lines count reads; the tracker or its summary may say where."""
     run = context.run
     complaint = next((s for s in run.symptoms if s.metric in _TRANSFERS and s.times), None)
     transfers = sum(run.metrics[name].samples for name in _TRANSFERS if name in run.metrics)
-    reads = (complaint and complaint.times) or max(transfers, run.counters.get(SCALAR_READ, 0))
+    total = (complaint and complaint.times) or max(transfers, run.counters.get(SCALAR_READ, 0))
     steps = (complaint and complaint.steps) or run.counters.get("MarkStep") or 0
-    cpu = {call.place for call in context.cpu_calls}
-    placed: Counter[Place] = Counter()
-    for fallback in run.fallbacks:
-        place = context.stacks.place(fallback.frames)
-        if fallback.op in (SCALAR_READ, None) and place not in cpu and not _is_closure(place):
-            placed[place] += fallback.calls
-    frequent = [(place, n) for place, n in placed.most_common() if n >= max(_FEWEST, 0.5 * steps)]
     executions = run.executions or 0
+    tracked = _tracked_reads(context)
+    places = [
+        (place, times)
+        for place, times in tracked.most_common()
+        if times >= max(_FEWEST, 0.5 * steps) and not _is_closure(place)
+    ]
+    frequent = complaint or (total >= 2 * _FEWEST and total > 0.5 * (steps or executions))
+    if frequent and not places and tracked.total() < total / 2:
+        places = [(Place(), total)]
     # A read after the sync, as in a step closure, runs no graph of its own.
-    harmless = bool(steps and executions) and executions <= 1.25 * steps
-    if (
-        not complaint
-        and not frequent
-        and (reads < 2 * _FEWEST or reads <= 0.5 * (steps or executions))
-    ):
-        return
-    for place, times in frequent or (
-        [] if run.fallbacks and not placed and not cpu else [(Place(), reads)]
-    ):
+    harmless = 0 < executions <= 1.25 * steps
+    for place, times in places:
+        cure = advice.for_read(context, place) if place.frames else _LOOK_FOR
+        during = f" in {plural(steps, 'step')}" if steps else ""
         yield context.finding(
             place,
             kind=Kind.HOST_SYNC,
             severity="info" if harmless else "warning",
-            message=f"Reads from the device {plural(times, 'time')}"
-            + (f" in {plural(steps, 'step')}." if steps else "."),
-            advice="The reads run no graph of their own, so they cost little."
-            if harmless
-            else advice.for_read(context, place)
-            if place.frames
-            else f"Look for .item(), .cpu(), print() or an `if` on a tensor inside the step. {advice.CAPTURE}",
+            message=f"Reads from the device {plural(times, 'time')}{during}.",
+            advice=_HARMLESS if harmless else cure,
             cost=Cost(times, "reads", times / steps if steps else None),
         )

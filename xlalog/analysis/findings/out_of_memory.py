@@ -54,7 +54,8 @@ def _evidence(memory: Memory) -> Iterator[str]:
         what = (allocation.shape or allocation.label or "").partition("{")[0]
         padding = f", {size(waste)} of it padding" if (waste := _waste(allocation)) > 0 else ""
         origin = f", from {allocation.frames[0].place}" if allocation.frames else ""
-        yield f"Allocation {rank} of {len(memory.allocations)}: {size(allocation.size)} {what}{padding}{origin}."
+        order = f"Allocation {rank} of {len(memory.allocations)}"
+        yield f"{order}: {size(allocation.size)} {what}{padding}{origin}."
 
 
 def _advice(memory: Memory) -> str:
@@ -67,9 +68,9 @@ def _advice(memory: Memory) -> str:
     parts = dict(memory.breakdown)
     if waste > 0 and waste >= excess / 2:
         return (
-            f"Padding wastes {size(waste)}: a TPU pads two dimensions to multiples of 8 and 128, so "
-            f"reshape the largest tensors to fit those. Otherwise: {_SMALLER[0].lower()}{_SMALLER[1:]}"
+            f"Padding wastes {size(waste)}. A TPU pads two dimensions to multiples of 8 and 128, "
+            f"so reshape the largest tensors to fit those. {_SMALLER}"
         )
     if parts.get("arguments", 0) > parts.get("program", 0):
-        return "Weights and optimizer state take most of it. Shard them (SPMD or FSDP), or use bfloat16."
+        return "Weights and optimizer state take most of it. Shard them, or use bfloat16."
     return f"{_SMALLER} Check too that every step ends in torch_xla.sync()."

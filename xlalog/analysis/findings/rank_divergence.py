@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from xlalog.analysis.context import Context, Group, SiteKey
 from xlalog.analysis.diff.describe import Differ, describe, sentence
-from xlalog.analysis.stacks import Place
 from xlalog.model.report import Finding, Kind
 from xlalog.model.run import Cause
-from xlalog.model.wording import rank_list
+from xlalog.model.wording import plural, rank_list
 
 _HANG = "On a TPU, ranks that disagree wait for one another's collectives, and the job hangs."
 _Step = tuple[SiteKey, str | None]
@@ -21,7 +20,7 @@ _Step = tuple[SiteKey, str | None]
 class _Split(NamedTuple):
     """The first execution at which a group departs from the majority. None is past its end."""
 
-    index: int
+    execution: int
     ours: _Step | None
     theirs: _Step | None
     group: Group
@@ -53,15 +52,15 @@ def find(context: Context) -> Iterator[Finding]:
         splits = [split for group in others if (split := _split(group, majority))]
         splits = [split for split in splits if not _is_cut_short(context, split, majority)]
         if splits:
-            first = min(splits, key=lambda split: split.index)
-            alike = [split.group for split in splits if split.index == first.index]
-            yield _finding(context, first, alike, majority, len(splits) - len(alike))
+            first = min(splits, key=lambda split: split.execution)
+            alike = [split.group for split in splits if split.execution == first.execution]
+            yield _finding(context, first, _sides(first, alike, majority), len(splits) - len(alike))
 
 
 def _is_cut_short(context: Context, split: _Split, majority: Group) -> bool:
     """Logs of a job that was stopped, and excerpts of a log, start and end at different points."""
     if split.ours and split.theirs:
-        return split.index == 0 and not (
+        return split.execution == 0 and not (
             split.group.timeline.complete or majority.timeline.complete
         )
     stopped = context.run.crashes or context.run.environment.ended not in (None, "exit")
@@ -73,77 +72,70 @@ def _who(ranks: list[str]) -> str:
     return f"rank {ranks[0]}" if len(ranks) == 1 else f"ranks {rank_list(ranks)}"
 
 
-def _action(step: _Step | None) -> str:
-    if step is None:
-        return "has finished"
-    site = step[0]
-    frame = site.user or site.library
-    return f"{site.cause}{f' at {frame.place}' if frame else ''}"
+class _Side(NamedTuple):
+    """What some ranks did at the split. `extra` says that they run that site more than the rest."""
+
+    step: _Step | None
+    who: str
+    group: Group
+    extra: bool
+
+    @property
+    def action(self) -> str:
+        assert self.step
+        site = self.step[0]
+        frame = site.user or site.library
+        return f"{site.cause} at {frame.place}" if frame else site.cause
 
 
-def _finding(
-    context: Context, split: _Split, alike: list[Group], majority: Group, later: int
-) -> Finding:
+def _sides(split: _Split, alike: list[Group], majority: Group) -> list[_Side]:
+    """The side to name comes first: not always the fewer, as one rank may skip what others do."""
+    ranks = [rank for group in alike for rank in group.ranks]
     sides = [
-        (split.ours, [rank for group in alike for rank in group.ranks], split.group, majority),
-        (split.theirs, majority.ranks, majority, split.group),
+        _Side(step, _who(names), own, bool(step and own.runs[step[0]] > other.runs[step[0]]))
+        for step, names, own, other in (
+            (split.ours, ranks, split.group, majority),
+            (split.theirs, majority.ranks, majority, split.group),
+        )
     ]
-
-    def oddness(side: tuple[_Step | None, list[str], Group, Group]) -> tuple[object, ...]:
-        step, _, own, other = side
-        if step is None:
-            return (-1,)
-        return 0, own.runs[step[0]] > other.runs[step[0]], step[0].cause not in Cause.SYNCS
-
-    (step, ranks, own, _), (other_step, other_ranks, _, _) = sorted(
-        sides, key=oddness, reverse=True
+    return sorted(
+        sides, key=lambda s: (not s.step, not s.extra, s.step and s.step[0].cause in Cause.SYNCS)
     )
-    assert step is not None
-    place = context.sites[step[0]].place
-    at = f"At execution {split.index + 1:,}"
-    fields: dict[str, object] = {"severity": "error"}
-    if other_step is None:
-        rest = itertools.islice(_steps(own), split.index, None)
-        if all(site.cause not in Cause.STEPS for site, _ in rest):
-            fields["severity"] = "info"
-        message = f"{at}, {_who(ranks)} went on with {_action(step)} after {_who(other_ranks)} had finished."
-        cure = "Give every rank the same number of steps: a DistributedSampler with drop_last=True."
-    elif other_step[0] != step[0]:
-        message = f"{at}, {_who(ranks)} ran {_action(step)} while {_who(other_ranks)} ran {_action(other_step)}."
+
+
+def _finding(context: Context, split: _Split, sides: list[_Side], later: int) -> Finding:
+    odd, rest = sides
+    assert odd.step
+    place, severity, diff = context.sites[odd.step[0]].place, "error", None
+    if rest.step is None:
+        what = f"went on ({odd.action}) after {rest.who} had finished."
+        remaining = itertools.islice(_steps(odd.group), split.execution, None)
+        if all(site.cause not in Cause.STEPS for site, _ in remaining):
+            severity, cure = "info", "Harmless unless that work needs the other ranks."
+        else:
+            cure = "Give every rank the same number of steps: use a sampler with drop_last=True."
+    elif rest.step[0] != odd.step[0]:
+        what = f"did one thing ({odd.action}) and {rest.who} another ({rest.action})."
         cure = (
             "Use tensors in the same way on every rank: compute and read the value on all of them, "
             "or in xm.add_step_closure, and put only the printing or saving under the rank test."
         )
     else:
-        message = f"{at}, {_who(ranks)} ran a different graph from {_who(other_ranks)}."
-        place, detail = _difference(context, other_step[1] or "", step[1] or "", fields) or (
-            place,
-            "",
-        )
-        message += detail
-        fields["severity"] = "warning"
-        cure = (
-            "Give every rank the same shapes and ops; pass what differs between them as a tensor."
-        )
-    evidence = [f"{later:,} more groups of ranks depart later."] if later else []
-    harmless = fields["severity"] == "info"
+        what, severity = f"ran a different graph from {rest.who}.", "warning"
+        cure = "Give every rank the same shapes and ops; pass what differs as a tensor."
+        keys = rest.step[1] or "", odd.step[1] or ""
+        changes = Differ(context.graphs, context.stacks).changes(*keys)
+        if changes and changes.found:
+            first, diff = changes.found[0], describe(*keys, changes)
+            what, place = f"{what} {sentence(first)}", first.place if first.place.user else place
+    message = f"At execution {split.execution + 1:,}, {odd.who} {what}"
     return context.finding(
         place,
         kind=Kind.RANK_DIVERGENCE,
-        message=message if harmless else f"{message} {_HANG}",
-        advice="Harmless unless that work needs the other ranks." if harmless else cure,
-        evidence=tuple(evidence),
-        graphs=tuple(one[1] for one in (step, other_step) if one and one[1]),
-        **fields,
+        severity=severity,
+        message=message if severity == "info" else f"{message} {_HANG}",
+        advice=cure,
+        evidence=(f"{plural(later, 'more group')} of ranks depart later.",) if later else (),
+        graphs=tuple(side.step[1] for side in sides if side.step and side.step[1]),
+        diff=diff,
     )
-
-
-def _difference(
-    context: Context, before: str, after: str, fields: dict[str, object]
-) -> tuple[Place, str] | None:
-    changes = Differ(context.graphs, context.stacks).changes(before, after)
-    if not changes or not changes.found:
-        return None
-    fields["diff"] = describe(before, after, changes)
-    change = changes.found[0]
-    return (change.place, f" {sentence(change)}") if change.place.user else None

@@ -8,11 +8,11 @@ from xlalog.analysis import advice
 from xlalog.analysis.causes import RecompileCause, gather
 from xlalog.analysis.compiles import explain
 from xlalog.analysis.context import Context
-from xlalog.analysis.diff.changes import Change
 from xlalog.analysis.diff.describe import describe
+from xlalog.analysis.findings.recompile_wording import what_changes
 from xlalog.analysis.stacks import Place
 from xlalog.model.report import Cost, Finding, Kind
-from xlalog.model.wording import listing, plural, shorten
+from xlalog.model.wording import listing, plural
 
 _CITED = 400
 
@@ -34,10 +34,11 @@ def _finding(context: Context, cause: RecompileCause) -> Finding:
         seconds = timed.total * min(1, len(compiles) / timed.samples)
         evidence.append("The compile time is an estimate, from the mean in the metrics.")
     compared = [case for case in cause.cases if case.explained.changes]
+    shown = [case for case in cause.busiest() if case.explained.changes] or compared
     diff = None
     if compared:
         # The last pair is past any warm-up, so it shows this cause alone.
-        explained, change = next((c for c in reversed(compared) if c.change), compared[-1])
+        explained, change = next((c for c in reversed(shown) if c.change), shown[-1])
         assert explained.earlier and explained.changes
         before, after = explained.earlier.graph or "", explained.compile.graph or ""
         diff = describe(before, after, explained.changes, [change] if change else None)
@@ -53,7 +54,7 @@ def _finding(context: Context, cause: RecompileCause) -> Finding:
         kind=Kind.RECOMPILE,
         reason=cause.reason,
         severity=severity,
-        message=f"{count}. {_what_changes(context, cause)}",
+        message=f"{count}. {what_changes(context, cause)}",
         advice=advice.for_recompile(context, cause) if severity != "info" else advice.SETTLED,
         evidence=tuple(evidence),
         cost=Cost(
@@ -66,86 +67,6 @@ def _finding(context: Context, cause: RecompileCause) -> Finding:
         graphs=tuple(dict.fromkeys(filter(None, cited or graphs)))[:_CITED],
         diff=diff,
     )
-
-
-def _values(changes: list[Change]) -> list[str]:
-    return list(
-        dict.fromkeys(value for change in changes for value in (change.before, change.after))
-    )
-
-
-def _what_changes(context: Context, cause: RecompileCause) -> str:
-    changes = [case.change for case in cause.busiest() if case.change]
-    if cause.reason == "growth":
-        return _growth(context, cause)
-    if not changes:
-        if any(case.explained.changes for case in cause.cases):
-            return "The graphs differ in nothing that was printed."
-        return "Each runs a graph not seen before; the input does not show how they differ."
-    node = changes[0].node
-    if cause.reason == "shape":
-        return _shapes([c for c in changes if c.node.op == node.op] or changes)
-    if cause.reason == "constant" and not changes[0].after:
-        return (
-            "The graphs print alike but hash differently, so a Python value is baked into them, "
-            f"most likely by {node.op}."
-        )
-    if cause.reason == "constant":
-        values = [shorten(value, 48) for value in _values(changes)]
-        holder = "as a constant" if "onstant" in node.op else f"in {node.op}"
-        return f"A Python value is baked in {holder}: {listing(values, 4 if len(values[0]) > 8 else 8)}."
-    if changes[0].old and changes[0].new:
-        return f"{node.op} takes a varying number of tensors: {listing(_values(changes))}."
-    ops = list(dict.fromkeys(op for change in changes for op in change.ops))
-    counts = _values([change for change in changes if change.node.op == node.op])
-    if set(counts) <= {"0", "1"} or len(counts) < 3:
-        return f"These ops run in some steps and not in others: {listing(ops, 4)}."
-    return f"Ops repeat a varying number of times ({listing(ops, 4)}): {listing(counts)}."
-
-
-def _shapes(changes: list[Change]) -> str:
-    node = changes[0].node
-    subject = "Input" if node.is_input else f"The result of {node.op},"
-    pairs = [(c.old.shape, c.new.shape) for c in changes if c.old and c.new]
-    alike = [
-        pair
-        for pair in pairs
-        if (pair[1].dtype, len(pair[1].dims)) == (node.shape.dtype, len(node.shape.dims))
-    ]
-    shapes = list(dict.fromkeys((s.dtype, s.dims) for pair in alike or pairs for s in pair))
-    dtype, first = shapes[0]
-    moving = [
-        axis for axis in range(len(first)) if len({dims[axis : axis + 1] for _, dims in shapes}) > 1
-    ]
-    together = all(
-        len({dims[axis] for axis in moving}) == 1 for _, dims in shapes if len(dims) == len(first)
-    )
-    if (
-        not moving
-        or not together
-        or any((t, len(dims)) != (dtype, len(first)) for t, dims in shapes)
-    ):
-        return f"{'An input' if node.is_input else subject[:-1]} changes: {listing(_values(changes), 5)}."
-    pattern = ",".join("N" if axis in moving else str(size) for axis, size in enumerate(first))
-    sizes = [dims[moving[0]] for _, dims in shapes]
-    return (
-        f"{subject} {dtype}[{pattern}]{'' if node.is_input else ','} changes: N = {listing(sizes)}."
-    )
-
-
-def _growth(context: Context, cause: RecompileCause) -> str:
-    cases = cause.busiest()
-    last = max((case.explained.compile for case in cases), key=lambda one: one.position)
-    ends = cases[0].explained.earlier, last
-    records = [context.run.graphs[one.graph] for one in ends if one and one.graph]
-    for unit in ("nodes", "inputs"):
-        sizes = [getattr(record, unit) for record in records]
-        if len(sizes) == 2 and None not in sizes:
-            return (
-                "Nothing syncs between these reads, so each graph replays the last: "
-                f"{sizes[0]:,} {unit} grow to {sizes[1]:,}."
-            )
-    return "Nothing syncs between these reads, so each graph replays the last."
 
 
 def _places(places: list[Place], but: Place) -> list[str]:
@@ -164,10 +85,10 @@ def _evidence(context: Context, cause: RecompileCause) -> Iterator[str]:
                 "`xlalog capture` records whole stacks, which lead to the line that calls it."
             )
         else:
-            yield "The changing node has no source location, so this is the line that runs the graph."
+            yield "The changing node has no source location; this line only runs the graph."
     examined = sum(case.explained.examined for case in cause.cases)
     if examined < len(cause.cases):
-        yield f"Compared {examined:,} of the {len(cause.cases):,} graphs; the rest are taken to follow."
+        yield f"Compared {examined:,} of the {len(cause.cases):,} graphs, as a sample."
 
 
 def _from_totals(context: Context) -> Iterator[Finding]:
@@ -188,7 +109,7 @@ def _from_totals(context: Context) -> Iterator[Finding]:
     frequent = compiles >= 6 and compiles > 0.4 * (steps or executions or compiles)
     if not (complaint or frequent or compiles >= 100):
         return
-    counts = next((series.points for series in run.series if series.name == "Compilations"), ())
+    counts = next((series.points for series in run.series if series.name == "compilations"), ())
     trend = None
     if len(counts) > 1:
         trend = "growing" if counts[-1][1] > counts[(len(counts) - 1) * 3 // 4][1] else "bounded"

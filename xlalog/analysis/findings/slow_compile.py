@@ -51,7 +51,7 @@ def find(context: Context) -> Iterator[Finding]:
             place,
             kind=Kind.SLOW_COMPILE,
             severity="warning",
-            message=f"The longest compilation took {duration(longest) if longest else 'over 5 min'}.",
+            message=f"The longest compile took {duration(longest) if longest else 'over 5 min'}.",
             advice=_ADVICE if place.frames else f"{_ADVICE} {advice.CAPTURE}",
             cost=Cost(1, "compilations", None, longest or None),
         )

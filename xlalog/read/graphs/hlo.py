@@ -187,7 +187,7 @@ def parse(text: str) -> Graph:
 
 def count_nodes(body: bytes) -> int:
     """How many nodes a graph has, without parsing it."""
-    return _entry(body)[1].count(b"\n  ")
+    return sum(b" = " in line for line in _entry(body)[1].split(b"\n"))
 
 
 class Gatherer:

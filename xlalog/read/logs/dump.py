@@ -201,7 +201,8 @@ class DumpReader(Reader):
             self._log(section, key)
 
     def _keep(self, section: _Section, form: str, raw: bytes, line: int, whole: bool) -> str:
-        key = section.graph_hash or forms.digest(raw)
+        # Early dynamo dumps print no nodes, which leaves only the root hashes to go by.
+        key = section.graph_hash or forms.digest(raw + section.roots.encode() * (len(raw) < 12))
         if section.graph_hash:
             self.summary.hashes.add(key)
         known = self.summary.graphs.get(key)

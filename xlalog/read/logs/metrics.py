@@ -163,12 +163,10 @@ class MetricsReader(Reader):
             series.clear()
         compiles = report.metrics.get("CompileTime")
         values = {
-            "Compilations": report.compilations,
-            "Compile seconds": (compiles and compiles.total) or 0.0,
-            "Executions": report.executions,
-            "Reads from the device": report.samples(
-                "TransferFromDeviceTime", "TransferFromServerTime"
-            ),
+            "compilations": report.compilations,
+            "compile_seconds": (compiles and compiles.total) or 0.0,
+            "executions": report.executions,
+            "device_reads": report.samples("TransferFromDeviceTime", "TransferFromServerTime"),
         }
         # The newest point always stands, in place of one that the thinning would have dropped.
         if series and (self._reports - 1) % self._stride:

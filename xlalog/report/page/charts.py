@@ -36,8 +36,13 @@ def _finite(series: Series) -> Iterator[tuple[int, float]]:
     return (point for point in series.points if math.isfinite(point[1]))
 
 
+def _title(name: str) -> str:
+    """`device_reads` is "Device reads"."""
+    return name[:1].upper() + name[1:].replace("_", " ")
+
+
 def _chart(series: Series, limits: Limits) -> Chart:
-    name, points = limits.line(series.name), list(_finite(series))
+    name, points = limits.line(_title(series.name)), list(_finite(series))
     # The values are cumulative, so thinning them loses no spike.
     stride = math.ceil(len(points) / _MOST_POINTS)
     shown = [*points[:-1:stride], points[-1]]

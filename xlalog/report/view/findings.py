@@ -13,7 +13,7 @@ from xlalog.report.view import phrases, tables
 from xlalog.report.view.limits import Limits, Part, first
 from xlalog.report.view.phrases import StackLine, quantity
 
-_TRENDS = {"growing": "still happening at the end", "bounded": "stopped before the end"}
+_TRENDS = {"growing": "still growing", "bounded": "stopped before the end"}
 _HASH_LENGTH = 12
 
 
