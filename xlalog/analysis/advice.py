@@ -16,7 +16,7 @@ SETTLED = "Nothing to change unless start-up is too slow: each is compiled once 
 _DATA_DEPENDENT = re.compile(r"nonzero|unique|masked_select|repeat_interleave|bincount|nms")
 _FIXED_SIZE = (
     "Keep the size fixed: in place of x[mask] or nonzero, multiply by the mask or use "
-    "torch.where, and divide by mask.sum()."
+    "torch.where(mask, x, 0), and divide by mask.sum()."
 )
 _GENERATE = (
     "generate() reads a stop flag and grows its cache at every token, which XLA cannot reuse. "
@@ -158,6 +158,11 @@ def _for_shape(context: Context, cause: RecompileCause) -> str:
         for call in context.cpu_calls
     ):
         return f"The size depends on the data. {_FIXED_SIZE}"
+    if cause.place.library and cause.place.library.function == "torch_pad_and_concatenate":
+        return (
+            "The Trainer joins predictions into a tensor that grows with each evaluation batch. "
+            "Set eval_do_concat_batches=False in TrainingArguments."
+        )
     changes = cause.changes
     if not changes or not changes[0].node.is_input:
         return "Give the result one size: use the largest, and mask the part that is not needed."
@@ -165,7 +170,7 @@ def _for_shape(context: Context, cause: RecompileCause) -> str:
     if old and old.shape.dtype != new.shape.dtype:
         return "Convert the input to one dtype before it moves to the device."
     compiled = cause.cases[0].explained.compile.site.cause == Cause.DYNAMO
-    note = " torch.compile builds an XLA program for each size, even with dynamic=True." * compiled
+    note = " torch.compile builds an XLA program for each size." * compiled
     if old and old.shape.dims[1:] == new.shape.dims[1:]:
         return f"Pad batches to one size and mask the padding, or use drop_last=True.{note}"
     return f"Pad batches to one length, or to a few buckets.{note}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from xlalog.analysis.cpu_calls import Read, Spot, cpu_calls, spot
@@ -54,8 +54,17 @@ class Group:
 
     @property
     def steps(self) -> int:
-        """A step may sync at several lines, so the busiest one counts the steps."""
-        return max((n for site, n in self.runs.items() if site.cause in Cause.STEPS), default=0)
+        return count_steps(self.runs)
+
+
+def count_steps(runs: Mapping[SiteKey, int]) -> int:
+    """A step may sync at several lines, so the busiest one counts the steps.
+
+    One line may also sync twice a step. A loader never does, and misses at most the last step.
+    """
+    counts = [times for site, times in runs.items() if site.cause in Cause.STEPS]
+    loader = max((times for site, times in runs.items() if site.cause == Cause.LOADER), default=0)
+    return max((times for times in counts if loader < 3 or times <= loader * 1.25 + 1), default=0)
 
 
 class Context:

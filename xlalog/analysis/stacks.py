@@ -28,6 +28,7 @@ class Place(NamedTuple):
     frames: Stack = ()
     cut: bool = False
     inner: Frame | None = None
+    in_step_closure: bool = False
 
 
 class _Owner(NamedTuple):
@@ -42,6 +43,13 @@ def _matches(path: str, globs: tuple[str, ...]) -> bool:
         fnmatchcase(path, form)
         for glob in map(paths.normal, globs)
         for form in (glob, f"*/{glob}", f"{glob.rstrip('/')}/*", f"*/{glob.rstrip('/')}/*")
+    )
+
+
+def _in_closure(frames: Stack) -> bool:
+    return any(
+        frame.function == "_run_step_closures" or frame.file.endswith("torch_xla/utils/closures.py")
+        for frame in frames
     )
 
 
@@ -106,7 +114,8 @@ class Stacks:
         elif entry:
             end = entry[-1] + 1
         user = None if first is None else frames[first]
-        return Place(user, library, frames[:end], end < len(frames), frames[0] if frames else None)
+        inner = frames[0] if frames else None
+        return Place(user, library, frames[:end], end < len(frames), inner, _in_closure(frames))
 
     def _node_place(self, frames: Stack) -> Place:
         """As `place`, for a node, whose one frame may have only a file's name."""

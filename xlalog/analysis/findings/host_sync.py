@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xlalog.analysis import advice
-from xlalog.analysis.context import Context, Group, SiteKey
+from xlalog.analysis.context import Context, Group, SiteKey, count_steps
 from xlalog.analysis.stacks import Place
 from xlalog.model.report import Cost, Finding, Kind
 from xlalog.model.run import SCALAR_READ, Cause
@@ -40,7 +40,7 @@ def find(context: Context) -> Iterator[Finding]:
     findings = [
         _finding(context, site, reads)
         for site, reads in worst.items()
-        if not _is_closure(context.sites[site].place)
+        if not context.sites[site].place.in_step_closure
     ]
     yield from findings
     logged = sum(tally.executions for tally in context.sites.values())
@@ -49,13 +49,6 @@ def find(context: Context) -> Iterator[Finding]:
         yield from _from_totals(context)
     else:
         yield from _waits(context)
-
-
-def _is_closure(place: Place) -> bool:
-    return any(
-        frame.function == "_run_step_closures" or frame.basename == "closures.py"
-        for frame in place.frames
-    )
 
 
 def _reads(group: Group) -> Iterator[tuple[SiteKey, _Reads]]:
@@ -79,7 +72,7 @@ def _reads(group: Group) -> Iterator[tuple[SiteKey, _Reads]]:
             if seen[site] == group.runs[site]:
                 last[site] = position, syncs.copy()
     for site in sites:
-        between = max((last[site][1] - first[site][1]).values(), default=0)
+        between = count_steps(last[site][1] - first[site][1])
         company = last[site][0] - first[site][0] >= 1.5 * group.runs[site]
         reads = _Reads(
             group.runs[site], between and between + 1, last[site][0] >= 0.75 * position, company
@@ -130,7 +123,7 @@ def _tracked_reads(context: Context) -> Counter[Place]:
     for fallback in context.run.fallbacks:
         place = context.stacks.place(fallback.frames)
         if fallback.op in (SCALAR_READ, None) and place not in cpu:
-            line = place.user, place.library, _is_closure(place)
+            line = place.user, place.library, place.in_step_closure
             reads[first.setdefault(line, place)] += fallback.calls
     return reads
 
@@ -142,7 +135,7 @@ def _waits(context: Context) -> Iterator[Finding]:
     for place, calls in _tracked_reads(context).most_common(_FEWEST):
         times = calls // max(1, len(context.run.timelines))
         every_step = times >= max(_FEWEST, 0.5 * steps) and steps
-        if every_step and not _is_closure(place) and (place.user, place.library) not in forcing:
+        if every_step and not place.in_step_closure and (place.user, place.library) not in forcing:
             yield context.finding(
                 place,
                 kind=Kind.HOST_SYNC,
@@ -167,7 +160,7 @@ def _from_totals(context: Context) -> Iterator[Finding]:
     places = [
         (place, times)
         for place, times in tracked.most_common()
-        if times >= max(_FEWEST, 0.5 * steps) and not _is_closure(place)
+        if times >= max(_FEWEST, 0.5 * steps) and not place.in_step_closure
     ]
     frequent = complaint or (total >= 2 * _FEWEST and total > 0.5 * (steps or executions))
     if frequent and not places and tracked.total() < total / 2:

@@ -88,7 +88,8 @@ def looks_like_proto(head: bytes) -> bool:
     if at == 1 or len(head) < at + 4 or head[0] != 0x0A or head[at + 1] != 0x0A:
         return False
     end = at + 3 + head[at + 2]
-    return head[end : end + 1] == b"\x12"
+    # Next comes field 2, or field 3 in a proto that `rewritten` has put in its own order.
+    return head[end : end + 1] in (b"\x12", b"\x1a")
 
 
 def describe(data: bytes) -> tuple[int, int, int]:

@@ -1,0 +1,151 @@
+import pytest
+from support import SITE, analyze_text, problems, section, step_graph
+
+STACK = (
+    "Traceback (most recent call last):\n"
+    '  File "/w/train.py", line 30, in <module>\n    main()\n'
+    '  File "/w/train.py", line 8, in main\n    out = model(x)\n'
+    f'  File "{SITE}/torch/nn/functional.py", line 5, in relu\n    return torch.relu(x)\n'
+)
+NATIVE = (
+    "*** Begin stack trace ***\n\ttsl::CurrentStackTrace()\n\t\n\tclone\n*** End stack trace ***\n"
+)
+
+
+@pytest.fixture
+def crash(tmp_path):
+    def only_finding(text):
+        report = analyze_text(tmp_path, text)
+        assert report.verdict == "crashed"
+        (finding,) = report.findings
+        return finding
+
+    return only_finding
+
+
+@pytest.mark.parametrize(
+    ("error", "advice"),
+    [
+        (
+            'RuntimeError: Not found: Could not find registered platform with name: "X"',
+            "do not match",
+        ),
+        ("ImportError: _XLAC.so: undefined symbol: _ZN3c10", "different releases"),
+        ("ImportError: libpython3.11.so.1.0: cannot open shared object file", "LD_LIBRARY_PATH"),
+        (
+            "RuntimeError: TPU initialization failed: open(/dev/accel0): Device or resource busy",
+            "lsof",
+        ),
+        ("RuntimeError: Error while lowering: [] aten::addmm, xla_shape=f32[2]", "other ops"),
+        ("mylib.errors.BadBatch: no rows", "CPU tensors"),
+    ],
+)
+def test_advice(crash, error, advice):
+    finding = crash(STACK + error)
+    assert (finding.line, finding.source, finding.message) == (8, "out = model(x)", error)
+    assert advice in finding.advice
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "F0000 00:00:1736400243.983324   12561 debug_macros.h:21] Non-OK-status: status.status()\n"
+        f"Status: INVALID_ARGUMENT: bad rank\n{NATIVE}Aborted (core dumped)",
+        "2025-01-09 05:20:56.308640: F ./debug_macros.h:20] Non-OK-status: status.status() status: "
+        f"INVALID_ARGUMENT: bad rank\n{NATIVE}",
+        "terminate called after throwing an instance of 'std::runtime_error'\n"
+        "  what():  torch_xla/csrc/a.cpp:1 : Check failed: bad rank",
+        "Exception in device=TPU:3: torch_xla/csrc/a.cpp:1 : bad rank\n\n"
+        "Exception: process 3 terminated with exit code 17",
+    ],
+)
+def test_aborts_have_no_line(crash, text):
+    finding = crash(text)
+    assert (finding.file, "bad rank" in finding.message, "clone" in finding.message) == (
+        None,
+        True,
+        False,
+    )
+
+
+def test_faulthandler_gives_an_abort_its_line(crash):
+    finding = crash(
+        "F0000 00:00:1.0   1 a.h:2] Check failed: x\nFatal Python error: Aborted\n\n"
+        'Thread 0x1 (most recent call first):\n  File "/w/loader.py", line 2 in fetch\n\n'
+        'Current thread 0x2 (most recent call first):\n  File "/w/train.py", line 8 in main\n'
+        '  File "/w/train.py", line 30 in <module>\n'
+    )
+    assert (finding.line, finding.message) == (8, "Fatal error: Check failed: x")
+
+
+def test_the_status_trace_is_folded_away(crash):
+    finding = crash(
+        f"{STACK}RuntimeError: bad rank\n\nStatus Propagation Trace:\n"
+        "    From: Cat at torch_xla/csrc/a.cpp:1 (error: bad rank)\n\n"
+        "Exception raised from Throw at torch_xla/csrc/status.cpp:1 (most recent call first):\n"
+        "frame #0: c10::Error::Error()\n"
+    )
+    assert (finding.message, finding.evidence) == (
+        "RuntimeError: bad rank",
+        ("2 C++ frames left out.",),
+    )
+
+
+def test_a_workers_error_beats_the_parents_echo(crash):
+    parent = 'Traceback (most recent call last):\n  File "/w/train.py", line 40, in <module>\n    xmp.spawn(f)\n'
+    finding = crash(
+        f'concurrent.futures.process._RemoteTraceback:\n"""\n{STACK}ValueError: bad rank\n"""\n\n'
+        f"The above exception was the direct cause of the following exception:\n\n{parent}"
+        f"ValueError: bad rank\n{parent}concurrent.futures.process.BrokenProcessPool: died\n"
+    )
+    assert (finding.line, finding.message) == (8, "ValueError: bad rank")
+
+
+def test_ipython_8(crash):
+    finding = crash(
+        "RuntimeError                              Traceback (most recent call last)\n"
+        "Cell In[3], line 2\n      1 x = 1\n----> 2 train()\n\n"
+        "Cell In[2], line 7, in train()\n----> 7     net(x)\n\n"
+        f"File {SITE}/torch/nn/modules/module.py:1518, in Module._call_impl(self)\n"
+        "-> 1518     return forward_call()\n\nRuntimeError: Input tensor is not an XLA tensor"
+    )
+    assert (finding.file, finding.line, finding.source) == ("Cell In[2]", 7, "net(x)")
+
+
+@pytest.mark.parametrize(
+    ("message", "phase", "needed", "available"),
+    [
+        ("Error loading program: Attempting to reserve 7.00G at the bottom of memory. That was not "
+         "possible. There are 6.50G free, 0B reserved, and 6.50G reservable.", "load", 7168, 6656),
+        ("Error allocating device buffer: Attempting to allocate 196.00M. That was not possible. "
+         "There are 134.00M free.; (1x0x0_HBM0)", "run", 196, 134),
+        ("Ran out of memory in memory space vmem. Used 20.00M of 16.00M vmem.", "compile", 20, 16),
+    ],
+)  # fmt: skip
+def test_out_of_memory(crash, message, phase, needed, available):
+    finding = crash(f"{STACK}RuntimeError: Bad StatusOr access: RESOURCE_EXHAUSTED: {message}")
+    memory = finding.memory
+    assert (finding.kind, finding.line, memory.phase) == ("out-of-memory", 8, phase)
+    assert (memory.needed, memory.available) == (needed << 20, available << 20)
+
+
+def test_an_allocation_names_its_source_line_and_padding(crash):
+    finding = crash(
+        "E0109 05:20:56.308640   1 xla_util.cc:76] Status: Resource exhausted: Ran out of memory in "
+        "memory space hbm. Used 9.00G of 8.00G hbm.\n\n  1. Size: 2.00G\n"
+        '     Operator: op_type="aten__mm" source_file="forward@model.py" source_line=41\n'
+        "     Shape: f32[9,1]{1,0:T(8,128)}\n     Unpadded size: 512.00M\n     ======\n"
+    )
+    assert (
+        "Allocation 1 of 1: 2.00 GiB f32[9,1], 1.50 GiB of it padding, from model.py:41."
+        in finding.evidence
+    )
+    assert finding.advice.startswith("Padding wastes 1.50 GiB.")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [STACK + "KeyboardInterrupt", f"Exception ignored in: <function f>\n{STACK}TypeError: None"],
+)
+def test_these_are_no_crash(tmp_path, text):
+    assert problems(analyze_text(tmp_path, section(step_graph()) * 5 + text)) == []

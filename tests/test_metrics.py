@@ -1,0 +1,66 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import analyze_text, codes, counter, metric
+
+from xlalog.read.logs.metrics import parse_time, parse_value
+
+
+@pytest.mark.parametrize(
+    ("printed", "seconds"),
+    [
+        ("006ms411.968us", 0.006411968),
+        ("021ms996.827us", 0.020996827),
+        ("03s793ms090.838us", 2.793090838),
+    ],
+)
+def test_misprinted_times(printed, seconds):
+    assert parse_time(printed) == pytest.approx(seconds, rel=1e-12)
+
+
+def as_the_runtime_prints(nanoseconds):
+    text = ""
+    for unit, size in (("d", 86400e9), ("h", 3600e9), ("m", 60e9), ("s", 1e9), ("ms", 1e6)):
+        if text or nanoseconds >= size:
+            text += f"{nanoseconds / size:02.0f}{unit}"
+        nanoseconds %= size
+    return f"{text}{nanoseconds / 1000:07.3f}us"
+
+
+@given(st.integers(1, 3 * 86400 * 10**9).filter(lambda n: n % 500_000))
+def test_any_time_is_recovered(nanoseconds):
+    assert parse_time(as_the_runtime_prints(nanoseconds)) == pytest.approx(
+        nanoseconds / 1e9, abs=1e-9
+    )
+
+
+def test_bytes_and_plain_numbers():
+    values = [parse_value(text) for text in ("28.00B", "1.50KB", "5.00", "nanB", "soon")]
+    assert values == [(28, "B"), (1536, "B"), (5, ""), (None, "B"), None]
+
+
+def series(steps):
+    return "".join(
+        f"[MetricsData; step={step}]\n{metric('ExecuteTime', step + 1)}{counter('MarkStep', step + 1)}\n"
+        for step in range(steps)
+    )
+
+
+def test_a_long_series_is_thinned_and_keeps_its_ends(tmp_path):
+    report = analyze_text(tmp_path, series(3001))
+    (points,) = [one.points for one in report.series]
+    assert (points[0], points[-1], len(points) <= 512) == ((0, 1), (3000, 3001), True)
+    assert report.summary.executions == 3001
+
+
+def test_counters_that_dynamo_zeroed_still_name_their_ops(tmp_path):
+    text = "\n".join(
+        metric("ExecuteTime", n) + extra
+        for n, extra in ((1, counter("aten::mode", 1)), (2, counter("MarkStep", 1)))
+    )
+    report = analyze_text(tmp_path, text)
+    assert (report.fallback_ops, dict(report.counters)) == (("aten::mode",), {"MarkStep": 1})
+
+
+def test_an_appended_run_is_noticed(tmp_path):
+    assert codes(analyze_text(tmp_path, series(5) + series(3))) == {"several-runs"}
