@@ -54,19 +54,16 @@ def storm() -> Iterator[bytes]:
 
 def log() -> Iterator[bytes]:
     """Execution Analysis blocks and nothing else."""
-    blocks = (RUNS / "bert-padding-2.9/logs/analysis.log").read_bytes().split(b"\n\n")
-    wanted = [block for block in blocks if block.startswith(b"Execution")]
-    ending = b"=" * 80 + b"\n"
-    return itertools.cycle(
-        b"\n" + (block + b"\n").rpartition(ending)[0] + ending for block in wanted
-    )
+    lines = (RUNS / "bert-padding-2.9/logs/analysis.log").read_bytes().splitlines(keepends=True)
+    runs = itertools.groupby(lines, lambda line: line.startswith(b"Execution Analysis"))
+    return itertools.cycle([b"\n" + b"".join(block) for wanted, block in runs if wanted])
 
 
 def prefixed(records: Iterable[bytes]) -> Iterator[bytes]:
-    """Four ranks taking turns, with a timestamp and a rank on every line."""
-    for number, record in enumerate(records):
+    """Each record from four ranks in turn, with a timestamp and a rank on every line."""
+    for number, record in enumerate(record for record in records for _ in range(4)):
         clock = number // 6000 % 60, number // 100 % 60, number * 7919 % 10**6
-        prefix = b"2025-01-09T05:%02d:%02d.%06dZ [rank%d]: " % (*clock, number // 2 % 4)
+        prefix = b"2025-01-09T05:%02d:%02d.%06dZ [rank%d]: " % (*clock, number % 4)
         yield prefix + record[:-1].replace(b"\n", b"\n" + prefix) + b"\n"
 
 

@@ -16,6 +16,7 @@ import json
 import os
 import shlex
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -123,8 +124,8 @@ def log_cases(bench: Bench, unit: float) -> None:
     count = inputs.write(bench.folder / "log", inputs.log(), 200)
     clean = bench.analyze("log", count, ["host-sync"])
     bench.row("Log, 200 MB", clean.seconds / unit, "T", 3, clean.megabytes, 200)
-    inputs.write(bench.folder / "log", inputs.prefixed(itertools.islice(inputs.log(), count)))
-    tagged = bench.analyze("log", count, ["host-sync"])
+    inputs.write(bench.folder / "log", inputs.prefixed(itertools.islice(inputs.log(), count // 4)))
+    tagged = bench.analyze("log", count // 4 * 4, ["host-sync"])
     bench.row(
         "The same from four ranks, prefixed",
         tagged.seconds / clean.seconds,
@@ -140,9 +141,16 @@ def graph_cases(bench: Bench, unit: float) -> None:
     if "f32[4,8] to f32[5,8]" not in diff.output or "aten::tanh" not in diff.output:
         sys.exit(f"wrong diff: {diff.output}")
     bench.row("Diff of two 100,000-node graphs", diff.seconds / unit, "T", 3, diff.megabytes)
-    imports = bench.run(f'{PYTHON} -c "import lark, typer, rich.console"', 20)
-    small = bench.run(f"{XLALOG} analyze {inputs.RUNS / 'batch-shape-2.9/logs'} --format json", 20)
-    bench.row("A small run", small.seconds / imports.seconds, "x the imports", 1.5, small.megabytes)
+
+
+def small_case(bench: Bench) -> None:
+    """The two take turns, since noise is a large part of so short a time."""
+    imports = f'{PYTHON} -c "import lark, typer, rich.console"'
+    for form in ("json", "text"):
+        small = f"{XLALOG} analyze {inputs.RUNS / 'batch-shape-2.9/logs'} --format {form}"
+        ratios = [bench.run(small, 1).seconds / bench.run(imports, 1).seconds for _ in range(41)]
+        most = 1.5 if form == "json" else None
+        bench.row(f"A small run, as {form}", statistics.median(ratios), "x the imports", most)
 
 
 def frame_case(bench: Bench) -> None:
@@ -176,6 +184,7 @@ def main() -> int:
         storm_cases(bench, unit)
         log_cases(bench, unit)
         graph_cases(bench, unit)
+        small_case(bench)
         frame_case(bench)
     return int(bench.missed > 0)
 

@@ -92,7 +92,7 @@ def test_the_status_trace_is_folded_away(crash):
 
 
 def test_a_workers_error_beats_the_parents_echo(crash):
-    parent = 'Traceback (most recent call last):\n  File "/w/train.py", line 40, in <module>\n    xmp.spawn(f)\n'
+    parent = 'Traceback (most recent call last):\n  File "/w/train.py", line 40, in <module>\n'
     finding = crash(
         f'concurrent.futures.process._RemoteTraceback:\n"""\n{STACK}ValueError: bad rank\n"""\n\n'
         f"The above exception was the direct cause of the following exception:\n\n{parent}"
@@ -131,7 +131,7 @@ def test_out_of_memory(crash, message, phase, needed, available):
 
 def test_an_allocation_names_its_source_line_and_padding(crash):
     finding = crash(
-        "E0109 05:20:56.308640   1 xla_util.cc:76] Status: Resource exhausted: Ran out of memory in "
+        "E0109 05:20:56.3086 1 xla_util.cc:76] Status: Resource exhausted: Ran out of memory in "
         "memory space hbm. Used 9.00G of 8.00G hbm.\n\n  1. Size: 2.00G\n"
         '     Operator: op_type="aten__mm" source_file="forward@model.py" source_line=41\n'
         "     Shape: f32[9,1]{1,0:T(8,128)}\n     Unpadded size: 512.00M\n     ======\n"

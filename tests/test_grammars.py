@@ -22,7 +22,7 @@ def bodies(name):
 @pytest.mark.parametrize("grammar", [text.GRAMMAR, hlo.GRAMMAR, dot.GRAMMAR, stablehlo.GRAMMAR])
 def test_grammar_has_no_shift_reduce_conflict(grammar, caplog):
     caplog.set_level("DEBUG", logger="lark")
-    Lark.open(grammar_path(grammar.name), parser="lalr", start=grammar.starts, debug=True)
+    Lark.open(grammar_path(grammar.name), parser="lalr", start=list(grammar.starts), debug=True)
     assert "Shift/Reduce" not in caplog.text
 
 

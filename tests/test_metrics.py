@@ -41,8 +41,8 @@ def test_bytes_and_plain_numbers():
 
 def series(steps):
     return "".join(
-        f"[MetricsData; step={step}]\n{metric('ExecuteTime', step + 1)}{counter('MarkStep', step + 1)}\n"
-        for step in range(steps)
+        f"[MetricsData; step={n - 1}]\n{metric('ExecuteTime', n)}{counter('MarkStep', n)}\n"
+        for n in range(1, steps + 1)
     )
 
 

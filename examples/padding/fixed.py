@@ -1,4 +1,4 @@
-"""broken.py with one length for every batch, and attention that never reads the mask."""
+"""broken.py with one length for every batch, and a 4-D mask that transformers never reads."""
 
 import torch
 import torch_xla
@@ -12,17 +12,16 @@ sentences = [torch.randint(1, 200, (length,)) for length in torch.randint(5, 40,
 def collate(rows):
     length = 40
     ids = torch.stack([torch.nn.functional.pad(row, (0, length - len(row))) for row in rows])
-    return {"input_ids": ids, "attention_mask": (ids != 0).long(), "labels": ids[:, 0] % 2}
+    return {
+        "input_ids": ids,
+        "attention_mask": (ids != 0)[:, None, None, :],
+        "labels": ids[:, 0] % 2,
+    }
 
 
 device = torch_xla.device()
 config = BertConfig(
-    vocab_size=200,
-    hidden_size=16,
-    num_hidden_layers=1,
-    num_attention_heads=2,
-    intermediate_size=32,
-    attn_implementation="eager",
+    vocab_size=200, hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=32
 )
 model = BertForSequenceClassification(config).to(device).train()
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)

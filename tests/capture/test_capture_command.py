@@ -117,7 +117,7 @@ def test_a_capture_without_activity_says_why(project, words, reason):
 
 def test_a_failing_summary_keeps_the_jobs_status(project):
     (project / "main.py").write_text(
-        "import xlalog\nfrom xlalog.cli.app import main\nxlalog.analyze = lambda _: 1 / 0\nmain()"
+        "import xlalog\nfrom xlalog.__main__ import main\nxlalog.analyze = lambda _: 1 / 0\nmain()"
     )
     job = ["--", "sh", "-c", 'echo > "$PT_XLA_DEBUG_FILE"; exit 9']
     done = run([sys.executable, "main.py", "capture", "-o", "out", *job], project)

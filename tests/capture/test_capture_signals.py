@@ -70,7 +70,7 @@ def test_a_daemon_outlives_a_clean_exit(project):
 
 def test_a_job_that_will_not_stop_after_its_steps_is_ended(project):
     (project / "main.py").write_text(
-        "from xlalog.capture import supervisor\nfrom xlalog.cli.app import main\n"
+        "from xlalog.capture import supervisor\nfrom xlalog.__main__ import main\n"
         "supervisor.GRACE = 0.1\nmain()"
     )
     job = "trap '' TERM; echo $$; touch \"$XLALOG_FOLDER/.steps-reached\"; exec sleep 600"

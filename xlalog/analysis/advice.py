@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from xlalog.analysis.causes import RecompileCause
 from xlalog.analysis.context import Context
 from xlalog.analysis.stacks import Place
+from xlalog.model import patterns
 from xlalog.model.run import Cause
 
 CAPTURE = "To find the line, run the job with `xlalog capture train.py`."
 SETTLED = "Nothing to change unless start-up is too slow: each is compiled once and then reused."
 
-_DATA_DEPENDENT = re.compile(r"nonzero|unique|masked_select|repeat_interleave|bincount|nms")
+_DATA_DEPENDENT = patterns.lazy(r"nonzero|unique|masked_select|repeat_interleave|bincount|nms")
 _FIXED_SIZE = (
     "Keep the size fixed: in place of x[mask] or nonzero, multiply by the mask or use "
     "torch.where(mask, x, 0), and divide by mask.sum()."
@@ -29,8 +30,8 @@ _LIBRARY_READS = (
     (r"transformers/generation/", _GENERATE),
     (
         r"transformers/(?:masking_utils|modeling_attn_mask_utils)",
-        "transformers checks whether the mask is all ones before it calls SDPA. Load the model "
-        'with attn_implementation="eager", or pass a 4-D attention mask.',
+        "transformers reads a 2-D attention mask to see whether it is all ones. Pass a 4-D one, "
+        "which it takes as it is: mask[:, None, None, :].bool() for an encoder.",
     ),
     (
         r"transformers/trainer\.py:_(?:inner_training_loop|run_epoch)",

@@ -6,27 +6,28 @@ import re
 from collections.abc import Iterator
 
 from xlalog.analysis.stacks import Place, Stacks
+from xlalog.model import patterns
 from xlalog.model.run import Crash
 
-_NOISE = re.compile(
+_NOISE = patterns.lazy(
     r"\d+ root error|\[\[|\d+ successful operations|\d+ derived errors|Hint: If you want|\(\d+\) .*"
     r"From /job:|-- Process \d+ terminated|Original Traceback|Additional GRPC error"
 )
-_PREAMBLE = re.compile(
+_PREAMBLE = patterns.lazy(
     r"(?:\(\d+\) |\S+:\d+ ?: |Bad StatusOr access: |Status: |From /job:\S+ ?|[A-Z][A-Z_]{5,}: "
     r"|(?:Not found|Internal|Invalid argument|Resource exhausted|Unavailable|Unknown|Aborted"
     r"|Failed precondition|Unimplemented): |Non-OK-status: .{0,200}? status: |Non-OK-status: \S+$"
     r"|Check failed: .{0,300}?(?:OK|Ok)(?:Status)?\(\)? ?\(|\w+Error: )*"
 )
-_VARIES = re.compile(r"0x[0-9a-f]+|\d+|\W+")
+_VARIES = patterns.lazy(r"0x[0-9a-f]+|\d+|\W+")
 
 # Errors that only report that a worker died, or that the user gave up.
-_ECHOES = re.compile(
+_ECHOES = patterns.lazy(
     r"BrokenProcessPool|ProcessExitedException|ProcessRaisedException|ChildFailedError"
     r"|CalledProcessError|SignalException|RemoteTraceback|BrokenPipeError|EOFError|^Signal$"
     r"|^Fatal Python error$"
 )
-_ECHO_MESSAGE = re.compile(r"process \d+ terminated with|^$")
+_ECHO_MESSAGE = patterns.lazy(r"process \d+ terminated with|^$")
 _NOT_CRASHES = ("KeyboardInterrupt", "SystemExit", "GeneratorExit")
 
 

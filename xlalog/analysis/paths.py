@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import re
+from xlalog.model import patterns
 
-_INSTALLED = re.compile(r".*/(?:site-packages|dist-packages|[^/]+\.egg)/")
-_STANDARD = re.compile(
+_INSTALLED = patterns.lazy(r".*/(?:site-packages|dist-packages|[^/]+\.egg)/")
+_STANDARD = patterns.lazy(
     r"(?:^|/)(?:lib(?:64)?/(?:python|pypy)[23]\.\d+t?|(?:[Pp]ython[\d.\-]*|\w*conda\d?|envs/[^/]+)/Lib)/"
 )
-_GENERATED = re.compile(r"<(?!ipython-input-|stdin>|python-input-|cell )|.*/torchinductor_")
-_STUB = re.compile(r"(?:^|/)(?:bin/[^/.]+|Scripts/[^/]+\.exe/__main__\.py)$")
+_GENERATED = patterns.lazy(r"<(?!ipython-input-|stdin>|python-input-|cell )|.*/torchinductor_")
+_STUB = patterns.lazy(r"(?:^|/)(?:bin/[^/.]+|Scripts/[^/]+\.exe/__main__\.py)$")
 
 # A folder called torch is often the user's own, so a checkout is known by what is inside it.
-_CHECKOUT = re.compile(
+_CHECKOUT = patterns.lazy(
     r"(?:^|/)(?=torch/(?:_\w+|nn|optim|autograd|utils|distributed|distributions|fx|jit|amp|cuda|"
     r"multiprocessing|profiler|export|ao|testing|functional|serialization|overrides|tensor|library)"
     r"(?:/|\.py$)|torch_xla/(?:_\w+|core|distributed|debug|experimental|amp|utils|test|runtime|"
@@ -24,7 +24,7 @@ WRAPPERS = frozenset(
     {"typing_extensions.py", "wrapt", "decorator.py", "six.py", "absl", "lightning_utilities"}
 )
 
-_LAUNCHERS = re.compile(
+_LAUNCHERS = patterns.lazy(
     r"/(?:torch_xla/(?:_internal|experimental)/pjrt|xla_multiprocessing|torch/multiprocessing/spawn"
     r"|multiprocessing/(?:process|spawn|popen_\w+)|concurrent/futures/(?:thread|process)|threading"
     r"|runpy|accelerate/utils/launch|strategies/launchers/\w+|IPython/core/interactiveshell"
@@ -33,14 +33,14 @@ _LAUNCHERS = re.compile(
 
 # Text IR gives only a file's name. These are the ones that make nodes in torch, torch_xla and
 # transformers; a user's file of the same name is recognised if any stack passes through it.
-_FRAMEWORK_NAMES = re.compile(
+_FRAMEWORK_NAMES = patterns.lazy(
     r"(?:__init__|_tensor\w*|_ops|_functional|_patched_functions|_contextlib|_foreach_utils|module"
     r"|functional|linear|conv|activation|batchnorm|normalization|dropout|sparse|rnn|flatten|pooling"
     r"|init|parameter|optimizer|sgd|adamw?|adagrad|adadelta|adamax|nadam|radam|rmsprop|clip_grad"
     r"|grad_mode|grad_scaler|decompositions|checkpoint|xla_model|xla_sharding|torch_xla"
     r"|dynamo_bridge|parallel_loader|xla_\w+_parallel)\.py"
 )
-_LIBRARY_NAMES = re.compile(
+_LIBRARY_NAMES = patterns.lazy(
     r"(?:modeling_\w+|(?:masking|cache|pytorch|loss|trainer_pt)_utils|activations|\w+_attention"
     r"|stopping_criteria|logits_process)\.py"
 )

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import gc
+import importlib
 import os
 import sys
 from typing import Annotated
 
 import typer
 
-from xlalog.cli.analyze import analyze
-from xlalog.cli.bundle import bundle
-from xlalog.cli.capture import CaptureCommand, capture
-from xlalog.cli.compare import compare
-from xlalog.cli.diff import diff
-from xlalog.cli.doctor import doctor
-from xlalog.cli.export import export
-from xlalog.cli.graph import graph
 from xlalog.cli.outputs import say
 from xlalog.model.errors import XlalogError
 from xlalog.model.version import VERSION
+
+COMMANDS = ("capture", "analyze", "graph", "diff", "compare", "bundle", "export", "doctor")
+"""Each is a function in the module of the same name."""
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -51,17 +46,18 @@ def _root(
     """
 
 
-app.command(cls=CaptureCommand)(capture)
-for command in (analyze, graph, diff, compare, bundle, export, doctor):
-    app.command()(command)
+def _register(asked: list[str]) -> None:
+    """Only the command that was asked for, if there is one: building all eight is slow."""
+    for name in asked if set(asked) & set(COMMANDS) else COMMANDS:
+        module = importlib.import_module(f"xlalog.cli.{name}")
+        app.command(cls=getattr(module, "Command", None))(getattr(module, name))
 
 
-def main() -> None:
+def run() -> None:
     """Run the command line."""
-    # Graphs are millions of tuples without cycles, which the collector need not keep walking.
-    gc.set_threshold(200_000, 50, 100)
     try:
         try:
+            _register(sys.argv[1:2])
             app(prog_name="xlalog")
         finally:
             if sys.stdout:

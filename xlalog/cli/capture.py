@@ -31,7 +31,7 @@ class GraphFormat(str, enum.Enum):
     dot = "dot"
 
 
-class CaptureCommand(TyperCommand):
+class Command(TyperCommand):
     """Our options end where the job begins, so that the job may have a `-o` or `--help` too."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

@@ -6,20 +6,22 @@ or splits lines, so their numbers hold. Intact records do not pass through it.
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from operator import getitem
 from typing import Any
 
+from xlalog.model import patterns
 from xlalog.read.prefixes import Cut, Decorations
 from xlalog.read.records import FileSummary
 
-_ANSI = re.compile(rb"\x1b(?:\[[0-9;?]{0,40}[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)")
+_ANSI = patterns.lazy(rb"\x1b(?:\[[0-9;?]{0,40}[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)")
 # What is left of a colour code when a browser or an editor drops or replaces its escape byte.
-_ANSI_REMAINS = re.compile(rb"(?:\xef\xbf\xbd|\xe2\x90\x9b|\^\[)?\[[0-9]{1,3}(?:;[0-9]{1,3}){0,4}m")
+_ANSI_REMAINS = patterns.lazy(
+    rb"(?:\xef\xbf\xbd|\xe2\x90\x9b|\^\[)?\[[0-9]{1,3}(?:;[0-9]{1,3}){0,4}m"
+)
 _ZERO_DIGITS = bytes.maketrans(b"123456789", b"000000000")
-_OPENS_A_RECORD = re.compile(
+_OPENS_A_RECORD = patterns.lazy(
     rb"(?:Metric: |Counter: |Traceback |IR \{|HloModule |\[[A-Z]|#loc|module @)|.{0,30}Analysis: ="
 )
 _part: Callable[[bytes, slice], Any] = getitem

@@ -5,10 +5,10 @@ from __future__ import annotations
 import codecs
 import itertools
 import json
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from xlalog.model import patterns
 from xlalog.model.errors import InputError, LimitError
 from xlalog.read import limits
 
@@ -20,7 +20,7 @@ _BOMS = (
 )
 _CONTROLS = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
 _MESSAGE_KEYS = ("log", "textPayload", "message", "msg")
-_NOTEBOOK = re.compile(rb'\s*\{\s*"(?:cells|nbformat(?:_minor)?|metadata)"\s*:')
+_NOTEBOOK = patterns.lazy(rb'\s*\{\s*"(?:cells|nbformat(?:_minor)?|metadata)"\s*:')
 
 
 def wide_encoding(head: bytes) -> str | None:

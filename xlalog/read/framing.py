@@ -6,9 +6,9 @@ found with `bytes.find`, so a record that its reader has met before is never loo
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 
+from xlalog.model import patterns
 from xlalog.model.errors import LimitError
 from xlalog.read import limits
 from xlalog.read.logs.dump import TAGS
@@ -20,8 +20,8 @@ _START = (
     r"|((?:Unexpected Execution|Post Compilation|Compilation|Execution) Analysis: ={10,200}\n)"
     r"|(\[TAG \w{1,200} From Thread [0-9]{1,30}\]\n)"
 )
-_AT = re.compile(rf"\n*(?:{_START})".encode())
-_NEXT = re.compile(rf"\n(?:{_START})".encode())
+_AT = patterns.lazy(rf"\n*(?:{_START})".encode())
+_NEXT = patterns.lazy(rf"\n(?:{_START})".encode())
 _INCOMPLETE, _BROKEN = -1, -2
 _HEADER_BYTES = limits.MIB
 
@@ -116,7 +116,7 @@ class Framer:
             if end == _BROKEN:
                 at = self._skip(buffer, at)
                 continue
-            if found.start() > done or found.re is _NEXT:
+            if found.start() > done:
                 self._gap(buffer[done:start])
             else:
                 self.line += start - done

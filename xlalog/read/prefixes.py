@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from xlalog.model import patterns
 from xlalog.read.logs.dump import TAGS
 
 _CLOCK = r"00:00:00(?:[.,]0+)?"
@@ -48,17 +49,17 @@ _IDENTITY = "|".join(
         r"\([^()]{0,80}pid=0+[^()]{0,80}\)|\[pod/[^\]]{1,200}\]",
     ]
 )
-_PIECE = re.compile(rf" *(?:(?P<who>{_IDENTITY})|(?P<native>{_NATIVE_LOG})|{_PLAIN}) ?".encode())
-_ONLY_A_BAR = re.compile(rf"\s*(?:.{{0,80}}?{_BAR})?\s*".encode())
-_TRAILER = re.compile(
+_PIECE = patterns.lazy(rf" *(?:(?P<who>{_IDENTITY})|(?P<native>{_NATIVE_LOG})|{_PLAIN}) ?".encode())
+_ONLY_A_BAR = patterns.lazy(rf"\s*(?:.{{0,80}}?{_BAR})?\s*".encode())
+_TRAILER = patterns.lazy(
     rf"(?:`+|</(?:pre|code)>| \[repeated 0+x across cluster\].*| {_BAR})$".encode()
 )
-_WHO = re.compile(
+_WHO = patterns.lazy(
     rf"(?<![a-z])(?:{_RANK_WORD}|pod|pid|tpu|xla|gpu|device|w)[-_ =:]{{0,2}}0+".encode()
     + rb"|0+\.0+\.0+\.0+",
     re.IGNORECASE,
 )
-_A_NAME = re.compile(rb" *\[?[A-Za-z][\w.\-@/]{0,100}(?:\[0+\])?(?:\]:?| *[:|])")
+_A_NAME = patterns.lazy(rb" *\[?[A-Za-z][\w.\-@/]{0,100}(?:\[0+\])?(?:\]:?| *[:|])")
 
 # Text that only torch_xla or a traceback starts a line with. CLOSED ones end the line too.
 _CLOSED = (
@@ -73,7 +74,7 @@ _OPEN = (
     r"(?:Unexpected |Post )?(?:Execution|Compilation) Analysis:|HloModule \w|ENTRY %?\w"
     r"|%0+ = \(?[a-z]+0*\[|Total hbm usage|Program hbm requirement|Unpadded size:"
 )
-_ANCHOR = re.compile(rf"(?P<closed>{_CLOSED})|{_OPEN}".encode())
+_ANCHOR = patterns.lazy(rf"(?P<closed>{_CLOSED})|{_OPEN}".encode())
 _REACH = 400
 _LEARNED = 1024
 

@@ -8,15 +8,16 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
+from xlalog.model import patterns
 from xlalog.model.errors import InputError
 
 STDIN = "-"
-_URL = re.compile(r"[a-z][a-z0-9+.\-]+(?:::[a-z0-9]+)*://")
-_NUMBER = re.compile(r"([0-9]{1,30})")
+_URL = patterns.lazy(r"[a-z][a-z0-9+.\-]+(?:::[a-z0-9]+)*://")
+_NUMBER = patterns.lazy(r"([0-9]{1,30})")
 
 # Met in folders and archives but never worth reading: source code, the compiler's later stages,
 # and what torch_xla's debug_run.py derives from the dump that lies beside it.
-_PASSED_OVER = re.compile(
+_PASSED_OVER = patterns.lazy(
     r"(?:^|/)(?:\.[^/.][^/]*|__pycache__|__MACOSX|site-packages|graphdir|metrics_imgdir)(?:/|$)"
     r"|(?:^|/)(?:graph_report|metrics_report)$|\.py$"
     r"|(?:^|[/.])module_[0-9]+\.(?![^/]*\.before_optimizations\.(?:txt|hlo\.pb)(?:\.\w+)?$)[^/]*$"

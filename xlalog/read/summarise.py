@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 
+from xlalog.model import patterns
 from xlalog.model.errors import InputError, LimitError
 from xlalog.read import archives, decode, limits, scan
 from xlalog.read.archives import Peeked
@@ -15,11 +16,11 @@ from xlalog.read.graphs.forms import StoredGraph
 from xlalog.read.records import FileSummary, Module
 from xlalog.read.sources import STDIN, Source, is_passed_over
 
-_OURS = re.compile(rb'\s*\{\s*"format"\s*:\s*"xlalog-')
-_OUR_REPORT = re.compile(
+_OURS = patterns.lazy(rb'\s*\{\s*"format"\s*:\s*"xlalog-')
+_OUR_REPORT = patterns.lazy(
     rb'\s*(?:\{\s*"schema_version"|<!doctype html.{0,2000}?xlalog)', re.I | re.S
 )
-_MODULE = re.compile(r"(?:([0-9]{16})\.)?module_([0-9]{1,9})\.")
+_MODULE = patterns.lazy(r"(?:([0-9]{16})\.)?module_([0-9]{1,9})\.")
 
 # How many stored bytes lie behind the text being read, as far as is known.
 _Stored = Callable[[], int]

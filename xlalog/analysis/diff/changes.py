@@ -11,9 +11,12 @@ from typing import NamedTuple
 from xlalog.analysis.diff import hidden
 from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed, essence, reshaped
 from xlalog.analysis.stacks import Place, Stacks
+from xlalog.model import patterns
 from xlalog.model.graph import Node
 
-_NUMBER = re.compile(r"(?<![A-Za-z#\d.])-?\d{1,18}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?", re.IGNORECASE)
+_NUMBER = patterns.lazy(
+    r"(?<![A-Za-z#\d.])-?\d{1,18}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?", re.IGNORECASE
+)
 
 # Ops that only carry a value into place. A new size alone can add or remove them.
 _PLUMBING = frozenset(

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Iterator
 
 from xlalog.analysis.context import Context
+from xlalog.model import patterns
 from xlalog.model.report import Finding, Kind
 from xlalog.model.run import Allocation, Crash, Memory
 from xlalog.model.wording import size
 
-_EXHAUSTED = re.compile(r"RESOURCE_EXHAUSTED|Resource exhausted|[Oo]ut of memory|OutOfMemory")
+_EXHAUSTED = patterns.lazy(r"RESOURCE_EXHAUSTED|Resource exhausted|[Oo]ut of memory|OutOfMemory")
 _SHOWN = 3
 _SMALLER = (
     "Lower the batch size or sequence length, checkpoint activations "

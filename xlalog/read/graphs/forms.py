@@ -5,13 +5,12 @@ A new text form is one module with `parse`, `count_nodes` and a `Gatherer`, list
 
 from __future__ import annotations
 
-import hashlib
-import re
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import zstandard
 
+from xlalog.model import patterns
 from xlalog.model.errors import LimitError, ParseError
 from xlalog.model.graph import Graph
 from xlalog.model.wording import shorten
@@ -51,7 +50,7 @@ TEXT_FORMS = {
 }
 
 # What drifts between printings of one graph: scopes, locations, device ordinals, module numbers.
-_DRIFT = re.compile(
+_DRIFT = patterns.lazy(
     rb"(?:, |\\n)(?:scope|location|device)=(?:[^,\\\n\"]|,(?! [A-Za-z_]+=))*"
     rb"|, metadata=\{.*|\n#loc.*|\n at #loc.*|^#loc.*"
     rb'| "[^"\n]{0,300}"(?:\(#loc\d*\))?(?=[,)\n])| \[(?:#loc[^\]\n]{0,300}|unknown)\]'
@@ -60,6 +59,8 @@ _DRIFT = re.compile(
 
 def digest(body: bytes) -> str:
     """A key for a graph that has no hash, blind to scope counters and locations."""
+    import hashlib  # Slow to import, and most dumps have hashes.
+
     return hashlib.blake2b(_DRIFT.sub(b"", body).strip(), digest_size=16).hexdigest()
 
 

@@ -43,22 +43,29 @@ class Memo(dict[str, T], Generic[T]):
 
 
 class Grammar:
-    """An LALR parser, built on first use, that raises ParseError."""
+    """LALR parsers that raise ParseError.
 
-    def __init__(self, name: str, starts: Iterable[str], builder: Transformer[Any, Any]) -> None:
+    Each group of start symbols gets one on first use. Most runs need only that for the pieces.
+    """
+
+    def __init__(
+        self, name: str, starts: Iterable[Iterable[str]], builder: Transformer[Any, Any]
+    ) -> None:
         self.name = name
-        self.starts = list(starts)
+        self.starts = {start: list(group) for group in map(list, starts) for start in group}
         self._builder = builder
-        self._lark: Lark | None = None
+        self._parsers: dict[str, Lark] = {}
 
     def parse(self, start: str, text: str) -> Any:
         """What the builder makes of `text`, read as the symbol `start`."""
-        if self._lark is None:
-            self._lark = Lark.open(
-                grammar_path(self.name), parser="lalr", start=self.starts, transformer=self._builder
+        if start not in self._parsers:
+            group = self.starts[start]
+            parser = Lark.open(
+                grammar_path(self.name), parser="lalr", start=group, transformer=self._builder
             )
+            self._parsers |= dict.fromkeys(group, parser)
         try:
-            return self._lark.parse(text, start=start)
+            return self._parsers[start].parse(text, start=start)
         except LarkError as error:
             column = getattr(error, "column", "?")
             raise ParseError(

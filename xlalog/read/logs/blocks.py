@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
+from xlalog.model import patterns
 from xlalog.model.graph import Frame
 from xlalog.model.run import Cause
 from xlalog.read import limits
@@ -12,16 +12,16 @@ from xlalog.read.logs.causes import cause_of_phrase, cause_of_sync
 from xlalog.read.logs.reader import HASH, Reader, clean_lines, parse_frame
 from xlalog.read.records import Entry, FileSummary, Stream
 
-_PREFIX = re.compile(r"(Unexpected Execution|Post Compilation|Compilation|Execution) Analysis:")
+_PREFIX = patterns.lazy(r"(Unexpected Execution|Post Compilation|Compilation|Execution) Analysis:")
 _ROLES = {
     "Unexpected Execution": "refused",
     "Post Compilation": "compiled",
     "Compilation": "compile",
     "Execution": "execute",
 }
-_HASH = re.compile(rf"Graph Hash: +({HASH})(?![0-9a-f])")
-_COUNT = re.compile(r"Number of Graph (In|Out)puts?: +([0-9]{1,9})")
-_SIZE = re.compile(r"([A-Za-z ]{1,40} size): +(?:([0-9]{1,12}\.[0-9]{1,12})|Unknown) +GB")
+_HASH = patterns.lazy(rf"Graph Hash: +({HASH})(?![0-9a-f])")
+_COUNT = patterns.lazy(r"Number of Graph (In|Out)puts?: +([0-9]{1,9})")
+_SIZE = patterns.lazy(r"([A-Za-z ]{1,40} size): +(?:([0-9]{1,12}\.[0-9]{1,12})|Unknown) +GB")
 _REMEMBERED = 20_000
 
 

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-import re
-
+from xlalog.model import patterns
 from xlalog.model.run import Crash
 from xlalog.read.logs import memory
 from xlalog.read.logs.reader import Reader
 from xlalog.read.logs.tracebacks import Traceback
 from xlalog.read.records import FileSummary, Stream
 
-_EXCEPTION = re.compile(r"((?:[A-Za-z_]\w*\.|<locals>\.)*_?[A-Za-z]\w*)(?::(?: +|$)|$)")
-_NAMED_LIKE_ONE = re.compile(r"(?:Error|Exception|Interrupt|Exit|Iteration|Pool|Group)$")
-_CAMEL_CASE = re.compile(r"_?[A-Z][a-z]+[A-Z]\w*|.*\.[A-Z]\w+")
+_EXCEPTION = patterns.lazy(r"((?:[A-Za-z_]\w*\.|<locals>\.)*_?[A-Za-z]\w*)(?::(?: +|$)|$)")
+_NAMED_LIKE_ONE = patterns.lazy(r"(?:Error|Exception|Interrupt|Exit|Iteration|Pool|Group)$")
+_CAMEL_CASE = patterns.lazy(r"_?[A-Z][a-z]+[A-Z]\w*|.*\.[A-Z]\w+")
 _NOT_EXCEPTIONS = ("StackTrace", "OutputShape")
-_RUNTIME_WORDS = re.compile(
+_RUNTIME_WORDS = patterns.lazy(
     r"torch_xla|\bxla\b|XLA|TPU|libtpu|PJRT|pjrt|XRT|Check failed|StatusOr|RESOURCE_EXHAUSTED"
     r"|Resource exhausted|while lowering|INVALID_ARGUMENT|libpython"
 )
-_ABOUT_TORCH = re.compile(r"[/\\]torch(?:_xla)?[/\\]|\b(?:torch|xm|xmp)\.|\b[a-z]+\d\d\[[\d,]*\]")
+_ABOUT_TORCH = patterns.lazy(
+    r"[/\\]torch(?:_xla)?[/\\]|\b(?:torch|xm|xmp)\.|\b[a-z]+\d\d\[[\d,]*\]"
+)
 
 # Errors that come without a traceback: the words that announce one, and what to call it.
 _ANNOUNCED = [
-    (re.compile(pattern), name)
+    (patterns.lazy(pattern), name)
     for pattern, name in (
         (r"F(?:\d{4} [\d:.]+)? +(?:\d+ +)?\S+:\d+\] (?=\S)", "Fatal error"),
         (r"(?=Non-OK-status: )", "Fatal error"),

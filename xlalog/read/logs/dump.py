@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-
+from xlalog.model import patterns
 from xlalog.model.errors import LimitError
 from xlalog.model.graph import Frame
 from xlalog.model.run import Cause, GraphRecord
@@ -14,10 +13,10 @@ from xlalog.read.logs.reader import HASH, Reader, clean_lines, parse_frame
 from xlalog.read.records import Entry, FileSummary, Stream
 
 TAGS = r"ScheduleSyncTensorsGraph|dynamo|GetTensorsOpByOp|SyncTensorsGraphOpByOp"
-_TAG = re.compile(rf"\[({TAGS})\]$")
-_GRAPH_HASH = re.compile(rf"Graph Hash: +({HASH})$")
-_LAST_HASH = re.compile(rf"\nGraph Hash: ({HASH})\n+## END_GRAPH\n".encode())
-_ROOT_HASHES = re.compile(r"(?:Root )?Hashes: \(([0-9a-f, ]*)")
+_TAG = patterns.lazy(rf"\[({TAGS})\]$")
+_GRAPH_HASH = patterns.lazy(rf"Graph Hash: +({HASH})$")
+_LAST_HASH = patterns.lazy(rf"\nGraph Hash: ({HASH})\n+## END_GRAPH\n".encode())
+_ROOT_HASHES = patterns.lazy(r"(?:Root )?Hashes: \(([0-9a-f, ]*)")
 _BEGIN, _END = b"## BEGIN_GRAPH\n", b"## END_GRAPH\n"
 _WORTH_A_SHORTCUT = 16_384
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import re
-
+from xlalog.model import patterns
 from xlalog.read.logs.reader import HASH, Reader
 from xlalog.read.records import Entry, FileSummary, Stream
 
-_MESSAGE = re.compile(rf"(Compiling|Executing)(?: Dynamo)? IR(?: sharded)? graph hash ({HASH}) on ")
-_EPOCH = re.compile(r"00:00:(\d{10}\.\d{1,9})")
-_CLOCK = re.compile(r"(\d\d):(\d\d):(\d\d\.\d{1,9})")
+_MESSAGE = patterns.lazy(
+    rf"(Compiling|Executing)(?: Dynamo)? IR(?: sharded)? graph hash ({HASH}) on "
+)
+_EPOCH = patterns.lazy(r"00:00:(\d{10}\.\d{1,9})")
+_CLOCK = patterns.lazy(r"(\d\d):(\d\d):(\d\d\.\d{1,9})")
 
 
 def _seconds(prefix: str) -> float | None:

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
+from xlalog.model import patterns
 from xlalog.model.run import Allocation, Memory
 from xlalog.read.graphs.grammar import source_frames
 
 _SIZE = r"(\d{1,15}(?:\.\d{1,9})?)([BKMGT])"
-_COMPILE = re.compile(rf"Ran out of memory in memory space (\w+)(?:\. Used {_SIZE} of {_SIZE})?")
-_SCOPED = re.compile(rf"allocation with size {_SIZE} and limit {_SIZE}")
-_ATTEMPT = re.compile(rf"Attempting to (reserve|allocate) {_SIZE}")
-_FREE = re.compile(rf"There are {_SIZE} free")
-_PART = re.compile(rf"(reserved|program|arguments) +{_SIZE}")
-_ENTRY = re.compile(rf"\d{{1,6}}\. Size: {_SIZE}")
-_UNPADDED = re.compile(rf"Unpadded size: {_SIZE}")
-_SOURCE = re.compile(r'source_file="([^"]{1,2000})" source_line=(\d{1,9})')
+_COMPILE = patterns.lazy(rf"Ran out of memory in memory space (\w+)(?:\. Used {_SIZE} of {_SIZE})?")
+_SCOPED = patterns.lazy(rf"allocation with size {_SIZE} and limit {_SIZE}")
+_ATTEMPT = patterns.lazy(rf"Attempting to (reserve|allocate) {_SIZE}")
+_FREE = patterns.lazy(rf"There are {_SIZE} free")
+_PART = patterns.lazy(rf"(reserved|program|arguments) +{_SIZE}")
+_ENTRY = patterns.lazy(rf"\d{{1,6}}\. Size: {_SIZE}")
+_UNPADDED = patterns.lazy(rf"Unpadded size: {_SIZE}")
+_SOURCE = patterns.lazy(r'source_file="([^"]{1,2000})" source_line=(\d{1,9})')
 
-ANNOUNCES = re.compile(r"Ran out of memory in memory space|Attempting to (?:reserve|allocate) \d")
+ANNOUNCES = patterns.lazy(
+    r"Ran out of memory in memory space|Attempting to (?:reserve|allocate) \d"
+)
 """The sentence that opens a report."""
 
-CONTINUES = re.compile(
+CONTINUES = patterns.lazy(
     r"Total \w+ usage|Output size|Program \w+ requirement|Largest program allocations|=====|"
     r"(?:reserved|program|arguments|global|scoped|overlays|HLO temp) +(?:\d|unknown)|\d+\. Size: |"
     r"(?:Operator|Shape|Unpadded size|Extra memory due to padding|XLA label|Allocation type|Tag):"

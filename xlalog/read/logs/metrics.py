@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import bisect
 import math
-import re
 
+from xlalog.model import patterns
 from xlalog.model.run import SCALAR_READ, Metric
 from xlalog.read.logs.reader import Reader
 from xlalog.read.records import FileSummary, MetricsReport, Stream
 
-_HEADING = re.compile(r"(Metric|Counter): +([A-Za-z_][\w:.\-]{0,200})$")
-_STEP = re.compile(r"\[MetricsData; step=([0-9]{1,12})\]")
-_FIELD = re.compile(
+_HEADING = patterns.lazy(r"(Metric|Counter): +([A-Za-z_][\w:.\-]{0,200})$")
+_STEP = patterns.lazy(r"\[MetricsData; step=([0-9]{1,12})\]")
+_FIELD = patterns.lazy(
     r"(TotalSamples|Accumulator|Counter|Value|Percentiles|ValueRate|Rate|Mean|StdDev):"
 )
-_TIME = re.compile(
+_TIME = patterns.lazy(
     r"(?:(\d{1,6})d)?(?:(\d{1,6})h)?(?:(\d{1,6})m(?!s))?(?:(\d{1,6})s)?(?:(\d{1,6})ms)?"
     r"(?:(\d{1,6}(?:\.\d{1,9})?)us)?"
 )
 _UNITS = (86400.0, 3600.0, 60.0, 1.0, 0.001)
-_AMOUNT = re.compile(r"(-?\d{1,30}(?:\.\d{1,30})?(?:e[+-]?\d{1,2})?|-?nan|inf)([KMGTP]?B)?")
-_INTEGER = re.compile(r" *(-?[0-9]{1,18})(?![0-9.])")
+_AMOUNT = patterns.lazy(r"(-?\d{1,30}(?:\.\d{1,30})?(?:e[+-]?\d{1,2})?|-?nan|inf)([KMGTP]?B)?")
+_INTEGER = patterns.lazy(r" *(-?[0-9]{1,18})(?![0-9.])")
 _SERIES_POINTS = 512
 
 

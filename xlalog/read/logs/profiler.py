@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import re
-
+from xlalog.model import patterns
 from xlalog.model.run import SCALAR_READ, Symptom
 from xlalog.read.logs.metrics import parse_time
 from xlalog.read.logs.reader import Reader
 
-_FREQUENT = re.compile(
+_FREQUENT = patterns.lazy(
     r"(CompileTime|TransferFrom(?:Server|Device)Time)\W{1,4}too frequent\W{1,5}"
     r"([0-9]{1,12})\D{1,24}([0-9]{1,12})\W{1,3}steps"
 )
-_SLOW = re.compile(r"(CompileTime|ExecuteTime) too slow\W{1,5}longest instance took +([\w.]{1,40})")
-_OP = re.compile(r"aten::[A-Za-z0-9_]+(?:\.[A-Za-z0-9_]+)?")
+_SLOW = patterns.lazy(
+    r"(CompileTime|ExecuteTime) too slow\W{1,5}longest instance took +([\w.]{1,40})"
+)
+_OP = patterns.lazy(r"aten::[A-Za-z0-9_]+(?:\.[A-Za-z0-9_]+)?")
 
 
 class ProfilerReader(Reader):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import re
 
+from xlalog.model import patterns
 from xlalog.model.graph import Frame
 from xlalog.read.records import FileSummary, Stream
 
 HASH = r"[0-9a-f]{1,32}"
-_FRAME_END = re.compile(r":(-?[0-9]{1,9})\)")
+_FRAME_END = patterns.lazy(r":(-?[0-9]{1,9})\)")
 
 
 class Reader:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
-
+from xlalog.model import patterns
 from xlalog.model.graph import Frame, Stack
 from xlalog.read import limits
 
 _LINE = r"(?P<line>\d{1,9})"
 _CALL = r"(?P<function><cell line: \d+>|[\w.<>]+)"
 _FRAMES = [
-    re.compile(pattern)
+    patterns.lazy(pattern)
     for pattern in (
         rf'File ["“](?P<file>[^"”]+)["”], line {_LINE},?(?: in (?P<function>\S+))?',
         rf"(?P<file>Cell In ?\[\d+\]), line {_LINE}(?:, in {_CALL})?",
@@ -21,7 +20,7 @@ _FRAMES = [
         rf"(?P<file><[\w\-]+>|[/~\w]\S*\.pyx?|/.{{1,1000}}?\.py) in {_CALL}(?:\(|$)",
     )
 ]
-_ARROW = re.compile(rf"-+> *{_LINE}(?: |$)")
+_ARROW = patterns.lazy(rf"-+> *{_LINE}(?: |$)")
 
 
 class Traceback:
