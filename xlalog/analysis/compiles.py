@@ -1,7 +1,5 @@
 """Explains each new graph by comparing it with the nearest earlier related one."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple

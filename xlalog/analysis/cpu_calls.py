@@ -5,8 +5,6 @@ Its summary gives stacks without ops and the counters give ops without stacks, s
 are matched on whatever else is known.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple

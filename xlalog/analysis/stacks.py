@@ -1,7 +1,5 @@
 """Reads a stack: which frame is the user's, which library it called, and where to cut."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 from fnmatch import fnmatchcase

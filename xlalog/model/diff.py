@@ -1,7 +1,5 @@
 """How two graphs differ."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from xlalog.model.graph import Frame

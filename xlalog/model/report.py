@@ -1,7 +1,5 @@
 """The result of an analysis. Every output format renders this and nothing else."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple

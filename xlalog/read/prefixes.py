@@ -4,8 +4,6 @@ The patterns see lines whose digits have all become 0, so that one decision serv
 the same shape. Decorations that are not listed are learned from lines that we recognise.
 """
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

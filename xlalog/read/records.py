@@ -1,7 +1,5 @@
 """What the readers make of one file. It is small, it pickles, and it is merged later."""
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Iterator
 from typing import Any, NamedTuple

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
@@ -34,7 +33,7 @@ class Source(NamedTuple):
 
     def open(self) -> IO[bytes]:
         if self.name == STDIN:
-            return open(sys.stdin.fileno(), "rb", closefd=False)
+            return open(0, "rb", closefd=False)
         if _URL.match(self.name):
             return _fsspec().open(self.name, "rb").open()  # type: ignore[no-any-return]
         return open(os.path.join(self.relative_to, self.name), "rb")

@@ -1,7 +1,6 @@
 """Reduces the differences between two graphs to the places where they start."""
 
-from __future__ import annotations
-
+import functools
 import math
 import re
 from collections import Counter
@@ -12,7 +11,7 @@ from xlalog.analysis.diff import hidden
 from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed, essence, reshaped
 from xlalog.analysis.stacks import Place, Stacks
 from xlalog.model import patterns
-from xlalog.model.graph import Node
+from xlalog.model.graph import Node, Shape
 
 _NUMBER = patterns.lazy(
     r"(?<![A-Za-z#\d.])-?\d{1,18}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?", re.IGNORECASE
@@ -65,8 +64,9 @@ def follows(step: Step, known: set[Step], offset: float = math.inf) -> bool:
     )
 
 
-def _size_steps(old: Node, new: Node) -> tuple[Step, ...]:
-    shapes = zip(old.shape.members or [old.shape], new.shape.members or [new.shape], strict=False)
+@functools.lru_cache(maxsize=4096)
+def _size_steps(old: Shape, new: Shape) -> tuple[Step, ...]:
+    shapes = zip(old.members or [old], new.members or [new], strict=False)
     pairs = (pair for a, b in shapes for pair in zip(a.dims, b.dims, strict=False))
     return tuple(dict.fromkeys((a or 0, b or 0) for a, b in pairs if a != b))
 
@@ -151,7 +151,9 @@ class Changes:
             )
             before, after = old.shape.text(layout=False), new.shape.text(layout=False)
             candidates.append(
-                Change("shape", place, at, old, new, before, after, _size_steps(old, new))
+                Change(
+                    "shape", place, at, old, new, before, after, _size_steps(old.shape, new.shape)
+                )
             )
 
         def precedence(change: Change) -> tuple[object, ...]:
@@ -169,11 +171,13 @@ class Changes:
 
     def _constants(self, shapes: list[Change], located_only: bool) -> list[Change]:
         sizes = {step for change in shapes for step in change.steps}
-        exact = {step for at in self._reshaped for step in _size_steps(*self._both(at))}
+        pairs = {(old.shape, new.shape) for old, new in map(self._both, self._reshaped)}
+        exact = {step for pair in pairs for step in _size_steps(*pair)}
         candidates = []
         for at in self.alignment.changed:
             old, new = self._both(at)
-            if essence(old) == essence(new) or any(change.at == at for change in shapes):
+            alike = old.attributes == new.attributes or essence(old) == essence(new)
+            if alike or any(change.at == at for change in shapes):
                 continue
             before, after = differing_attributes(old, new)
             steps = _number_steps(before, after)

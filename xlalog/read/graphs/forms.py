@@ -69,14 +69,21 @@ def form_of(head: bytes) -> str | None:
     return next((name for name, form in TEXT_FORMS.items() if head.startswith(form.starts)), None)
 
 
+def form_opened_by(line: str) -> str | None:
+    """The text form of a graph that can start at a stripped line of a log."""
+    if " = " not in line and line[-1:] != "{" and not line.startswith("HloModule"):
+        return None  # Nearly every line of a log leaves here.
+    return next((name for name, form in TEXT_FORMS.items() if form.gatherer.opens(line)), None)
+
+
 def parse_text(text: str) -> Graph:
     """One graph in any text form. Every line must parse."""
     lines = text.replace("\r\n", "\n").split("\n")
     first = next((line.strip() for line in lines if line.strip()), "")
-    form = next((form for form in TEXT_FORMS.values() if form.gatherer.opens(first)), None)
+    form = form_opened_by(first)
     if form is None:
         raise ParseError(f"not a graph in text IR, HLO, StableHLO or dot: {shorten(first, 60)!r}")
-    graph = form.parse("\n".join(lines))
+    graph = TEXT_FORMS[form].parse("\n".join(lines))
     for number in graph.unparsed:
         raise ParseError(
             f"line {number} does not parse: {shorten(lines[number - 1].strip(), 80)!r}"

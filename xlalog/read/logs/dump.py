@@ -122,7 +122,7 @@ class DumpReader(Reader):
             return True
         if self._envelope(text, number):
             return True
-        form = next((n for n, f in forms.TEXT_FORMS.items() if f.gatherer.opens(text)), None)
+        form = forms.form_opened_by(text)
         if form is None:
             return False
         if self._body:

@@ -81,14 +81,16 @@ class MetricsReader(Reader):
         if ": " not in text and "[MetricsData" not in text and not text.endswith(":"):
             return False
         end = max(0, len(text) - 240)
-        if heading := _HEADING.search(text, end):
+        field = _FIELD.match(text) if self._items else None
+        # `Counter:` heads a counter, and before 1.5 it also labelled a metric's total.
+        if (not field or field[1] == "Counter") and (heading := _HEADING.search(text, end)):
             self._begin(_Item(heading[1] == "Counter", heading[2], number), number)
+        elif field:
+            if not self._field(self._items[-1], field[1], text[field.end() :].strip()):
+                self.summary.bad_line(number)
         elif step := _STEP.search(text, end):
             self._finish(len(self._items))
             self._step = int(step[1])
-        elif self._items and (field := _FIELD.match(text)):
-            if not self._field(self._items[-1], field[1], text[field.end() :].strip()):
-                self.summary.bad_line(number)
         else:
             return False
         self._last_line = number
