@@ -60,7 +60,7 @@ class Site(NamedTuple):
 class Cost(NamedTuple):
     """What a finding costs: how many `times`, of `unit` ("compilations", "reads", "calls").
 
-    `trend` is growing if it was still happening when the log ended, bounded if it had stopped.
+    `trend` is bounded if it had stopped for long enough to tell, and otherwise growing.
     """
 
     times: int | None = None

@@ -43,7 +43,10 @@ def print_graphs(uses: Sequence[GraphUse], file: TextIO) -> None:
 
 
 def _brief(node: Node) -> str:
-    return node_text(node._replace(shape=node.shape._replace(layout=None), scope=None, frames=()))
+    """Without a proto's `other`, which is only a digest of the attributes that we do not read."""
+    attributes = tuple(pair for pair in node.attributes if pair[0] != "other")
+    shape = node.shape._replace(layout=None)
+    return node_text(node._replace(shape=shape, attributes=attributes, scope=None, frames=()))
 
 
 def print_graph(profile: GraphProfile, graph: Graph, file: TextIO, every_node: bool) -> None:
@@ -54,7 +57,8 @@ def print_graph(profile: GraphProfile, graph: Graph, file: TextIO, every_node: b
         plural(inputs, "input"),
         plural(len(graph.roots), "output"),
     )
-    screen.paragraph(f"Graph {profile.key}: {', '.join(counts)}", style="bold")
+    form = " as compiled" if graph.form == "proto" else ""
+    screen.paragraph(f"Graph {profile.key}{form}: {', '.join(counts)}", style="bold")
     nodes = {node.id: node for node in graph.nodes}
     in_order = sorted(
         profile.lines,

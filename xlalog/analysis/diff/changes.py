@@ -150,11 +150,8 @@ class Changes:
                 self._place(self._new, at) if new.is_input else self._stacks.node_place(new.frames)
             )
             before, after = old.shape.text(layout=False), new.shape.text(layout=False)
-            candidates.append(
-                Change(
-                    "shape", place, at, old, new, before, after, _size_steps(old.shape, new.shape)
-                )
-            )
+            steps = _size_steps(old.shape, new.shape)
+            candidates.append(Change("shape", place, at, old, new, before, after, steps))
 
         def precedence(change: Change) -> tuple[object, ...]:
             node = change.node

@@ -51,6 +51,8 @@ def sentence(change: Change) -> str:
     if change.old and change.new:
         return f"The operands of {node.op} go from {values}."
     verb = "Adds" if change.new else "Drops"
+    if change.before == change.after:
+        return f"{verb} {listing(change.ops, 4)}."
     return (
         f"{verb} {listing(change.ops, 4)}: this line's count of {change.ops[0]} goes from {values}."
     )
