@@ -129,3 +129,10 @@ def test_a_newer_or_damaged_bundle_is_refused(tmp_path, change, words):
 def test_a_newer_capture_is_refused(tmp_path):
     with pytest.raises(xlalog.XlalogError, match="Upgrade xlalog"):
         analyze_text(tmp_path, '{"format": "xlalog-capture", "format_version": 99}')
+
+
+def test_a_sampled_storm_reads_the_same_with_most_of_its_graphs_gone(tmp_path, monkeypatch):
+    monkeypatch.setattr("xlalog.analysis.compiles.NODE_BUDGET", 30)
+    original = analyze_text(tmp_path, "".join(section(step_graph(n)) for n in range(1, 400)))
+    again = analyze_text(tmp_path, bundled(tmp_path / "log.txt", limit=80_000), name="report.zip")
+    assert (essence(again), codes(again)) == (essence(original), {"graphs-dropped"})

@@ -185,7 +185,8 @@ def _merged(context: Context, causes: list[RecompileCause]) -> list[RecompileCau
     def precedence(cause: RecompileCause) -> tuple[object, ...]:
         site = cause.cases[0].explained.compile.site
         if cause.reason == "growth":
-            work = sum(context.graphs.size(c.explained.compile.graph or "") for c in cause.cases)
+            keys = (case.explained.compile.graph for case in cause.cases)
+            work = sum(map(context.graphs.size, filter(None, keys)))
             return False, -len(cause.cases), -work
         return cause.at_trigger, cause.at_trigger and site.cause in Cause.SYNCS, -len(cause.cases)
 

@@ -73,7 +73,7 @@ def _sample(context: Context, compiles: list[Compile]) -> set[str]:
         tail = count // 3
         picked = keys if count >= len(keys) else keys[: count - tail] + keys[-tail:]
         budget -= sum(map(context.graphs.size, picked))
-        chosen.update(picked)
+        chosen.update(filter(context.graphs.has, picked))
     return chosen
 
 

@@ -22,10 +22,15 @@ class OpenGraphs:
         self._checked: set[int] = set()
 
     def size(self, key: str) -> int:
-        """How many nodes opening a graph builds; 0 if it cannot be compared."""
-        record = self.records.get(key)
-        body = record and (record.detail or (None if record.partial else record.body))
-        return body.nodes if body else 0
+        """A graph's nodes; 0 if it was never printed whole.
+
+        A graph whose text was dropped keeps its size, so that a bundle samples as its run did.
+        """
+        record = self.records[key]
+        return 0 if record.partial and not record.detail else record.nodes or 0
+
+    def has(self, key: str) -> bool:
+        return bool(self.records[key].detail or self.records[key].body)
 
     def parse(self, body: GraphBody, keep: bool = True) -> Graph | None:
         if id(body) in self.opened:
