@@ -344,3 +344,16 @@ def test_blocks_alone_count_the_backward_pass_compiles():
 
 def test_too_short_a_run_is_not_called_healthy(analyze):
     assert analyze(section(step_graph())).verdict == "inconclusive"
+
+
+def test_a_hidden_constant_beside_a_changing_shape(analyze):
+    def step(start, rows):
+        body = sliced(0, rows).replace(", device=CPU:0", "")
+        body = body.replace(", start=0, end=8", ", ROOT=1")
+        text = section(body, salt=str(start))
+        return text.replace("Root Hashes: (", f"Root Hashes: (f{rows}, a{start}, ")
+
+    rows = (12, 19, 14, 25, 31, 17)
+    both = analyze("".join(step(start, n) for start, n in enumerate(rows)))
+    assert problems(both) == [("recompile", "shape", 10), ("recompile", "constant", 11)]
+    assert problems(analyze("".join(step(0, n) for n in rows))) == [("recompile", "shape", 10)]

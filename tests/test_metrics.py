@@ -64,3 +64,9 @@ def test_counters_that_dynamo_zeroed_still_name_their_ops(tmp_path):
 
 def test_an_appended_run_is_noticed(tmp_path):
     assert codes(analyze_text(tmp_path, series(5) + series(3))) == {"several-runs"}
+
+
+def test_a_second_threads_steps_are_no_second_run(tmp_path):
+    text = series(5) + f"[MetricsData; step=0]\n{metric('ExecuteTime', 6)}"
+    report = analyze_text(tmp_path, text)
+    assert (codes(report), report.series[0].points[-1]) == (set(), (5, 6))

@@ -125,6 +125,8 @@ def _doubt(context: Context, summary: Summary) -> str | None:
             return "the job ran no XLA graph"
         return "the input shows no executions. `xlalog capture train.py` records them"
     if executions < compilations + 2 or executions < 3 * (summary.ranks or 1):
+        if context.run.environment.ended == "exit" and not summary.steps:
+            return f"{_totals(summary)} and no sync. Call torch_xla.sync() after each step"
         return f"{_totals(summary)}: too few to see it settle. Record ten steps or more"
     if context.sites and not context.run.graphs and not compilations:
         return f"{_totals(summary)}, without graph hashes. `xlalog capture` records them"

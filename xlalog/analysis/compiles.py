@@ -62,7 +62,8 @@ def _sample(context: Context, compiles: list[Compile]) -> set[str]:
     for one in compiles:
         if one.graph and context.graphs.size(one.graph):
             by_site[one.site].append(one.graph)
-    budget, chosen = NODE_BUDGET, set()
+    budget = NODE_BUDGET
+    chosen: set[str] = set()
     sizes = {site: sum(map(context.graphs.size, keys)) for site, keys in by_site.items()}
     for left, site in zip(
         range(len(sizes), 0, -1), sorted(sizes, key=sizes.__getitem__), strict=True

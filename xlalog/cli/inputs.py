@@ -113,14 +113,15 @@ class Progress:
             progress.DownloadColumn(),
             progress.TimeElapsedColumn(),
         )
-        with progress.Progress(
+        bar = progress.Progress(
             *columns,
             console=Console(stderr=True),
             transient=True,
             redirect_stdout=False,
             redirect_stderr=False,
-        ) as bar:
-            task = bar.add_task(**self._state)
+        )
+        task = bar.add_task(**self._state)
+        with bar:
             while not self._done.wait(0.1):
                 bar.update(task, **self._state)
 

@@ -6,10 +6,11 @@ These are named tuples because a run builds millions of them and hashes most.
 from __future__ import annotations
 
 import math
-import re
 from typing import NamedTuple
 
-_BITS = re.compile(r"\d+")
+from xlalog.model import patterns
+
+_BITS = patterns.lazy(r"\d+")
 
 
 class Frame(NamedTuple):
@@ -109,11 +110,18 @@ class Node(NamedTuple):
         return self.frames[0] if self.frames else None
 
     @property
+    def label(self) -> str:
+        """Its op, and the op that it was lowered from if the scope says: `slice in xla::select`."""
+        found = _LOWERED_FROM.search((self.scope or "")[-100:])
+        return f"{self.op} in {found[1]}::{found[2]}" if found else self.op
+
+    @property
     def is_input(self) -> bool:
         """Whether its value is passed in at run time."""
         return self.op in INPUT_OPS
 
 
+_LOWERED_FROM = patterns.lazy(r"(?:^|/)(aten|xla|prim)__(\w{1,80})$")
 INPUT_OPS = frozenset({"xla::device_data", "parameter"})
 
 

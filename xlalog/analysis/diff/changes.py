@@ -110,6 +110,8 @@ class Changes:
             self.found.append(structure)
         if not self.found:
             self.found = list(self._last_resort(root_hashes))
+        elif shapes and alignment.same_structure and self._new.graph.hides_constants:
+            self.found += [c for c in self._hidden_constant(root_hashes) if c.place.user]
 
     def _both(self, at: int) -> tuple[Node, Node]:
         return self._old.nodes[self.alignment.partner[at]], self._new.nodes[at]
@@ -275,7 +277,7 @@ class Changes:
         if [node.root for node in self._old.nodes] != [node.root for node in self._new.nodes]:
             return
         weighed = []
-        for at, weight in hidden.suspects(self._new, *root_hashes):
+        for at, weight in hidden.suspects(self._new, *root_hashes, self._reshaped):
             place = self._stacks.node_place(self._new.nodes[at].frames)
             weighed.append((-weight - 3 * bool(place.user) - bool(place.inner), at, place))
         if weighed:

@@ -6,6 +6,8 @@ changed and none of the others, and is an op that takes a Python number.
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from xlalog.analysis.diff.align import Indexed
 
 _TAKES_INDEXES = frozenset(
@@ -19,11 +21,16 @@ _TAKES_NUMBERS = frozenset(
 )
 
 
-def suspects(graph: Indexed, old_hashes: str, new_hashes: str) -> list[tuple[int, int]]:
-    """Nodes that may hold the constant, each with a weight. None if no output's hash changed."""
+def suspects(
+    graph: Indexed, old_hashes: str, new_hashes: str, visible: Collection[int]
+) -> list[tuple[int, int]]:
+    """Nodes that may hold the constant, each with a weight.
+
+    `visible` holds nodes that are seen to change. The outputs that they feed tell nothing.
+    """
     pairs = list(zip(old_hashes.split(", "), new_hashes.split(", "), strict=False))
     changed = {index for index, (old, new) in enumerate(pairs) if old != new}
-    if old_hashes and not changed:
+    if not changed and (old_hashes or visible):
         return []
     # Each node's outputs as bits. Python's integers make this quick for thousands of them.
     feeds = [0] * len(graph.nodes)
@@ -38,10 +45,13 @@ def suspects(graph: Indexed, old_hashes: str, new_hashes: str) -> list[tuple[int
                 steady |= 1 << root
         for operand in graph.operands[at]:
             feeds[operand] |= feeds[at]
+    for at in visible:
+        moved &= ~feeds[at]
     found = []
     for at, node in enumerate(graph.nodes):
         if feeds[at] & moved and not feeds[at] & steady and not node.is_input:
             name = node.op.rpartition(":")[2]
             weight = 4 if name in _TAKES_INDEXES else 2 if name in _TAKES_NUMBERS else 0
-            found.append((at, weight + 3 * (feeds[at] == moved)))
+            if weight or not visible:
+                found.append((at, weight + 3 * (feeds[at] & moved == moved)))
     return found

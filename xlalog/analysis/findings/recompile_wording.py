@@ -31,11 +31,11 @@ def _shape(changes: list[Change]) -> str:
     sizes = list(dict.fromkeys(s.dims for s in shapes if (s.dtype, len(s.dims)) == kind))
     moving = [axis for axis, seen in enumerate(zip(*sizes, strict=True)) if len(set(seen)) > 1]
     if not moving or any(len({dims[axis] for axis in moving}) > 1 for dims in sizes):
-        subject = "An input" if node.is_input else f"The result of {node.op}"
+        subject = "An input" if node.is_input else f"The result of {node.label}"
         return f"{subject} changes: {listing(_values(changes), 5)}."
     dims = ",".join("N" if axis in moving else str(size) for axis, size in enumerate(sizes[0]))
     pattern = f"{kind[0]}[{dims}]"
-    subject = f"Input {pattern}" if node.is_input else f"The result of {node.op}, {pattern},"
+    subject = f"Input {pattern}" if node.is_input else f"The result of {node.label}, {pattern},"
     return f"{subject} changes: N = {listing([dims[moving[0]] for dims in sizes])}."
 
 
@@ -48,7 +48,7 @@ def _constant(changes: list[Change]) -> str:
         )
     values = [shorten(value, 48) for value in _values(changes)]
     values = [f"({value})" if "=" in value and "," in value else value for value in values]
-    holder = "the graph" if op.lower().endswith("constant") else op
+    holder = "the graph" if op.lower().endswith("constant") else changes[0].node.label
     return (
         f"A Python value is baked into {holder}: {listing(values, 4 if len(values[0]) > 8 else 8)}."
     )

@@ -156,7 +156,8 @@ class MetricsReader(Reader):
 
     def _plot(self, report: MetricsReport, step: int | None) -> None:
         series = self.stream.series
-        if step is not None and series and step < series[-1][0] and step == 0:
+        # The step alone cannot tell: the backward pass's thread counts its own from zero.
+        if step == 0 and series and report.executions < series[-1][1]["executions"]:
             self.summary.note(
                 "several-runs",
                 "the step count starts again, so it seems to hold more than one run. torch_xla "
@@ -173,7 +174,8 @@ class MetricsReader(Reader):
         # The newest point always stands, in place of one that the thinning would have dropped.
         if series and (self._reports - 1) % self._stride:
             series.pop()
-        series.append((self._reports if step is None else step, values))
+        least = series[-1][0] + 1 if series else 0
+        series.append((max(least, self._reports if step is None else step), values))
         self._reports += 1
         if len(series) > _SERIES_POINTS:
             series[:] = series[::2]
