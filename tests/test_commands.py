@@ -142,6 +142,7 @@ def test_errors_are_one_line(args, words):
         (logs("crash-2.9"), ["--fail-on", "recompile"], 3),
         (paste("ir-2020-attributes-fence-glued"), ["--fail-on", "recompile"], 3),
         (paste("profiler-quoted-and-hand-edited"), ["--max-compilations", "9"], 3),
+        (paste("profiler-warning-prefix-frame-summary"), ["--fail-on", "recompile"], 3),
     ],
 )
 def test_gates(path, gate, status):
@@ -201,6 +202,8 @@ def test_compare_follows_lines_that_moved(tmp_path):
     assert shown.startswith("1 fixed, 1 new, 1 unchanged")
     assert re.search(r"\n +9 +3  compilations\n", shown)
     assert run_cli("compare", before, run("c", [8], 19)).stdout.startswith("2 not seen again")
+    blind = paste("profiler-warning-prefix-frame-summary")
+    assert run_cli("compare", before, blind).stdout.startswith("2 not seen again")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 import pytest
 from support import SITE, analyze_text, problems, section, step_graph
 
+import xlalog
+
 STACK = (
     "Traceback (most recent call last):\n"
     '  File "/w/train.py", line 30, in <module>\n    main()\n'
@@ -149,3 +151,56 @@ def test_an_allocation_names_its_source_line_and_padding(crash):
 )
 def test_these_are_no_crash(tmp_path, text):
     assert problems(analyze_text(tmp_path, section(step_graph()) * 5 + text)) == []
+
+
+ERROR = "RuntimeError: torch_xla/csrc/tensor.cpp:486 : Check failed: data_ != nullptr"
+HEADER, *FRAMES = STACK.splitlines(keepends=True)
+PASTED = {
+    "bold": f"{STACK}**{ERROR}**",
+    "heading": f"{STACK}### {ERROR}",
+    "glued to the source line": f"{STACK.rstrip()} {ERROR}",
+    "on one line": " ".join(f"{STACK}{ERROR}".split()),
+    "no header": "".join(FRAMES) + ERROR,
+    "colab's links": "[<ipython-input-5-80f>](https://localhost:8080/#) in <cell line: 8>()\n"
+    f"----> 8 go()\n\n{ERROR}",
+    "a frame eaten": f"/w/run.py in go()\n----> 5 fit()\n\nin fit()\n---> 8 net(x)\n{ERROR}",
+    "pytest": f">       xm.mark_step()\nE       {ERROR}\n\ntest/test_ops.py:8: RuntimeError",
+    "pytest, short": f"test/test_ops.py:8: in test_sum\n    xm.mark_step()\nE   {ERROR}",
+    "while handling another": f'{HEADER}  File "/w/a.py", line 2, in get\nKeyError: 0\n\n'
+    f"During handling of the above exception, another exception occurred:\n\n{STACK}{ERROR}",
+    "dynamo's wrapper": f"{STACK}torch._dynamo.exc.BackendCompilerFailed: openxla raised:\n{ERROR}",
+    "wrapped by spawn": f"{HEADER}{FRAMES[0]}Exception: \n\n"
+    f"-- Process 0 terminated with the following error:\n{STACK}{ERROR}",
+    "two ranks at once": f"{HEADER}{''.join(FRAMES[:4])}{HEADER}{''.join(FRAMES[:2])}{ERROR}\n"
+    f"{''.join(FRAMES[2:])}{ERROR}",
+    "an old checkout": f'{STACK}  File "/src/xla/torch_xla_py/xla_model.py", line 9, in f\n{ERROR}',
+}
+
+
+@pytest.mark.parametrize("form", PASTED)
+def test_as_people_paste_it(crash, form):
+    finding = crash(PASTED[form])
+    assert (finding.line, ERROR in finding.message) == (8, True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"I get this error: {ERROR}",
+        "\\2023-04-17 19:35:38.5: F  51 a.cc:13\\] Non-OK-status: Check failed",
+    ],
+)
+def test_an_error_within_prose_or_escaped(crash, text):
+    assert "Check failed" in crash(text).message
+
+
+def test_the_second_half_of_a_memory_report(crash):
+    finding = crash(
+        "Largest program allocations in hbm:\n\n  1. Size: 2.00G\n     Shape: f32[8]{0}\n"
+    )
+    assert finding.memory.allocations[0][:2] == (2 << 30, "f32[8]{0}")
+
+
+def test_a_cuda_error_is_not_ours(tmp_path):
+    with pytest.raises(xlalog.XlalogError, match="no XLA output"):
+        analyze_text(tmp_path, STACK + "RuntimeError: CUDA out of memory.")

@@ -205,3 +205,7 @@ def test_pieces_accept_exactly_what_lark_accepts(node, data):
     except ParseError:
         expected = ()
     assert text.parse(line).nodes == expected
+
+
+def test_a_line_cut_inside_a_long_tuple_fails_without_backtracking():
+    assert text.parse("  %1 = (" + "f32[2]{0}, " * 5000 + "f32[").unparsed == (1,)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -70,3 +72,34 @@ def test_a_second_threads_steps_are_no_second_run(tmp_path):
     text = series(5) + f"[MetricsData; step=0]\n{metric('ExecuteTime', 6)}"
     report = analyze_text(tmp_path, text)
     assert (codes(report), report.series[0].points[-1]) == (set(), (5, 6))
+
+
+REPORT = metric("CompileTime", 240) + counter("CachedCompile", 10) + counter("aten::nonzero", 33)
+PASTED = {
+    "bold": re.sub(r"(?m)^\w+: .*", r"**\g<0>**", REPORT),
+    "annotated": REPORT.replace("aten::nonzero", "aten::nonzero  <--- this one"),
+    "one line": " ".join(REPORT.split()),
+    "a line each": REPORT.replace("\n  ", " "),
+    "a REPL's repr": repr(REPORT),
+    "two ranks at once": "".join(line * 2 for line in REPORT.splitlines(keepends=True)),
+    "after prose": "If an op is not lowered it shows as aten::xxx.\n" + REPORT,
+}
+
+
+@pytest.mark.parametrize("form", PASTED)
+def test_as_people_paste_it(tmp_path, form):
+    report = analyze_text(tmp_path, PASTED[form])
+    assert report.metrics["CompileTime"][:2] == (240, 1.0)
+    assert dict(report.counters) == {"CachedCompile": 10, "aten::nonzero": 33}
+    assert (report.fallback_ops, report.warnings) == (("aten::nonzero",), ())
+
+
+def test_profiler_messages_joined_wrapped_and_commented(tmp_path):
+    report = analyze_text(
+        tmp_path,
+        "pt-xla-profiler: CompileTime too frequent: 21 counts during 11 steps pt-xla-profiler: "
+        "ExecuteTime too slow: longest instance took 01m12s123ms. Op(s) not lowered: aten::a,\n"
+        "aten::b,  Please open a GitHub issue. I thought that aten::mul was the cause.",
+    )
+    assert report.fallback_ops == ("aten::a", "aten::b")
+    assert {f.kind for f in report.problems} == {"recompile", "slow-execution", "cpu-fallback"}

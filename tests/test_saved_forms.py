@@ -13,7 +13,18 @@ import zipfile
 
 import pytest
 import zstandard
-from support import analyze_text, block, codes, essence, files_of, logs, metric, paste, run_cli
+from support import (
+    analyze_text,
+    block,
+    codes,
+    essence,
+    files_of,
+    logs,
+    metric,
+    paste,
+    run_cli,
+    step_graph,
+)
 
 import xlalog
 
@@ -243,3 +254,9 @@ def test_stdin():
         "analyze", "-", "--format", "json", stdin=paste("crash-colab-cell-traceback").read_text()
     )
     assert json.loads(done.stdout)["findings"][0]["line"] == 27
+
+
+@pytest.mark.parametrize("flatten", [lambda text: " ".join(text.split()), repr])
+def test_lost_line_breaks(tmp_path, flatten):
+    assert analyze_text(tmp_path, flatten(step_graph()), strict=True).summary.nodes == 3
+    assert analyze_text(tmp_path, flatten(block("Execution", "a")), strict=True).sites[0].line == 20

@@ -14,6 +14,7 @@ from xlalog.analysis.findings import (
     rank_divergence,
     recompile,
     slow_compile,
+    slow_execution,
 )
 from xlalog.analysis.stacks import StackOptions
 from xlalog.model.errors import InputError, ParseError
@@ -21,7 +22,7 @@ from xlalog.model.report import Finding, Kind, RankGroup, Report, Summary
 from xlalog.model.run import Run
 from xlalog.model.wording import duration, plural
 
-FINDERS = (crash, rank_divergence, recompile, cpu_fallback, host_sync, slow_compile)
+FINDERS = (crash, rank_divergence, recompile, cpu_fallback, host_sync, slow_compile, slow_execution)
 
 # Rough seconds on a TPU. They only rank findings of different kinds, and are never shown.
 _WEIGHTS = {"compilations": 10.0, "calls": 0.1, "reads": 0.05}
@@ -128,6 +129,8 @@ def _doubt(context: Context, summary: Summary) -> str | None:
         if context.run.environment.ended == "exit" and not summary.steps:
             return f"{_totals(summary)} and no sync. Call torch_xla.sync() after each step"
         return f"{_totals(summary)}: too few to see it settle. Record ten steps or more"
+    if summary.compilations is None:
+        return f"{_totals(summary)}, and no count of compilations. `xlalog capture` records it"
     if context.sites and not context.run.graphs and not compilations:
         return f"{_totals(summary)}, without graph hashes. `xlalog capture` records them"
     return None

@@ -27,7 +27,7 @@ _ECHOES = patterns.lazy(
     r"|CalledProcessError|SignalException|RemoteTraceback|BrokenPipeError|EOFError|^Signal$"
     r"|^Fatal Python error$"
 )
-_ECHO_MESSAGE = patterns.lazy(r"process \d+ terminated with|^$")
+_ECHO_MESSAGE = patterns.lazy(r"[Pp]rocess \d+ terminated with|^$")
 _NOT_CRASHES = ("KeyboardInterrupt", "SystemExit", "GeneratorExit")
 
 
@@ -54,7 +54,7 @@ class RootError:
         self.crash = crash
         self.place = place
         self.printings = [crash]
-        self.raised_as: list[Crash] = []
+        self.chained: list[Crash] = []
 
     def add(self, crash: Crash, place: Place) -> None:
         self.printings.append(crash)
@@ -66,6 +66,15 @@ class RootError:
             self.crash, self.place = crash, place
         if memories:
             self.crash = self.crash._replace(memory=max(memories, key=lambda m: len(m.allocations)))
+
+    def chain(self, crash: Crash, place: Place) -> None:
+        """Take an error raised while this one was handled. The runtime's own, if any, leads."""
+        places = [self.place, place]
+        if crash.error == "RuntimeError" != self.crash.error:
+            self.crash, crash = crash, self.crash
+            places.reverse()
+        self.chained.append(crash)
+        self.place = next((one for one in places if one.user), places[0])
 
     @property
     def is_echo(self) -> bool:
@@ -97,8 +106,7 @@ def root_errors(crashes: tuple[Crash, ...], stacks: Stacks) -> Iterator[RootErro
             root.add(crash, place)
         elif crash.caused_by_previous and previous and not previous.is_echo:
             root = previous
-            root.raised_as.append(crash)
-            root.place = root.place if root.place.user else place
+            root.chain(crash, place)
         else:
             root = RootError(crash, place)
             same.append(root)

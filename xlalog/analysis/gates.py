@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from xlalog.model.report import Report
+from xlalog.model.report import Kind, Report
 from xlalog.model.wording import plural
 
 
@@ -22,5 +22,7 @@ def tripped(
         yield f"{plural(compilations or 0, 'compilation')}, over the limit of {max_compilations:,}"
     if report.verdict in ("inconclusive", "crashed"):
         yield "the run crashed" if report.verdict == "crashed" else "the input is inconclusive"
-    elif max_compilations is not None and compilations is None:
-        yield "the input does not count compilations"
+    else:
+        gated = {*fail_on, *([] if max_compilations is None else [Kind.RECOMPILE])}
+        if blind := sorted(kind for kind in gated if not report.could_show(kind)):
+            yield f"the input holds too little to rule out {', '.join(blind)}"

@@ -17,10 +17,20 @@ class Kind:
     CPU_FALLBACK = "cpu-fallback"
     RANK_DIVERGENCE = "rank-divergence"
     SLOW_COMPILE = "slow-compile"
+    SLOW_EXECUTION = "slow-execution"
     CRASH = "crash"
     OUT_OF_MEMORY = "out-of-memory"
 
-    ALL = (RECOMPILE, HOST_SYNC, CPU_FALLBACK, RANK_DIVERGENCE, SLOW_COMPILE, CRASH, OUT_OF_MEMORY)
+    ALL = (
+        RECOMPILE,
+        HOST_SYNC,
+        CPU_FALLBACK,
+        RANK_DIVERGENCE,
+        SLOW_COMPILE,
+        SLOW_EXECUTION,
+        CRASH,
+        OUT_OF_MEMORY,
+    )
 
 
 class Summary(NamedTuple):
@@ -190,6 +200,12 @@ class Report:
         """The findings that count against the verdict."""
         return tuple(finding for finding in self.findings if finding.is_problem)
 
+    def could_show(self, kind: str) -> bool:
+        """Whether the input holds what a finding of that kind is made from."""
+        if kind in (Kind.RECOMPILE, Kind.SLOW_COMPILE):
+            return self.summary.compilations is not None
+        return self.summary.executions is not None
+
 
 class Comparison(NamedTuple):
     """Two reports' problems, paired. `unchanged` holds each one as it was and as it is."""
@@ -203,4 +219,5 @@ class Comparison(NamedTuple):
     @property
     def is_conclusive(self) -> bool:
         """A finding is not fixed just because the second run ended before it could show."""
-        return self.after.verdict in ("healthy", "problems")
+        could_show = all(self.after.could_show(finding.kind) for finding in self.fixed)
+        return could_show and self.after.verdict in ("healthy", "problems")

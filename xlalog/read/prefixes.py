@@ -101,7 +101,8 @@ class _Learned:
 
     def see(self, decoration: bytes, anchor: bytes) -> bool:
         shape = _shape(decoration)
-        if not shape or shape in self._shapes or len(self._shapes) >= _LEARNED:
+        is_emphasis = not decoration.strip(b"* ")  # It comes in pairs, which `pasted` removes.
+        if is_emphasis or shape in self._shapes or len(self._shapes) >= _LEARNED:
             return False
         if len(self._sightings) > 20 * _LEARNED:
             self._sightings.clear()
@@ -136,7 +137,9 @@ class Decorations:
             rest = text[anchor.start() : anchor.start() + 60]
             changed |= self._prefixes.see(text[: anchor.start()], rest)
             after = text[anchor.end() :]
-            if anchor["closed"] and len(after) < _REACH and after[:1].isspace():
+            # Another anchor after it means lines that were joined, and no suffix.
+            apart = len(after) < _REACH and after[:1].isspace() and not _ANCHOR.search(after)
+            if anchor["closed"] and apart:
                 changed |= self._suffixes.see(after, anchor[0])
         if changed:
             self._prefixes.compile()

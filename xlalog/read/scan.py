@@ -21,6 +21,7 @@ from xlalog.read.logs.metrics import MetricsReader
 from xlalog.read.logs.profiler import ProfilerReader
 from xlalog.read.logs.reader import Reader
 from xlalog.read.logs.tracker import TrackerReader
+from xlalog.read.pasted import restored
 from xlalog.read.records import FileSummary, Stream
 
 # A line goes to the first that wants it. The last two claim free text, so they come last.
@@ -76,12 +77,13 @@ class _Rank:
         if text.isspace():
             text = b"\n"  # One blank line means the same as a million.
         for line, content in enumerate(text[:-1].decode(errors="replace").split("\n"), first):
-            content, number = content.strip(), self._number(line)
-            for reader in self._readers:
-                if reader.line(content, number):
-                    if reader is not self._last:
-                        self._turn_to(reader)
-                    break
+            number = self._number(line)
+            for part in restored(content.strip()):
+                for reader in self._readers:
+                    if reader.line(part, number):
+                        if reader is not self._last:
+                            self._turn_to(reader)
+                        break
 
     def _turn_to(self, reader: Reader) -> None:
         if self._last:

@@ -110,8 +110,8 @@ def find(context: Context) -> Iterator[Finding]:
 def _finding(context: Context, root: RootError, severity: str) -> Finding:
     crash, place = root.crash, root.place
     text = "\n".join(message_lines(crash))
-    for later in root.raised_as[:2]:
-        text += f"\nRaised as {later.error}: {' '.join(message_lines(later)[:2])}"
+    for later in root.chained[:2]:
+        text += f"\nChained with {later.error}: {' '.join(message_lines(later)[:2])}"
     at_sync = place.inner and place.inner.function in ("mark_step", "sync")
     known = next((cure for pattern, cure in _KNOWN if re.search(pattern, text)), None)
     code = dict(zip(crash.frames, crash.code, strict=False)).get(place.user) if place.user else None

@@ -17,7 +17,7 @@ from xlalog.read.graphs.grammar import Grammar, Memo, ShapeBuilder, source_frame
 
 _REFERENCE = r"%[0-9]{1,18}(?:\.[0-9]{1,9})?"
 _LINE = patterns.lazy(
-    r"^[ \t]*(?:%([0-9]{1,18}) = ([^ \n]+(?: [^ :\n]*[\]}),][^ \n]*)*) "
+    r"^[ \t]*(?:%([0-9]{1,18}) = ([^ \n]+(?: (?=[^ :\n]*[\]}),])[^ \n]+)*) "
     r"([A-Za-z_][A-Za-z0-9_.]*::[A-Za-z0-9_.]+)"
     rf"\(((?:{_REFERENCE}(?:, {_REFERENCE})*)?)\))?(.*)",
     re.MULTILINE,

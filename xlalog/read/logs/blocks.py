@@ -21,7 +21,7 @@ _ROLES = {
 }
 _HASH = patterns.lazy(rf"Graph Hash: +({HASH})(?![0-9a-f])")
 _COUNT = patterns.lazy(r"Number of Graph (In|Out)puts?: +([0-9]{1,9})")
-_SIZE = patterns.lazy(r"([A-Za-z ]{1,40} size): +(?:([0-9]{1,12}\.[0-9]{1,12})|Unknown) +GB")
+_SIZE = patterns.lazy(r"([A-Za-z ]{1,40} size): +(?:([0-9]{1,12}\.[0-9]{1,12})|Unknown) +([MG])B")
 _REMEMBERED = 20_000
 
 
@@ -108,7 +108,9 @@ class BlockReader(Reader):
             block.facts[f"{found[1].lower()}puts"] = int(found[2])
         elif found := _SIZE.match(text):
             if found[2]:
-                block.sizes.append((found[1], float(found[2]) * 2**30))
+                block.sizes.append(
+                    (found[1], float(found[2]) * (2**30 if found[3] == "G" else 2**20))
+                )
         elif frame := parse_frame(text):
             block.capped = len(block.frames) >= limits.STACK_FRAMES
             block.frames += [] if block.capped else [frame]

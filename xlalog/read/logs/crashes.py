@@ -6,7 +6,7 @@ from xlalog.model import patterns
 from xlalog.model.run import Crash
 from xlalog.read.logs import memory
 from xlalog.read.logs.reader import Reader
-from xlalog.read.logs.tracebacks import Traceback
+from xlalog.read.logs.tracebacks import Traceback, may_be_frame
 from xlalog.read.records import FileSummary, Stream
 
 _EXCEPTION = patterns.lazy(r"((?:[A-Za-z_]\w*\.|<locals>\.)*_?[A-Za-z]\w*)(?::(?: +|$)|$)")
@@ -20,12 +20,16 @@ _RUNTIME_WORDS = patterns.lazy(
 _ABOUT_TORCH = patterns.lazy(
     r"[/\\]torch(?:_xla)?[/\\]|\b(?:torch|xm|xmp)\.|\b[a-z]+\d\d\[[\d,]*\]"
 )
+_ABOUT_GPUS = patterns.lazy(r"CUDA|cuDNN|CUBLAS|NCCL|MPS backend")
 
 # Errors that come without a traceback: the words that announce one, and what to call it.
 _ANNOUNCED = [
     (patterns.lazy(pattern), name)
     for pattern, name in (
-        (r"F(?:\d{4} [\d:.]+)? +(?:\d+ +)?\S+:\d+\] (?=\S)", "Fatal error"),
+        (
+            r"(?:[\d-]{10} [\d:.]{8,20} )?F(?:\d{4} [\d:.]+)? +(?:\d+ +)?\S+:\d+\] (?=\S)",
+            "Fatal error",
+        ),
         (r"(?=Non-OK-status: )", "Fatal error"),
         (r"(?=(?:\S+:\d+ : )?Check failed: )", "Fatal error"),
         (r"what\(\): +", "C++ exception"),
@@ -35,7 +39,10 @@ _ANNOUNCED = [
         (r"(?=Segmentation fault|Aborted \(core dumped\)|Bus error)(?!.{40})", "Signal"),
     )
 ]
-_FIRST_LETTERS = frozenset("FNCwESAB")
+_FIRST_LETTERS = frozenset("FNCwESAB2")
+_CHAINS = ("The above exception was the direct", "During handling of the above exception")
+_PYTEST_PLACE = patterns.lazy(r"(\S+\.py:\d+:) (\w+)$")
+_HEADLESS_REACH = 60
 _MESSAGE_LINES = 12
 _MESSAGE_WIDTH = 2000
 _DETAIL_LINES = 1000
@@ -69,27 +76,40 @@ class CrashReader(Reader):
         self._chained = False
         self._ignored = False
         self._since_frame = 0
+        self._headless = False
 
     def line(self, text: str, number: int) -> bool:
         text = text[:_MESSAGE_WIDTH]
-        if "Traceback (most recent call last)" in text:
-            self._finish()
-            self._traceback = Traceback()
+        if text.startswith("E   "):  # pytest's mark.
+            text = text[1:].strip()
+        if self._heading(text) or (self._error and self._continues(self._error, text)):
             return True
-        if text.startswith(("The above exception was the direct", "Exception ignored in")):
-            self._finish()
-            self._chained, self._ignored = text[0] == "T", text[0] == "E"
-            return True
-        if self._error and self._continues(self._error, text):
-            return True
-        if self._traceback is None and text.startswith('File "'):
-            self._finish()
-            self._traceback = Traceback()
-        if self._traceback and self._traceback.take(text):
+        traceback = self._traceback or (Traceback() if may_be_frame(text) else None)
+        if traceback and traceback.take(text):
+            if self._traceback is None:
+                self._finish()
+                self._traceback, self._headless = traceback, True
             self._since_frame = 0
             return True
         self._since_frame += 1
+        if self._headless and self._since_frame > _HEADLESS_REACH:
+            self._traceback, self._headless = None, False
         return bool(text) and self._begins(text)
+
+    def _heading(self, text: str) -> bool:
+        if "Traceback (most recent call last)" in text:
+            self._finish()
+            if self._traceback and not self._headless and self._since_frame <= 2:
+                self._traceback.is_shared = True
+            else:
+                self._traceback, self._headless, self._since_frame = Traceback(), False, 0
+        elif text.startswith((*_CHAINS, "Exception ignored in")):
+            self._finish()
+            self._chained = text.startswith(_CHAINS)
+            self._ignored = not self._chained
+        else:
+            return False
+        return True
 
     def _begins(self, text: str) -> bool:
         if (found := _EXCEPTION.match(text)) and self._is_exception(found[1], text):
@@ -102,7 +122,7 @@ class CrashReader(Reader):
                     fatal = Traceback(innermost_first=True) if "Python" in name else None
                     self._begin(name, text[found.end() :], fatal)
                     return True
-        if ("out of memory" in text or "Attempting" in text) and memory.ANNOUNCES.search(text):
+        if any(map(text.__contains__, memory.CLUES)) and memory.ANNOUNCES.search(text):
             self._begin("Status", text, None)
             return True
         return False
@@ -128,6 +148,9 @@ class CrashReader(Reader):
             elif not text and error.traceback.stack():
                 error.ended = True
             return text.startswith('File "') and (error.ended or error.traceback.take(text))
+        if (place := _PYTEST_PLACE.match(text)) and error.name.endswith(place[2]):
+            error.traceback = error.traceback or Traceback()
+            return error.traceback.take(place[1])
         if text.startswith(("*** Begin stack trace", "*** End stack trace")):
             error.in_native, error.ended = text[4] == "B", error.ended and text[4] == "B"
         elif error.in_native or text.startswith(("From: ", "frame #", "@ 0x", "@     0x")):
@@ -152,6 +175,8 @@ class CrashReader(Reader):
         """Whether a line right after a message is the start of something else."""
         if text.startswith("Status: "):
             return not (error.lines and error.lines[-1].startswith("Non-OK-status"))
+        if error.lines and error.lines[-1].endswith("raised:"):
+            return False  # Dynamo quotes the real error on the next line.
         found = _EXCEPTION.match(text)
         return (
             text.startswith(('File "', "====", "----", "StackTrace:", '"""'))
@@ -196,14 +221,17 @@ class CrashReader(Reader):
         )
         words = "\n".join([message, *(frame.file for frame in frames), *filter(None, code)])
         native = error.name in ("Fatal error", "Status") or crash.memory
-        if native or _RUNTIME_WORDS.search(words) or _ABOUT_TORCH.search(words):
+        about_torch = _ABOUT_TORCH.search(words) and not _ABOUT_GPUS.search(message)
+        if native or about_torch or _RUNTIME_WORDS.search(words):
             self.summary.mentions_xla = True
         crashes = self.summary.crashes
-        if not ignored and (crash in crashes or len(crashes) < _DISTINCT):
+        if len(crashes) >= _DISTINCT and crash not in crashes:
+            self.summary.note("limit", f"only the first {_DISTINCT:,} distinct errors were kept.")
+        elif not ignored:
             crashes[crash] = crashes.get(crash, 0) + 1
 
     def close(self) -> None:
         self._finish()
-        if self._traceback and self._traceback.stack():
+        if self._traceback and self._traceback.stack() and not self._headless:
             self.summary.cut("a traceback")
         self._traceback = None

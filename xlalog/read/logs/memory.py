@@ -18,10 +18,12 @@ _ENTRY = patterns.lazy(rf"\d{{1,6}}\. Size: {_SIZE}")
 _UNPADDED = patterns.lazy(rf"Unpadded size: {_SIZE}")
 _SOURCE = patterns.lazy(r'source_file="([^"]{1,2000})" source_line=(\d{1,9})')
 
+CLUES = ("out of memory", "Attempting to", "Largest program")
 ANNOUNCES = patterns.lazy(
     r"Ran out of memory in memory space|Attempting to (?:reserve|allocate) \d"
+    r"|^Largest program allocations in "
 )
-"""The sentence that opens a report."""
+"""The sentence that opens a report, or a paste of its second half. Each holds one of CLUES."""
 
 CONTINUES = patterns.lazy(
     r"Total \w+ usage|Output size|Program \w+ requirement|Largest program allocations|=====|"
@@ -55,6 +57,8 @@ def parse_memory(message: str, details: list[str]) -> Memory | None:
         phase = "load" if found[1] == "reserve" else "run"
         available = _bytes(free[1], free[2]) if free else None
         return Memory(phase, "hbm", _bytes(found[2], found[3]), available)
+    if message.startswith("Largest program allocations"):
+        return Memory("compile", allocations=_allocations(details))
     return None
 
 

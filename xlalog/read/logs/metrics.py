@@ -10,7 +10,7 @@ from xlalog.model.run import SCALAR_READ, Metric
 from xlalog.read.logs.reader import Reader
 from xlalog.read.records import FileSummary, MetricsReport, Stream
 
-_HEADING = patterns.lazy(r"(Metric|Counter): +([A-Za-z_][\w:.\-]{0,200})$")
+_HEADING = patterns.lazy(r"(Metric|Counter): +([A-Za-z_][\w:.\-]{0,200})(?:$| +(?:<[-=]|#|\(|←))")
 _STEP = patterns.lazy(r"\[MetricsData; step=([0-9]{1,12})\]")
 _FIELD = patterns.lazy(
     r"(TotalSamples|Accumulator|Counter|Value|Percentiles|ValueRate|Rate|Mean|StdDev):"
@@ -97,6 +97,10 @@ class MetricsReader(Reader):
         return True
 
     def _begin(self, item: _Item, number: int) -> None:
+        if item.is_counter and item.name.startswith("aten::") and item.name != SCALAR_READ:
+            self.summary.fallback_ops.add(item.name)
+        if self._items and (self._items[-1].name, self._items[-1].count) == (item.name, None):
+            return  # Another rank, printing the same line at the same time.
         if number > self._last_line + 1:
             self._gaps.append(len(self._items))
         earlier = self._positions.get((item.is_counter, item.name))
@@ -138,11 +142,6 @@ class MetricsReader(Reader):
             done[-1].line,
             "\n".join(item.text for item in done),
         )
-        self.summary.fallback_ops.update(
-            name
-            for name, calls in report.counters.items()
-            if name.startswith("aten::") and name != SCALAR_READ and calls
-        )
         self.stream.report = self._completed(report)
         self._plot(report, step)
 
@@ -182,6 +181,6 @@ class MetricsReader(Reader):
             self._stride *= 2
 
     def close(self) -> None:
-        if self._items and self._items[-1].count is None and len(self._items) > 1:
+        if len(self._items) > 1 and self._items[-1].count is None and self._items[0].count:
             self.summary.cut("a metrics report", self._items[-1].line)
         self._finish(len(self._items))

@@ -15,27 +15,39 @@ _SLOW = patterns.lazy(
     r"(CompileTime|ExecuteTime) too slow\W{1,5}longest instance took +([\w.]{1,40})"
 )
 _OP = patterns.lazy(r"aten::[A-Za-z0-9_]+(?:\.[A-Za-z0-9_]+)?")
+_NOT_LOWERED = patterns.lazy(r"(?:[Oo]p\(s\) not lowered|[Oo]ps not lowered(?=\W{0,2}:))\W{0,6}")
+_OPS = patterns.lazy(r"(?:aten::[\w.]+[\s,*`]*(?:and )?)+")
 
 
 class ProfilerReader(Reader):
     """The numbers are cumulative and repeat after every sync, so the largest stand."""
 
-    def line(self, text: str, number: int) -> bool:
-        if "not lowered" in text and (ops := _OP.findall(text, text.index("not lowered"))):
-            self.summary.fallback_ops.update(op for op in ops if op != SCALAR_READ)
-        elif " too " not in text:
-            return False
-        elif found := _FREQUENT.search(text):
-            metric = found[1].replace("Server", "Device")
-            self._keep(Symptom(metric, times=int(found[2]), steps=int(found[3])))
-        elif found := _SLOW.search(text):
-            self._keep(Symptom(found[1], seconds=parse_time(found[2].rstrip(".")) or 0.0))
-        else:
-            return False
-        return True
+    _list_is_open = False
 
-    def _keep(self, symptom: Symptom) -> None:
+    def line(self, text: str, number: int) -> bool:
+        taken = self._ops(text)
+        if " too " in text:
+            for found in _FREQUENT.finditer(text):
+                metric = found[1].replace("Server", "Device")
+                taken = self._keep(Symptom(metric, times=int(found[2]), steps=int(found[3])))
+            for found in _SLOW.finditer(text):
+                taken = self._keep(Symptom(found[1], seconds=parse_time(found[2].rstrip("."))))
+        return taken
+
+    def _ops(self, text: str) -> bool:
+        """The list of ops that were not lowered, which an editor may have wrapped."""
+        heading = _NOT_LOWERED.search(text) if "not lowered" in text else None
+        listed = (heading or self._list_is_open) and _OPS.match(
+            text, heading.end() if heading else 0
+        )
+        self._list_is_open = bool(listed and listed.end() == len(text) and text.endswith(","))
+        if listed:
+            self.summary.fallback_ops.update(set(_OP.findall(listed[0])) - {SCALAR_READ})
+        return bool(listed)
+
+    def _keep(self, symptom: Symptom) -> bool:
         keep_worst(self.summary.symptoms, symptom)
+        return True
 
 
 def keep_worst(symptoms: dict[str, Symptom], new: Symptom) -> None:

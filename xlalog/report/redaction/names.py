@@ -31,7 +31,7 @@ _MOST_LEARNT = 256
 
 _HOME_PATHS = (
     re.compile(r"/home\d?/(\w[\w.@-]{0,63})(?<!\.)"),
-    re.compile(r"/Users/(\w[\w.@-]{0,63})(?<!\.)"),
+    re.compile(r"/[Uu]sers/(\w[\w.@-]{0,63})(?<!\.)"),
     re.compile(r":\\{1,2}Users\\{1,2}(\w[\w. -]{0,63}(?=\\{1,2}\w)|\w[\w.-]{0,63})"),
 )
 _SHARED_FOLDERS = frozenset({"", "/tmp", "/usr", "/opt", "/var", "/dev", "/home", "/usr/local"})

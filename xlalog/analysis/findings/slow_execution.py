@@ -1,0 +1,21 @@
+"""The runtime's complaint that one graph ran for over 30 seconds."""
+
+from collections.abc import Iterator
+
+from xlalog.analysis import advice
+from xlalog.analysis.context import Context
+from xlalog.model.report import Finding, Kind
+from xlalog.model.wording import duration
+
+
+def find(context: Context) -> Iterator[Finding]:
+    for symptom in context.run.symptoms:
+        if symptom.metric == "ExecuteTime":
+            took = duration(symptom.seconds) if symptom.seconds else "over 30 s"
+            yield Finding(
+                kind=Kind.SLOW_EXECUTION,
+                severity="warning",
+                message=f"The longest execution of a graph took {took}.",
+                advice="Check that every step ends in a sync, so that steps do not pile up into "
+                f"one graph, and that no rank is waiting for another. {advice.CAPTURE}",
+            )
