@@ -2,7 +2,7 @@
 
     python tests/fuzz.py [SECONDS] [SEED]
 
-An input that fails is shrunk and saved in tests/fixtures/fuzzed, where the tests pick it up.
+An input that fails is shrunk and saved in tests/fixtures/regressions, where the tests pick it up.
 """
 
 import hashlib
@@ -90,7 +90,7 @@ def main(seconds="180", seed="0"):
             if (fault := failure(Path(name), data)) and fault not in faults:
                 faults.add(fault)
                 data = shrunk(Path(name), data, fault)
-                saved = FIXTURES / "fuzzed" / hashlib.md5(data).hexdigest()[:8]
+                saved = FIXTURES / "regressions" / hashlib.md5(data).hexdigest()[:8]
                 saved.write_bytes(data)
                 print(f"{saved.name}: {fault}", flush=True)
     print(f"{runs:,} inputs, {len(faults)} faults")

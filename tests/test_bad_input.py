@@ -234,6 +234,6 @@ def test_random_line_edits(tmp_path_factory, sample, random):
     assert survives(tmp_path_factory.getbasetemp(), b"\n".join(lines))
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("fuzzed/*")), ids=lambda path: path.name)
-def test_what_fuzzing_found(path, tmp_path):
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("regressions/*")), ids=lambda path: path.name)
+def test_inputs_that_once_failed(path, tmp_path):
     assert survives(tmp_path, path.read_bytes())

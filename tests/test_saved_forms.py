@@ -82,6 +82,7 @@ FORMS = {
     ),
     "no-break spaces": lambda data: data.replace(b"  ", "\xa0 ".encode()),
     "colours": each_line(lambda line, n: f"\x1b[0;3{n % 8}m{line}\x1b[0m"),
+    "colours without their escape": each_line(lambda line, n: f"[1;3{n % 8}m{line}[0m"),
     "bar before": each_line(lambda line, n: f"\rEpoch 1:{BAR}{line}" if n % 7 == 0 else line),
     "bar drawn over": each_line(lambda line, n: f"{BAR}\r{BAR}\r{line}" if n % 5 == 0 else line),
     "bar after": each_line(lambda line, n: f"{line}\r{BAR}" if n % 6 == 0 else line),

@@ -25,6 +25,7 @@ _OPENS_A_RECORD = patterns.lazy(
     rb"(?:Metric: |Counter: |Traceback |IR \{|HloModule |\[[A-Z]|#loc|module @)|.{0,30}Analysis: ="
 )
 _part: Callable[[bytes, slice], Any] = getitem
+_RAY_DROPPED = "Ray dropped repeated lines, so counts are low. Set RAY_DEDUP_LOGS=0."
 _REMEMBERED = 100_000
 _REMEMBERED_WIDTH = 1000
 
@@ -35,6 +36,7 @@ class Cleaner:
     def __init__(self, summary: FileSummary) -> None:
         self._summary = summary
         self._decorations = Decorations()
+        self._has_colour_remains = False
         self._keep: dict[bytes, slice] = {}
         self._who: dict[bytes, slice] = {}
         self._split_who: dict[bytes, tuple[slice, ...]] = {}
@@ -45,6 +47,13 @@ class Cleaner:
         lines = text.split(b"\n")
         shapes = text.translate(_ZERO_DIGITS).split(b"\n")
         unknown = self._decide(shapes)
+        # Searching only the new shapes is far quicker than searching the text.
+        if any(b" across cluster]" in shape for shape in unknown):
+            self._summary.note("lines-dropped", _RAY_DROPPED)
+        if not self._has_colour_remains and any(b"[0m" in shape for shape in unknown):
+            self._has_colour_remains = True
+            yield from self.clean(text + b"\n", line)
+            return
         kept: list[bytes] = list(map(_part, lines, map(self._keep.__getitem__, shapes)))
         tags: list[bytes] = list(map(_part, lines, map(self._who.__getitem__, shapes)))
         if self._split_who:
@@ -52,34 +61,17 @@ class Cleaner:
                 if parts := self._split_who.get(shape):
                     tags[at] = b" ".join([lines[at][part] for part in parts])
         self._forget([shape for shape in unknown if len(shape) > _REMEMBERED_WIDTH])
-        distinct = set(tags)
-        # Tags that nearly never repeat are counters, not ranks.
-        if len(distinct) == 1 or len(distinct) > max(64, len(tags) * 0.8):
-            tag = tags[0] if len(distinct) == 1 else b""
-            yield tag, b"\n".join(kept) + b"\n", range(line, line + len(kept))
-            return
-        if b"" in distinct:
-            _untag_first_lines(kept, tags)
-        places: dict[bytes, list[int]] = defaultdict(list)
-        for at, tag in enumerate(tags):
-            places[tag].append(at)
-        for tag, ats in places.items():
-            yield tag, b"\n".join(map(kept.__getitem__, ats)) + b"\n", _Shifted(ats, line)
+        yield from _by_rank(kept, tags, line)
 
     def _plain(self, text: bytes) -> bytes:
         if b"\x1b" in text:
             text = _ANSI.sub(b"", text)
-        if b"[0m" in text:
+        if self._has_colour_remains:
             text = _ANSI_REMAINS.sub(b"", text)
         if b"\r" in text:
             text = text.replace(b"\r\n", b"\n")
         if b"\0" in text:
             text = text.replace(b"\0", b"")
-        if b" across cluster]" in text:
-            self._summary.note(
-                "lines-dropped",
-                "Ray dropped repeated lines, so counts are low. Set RAY_DEDUP_LOGS=0.",
-            )
         if text.isascii():
             return text
         decoded = text.decode(errors="ignore")
@@ -109,6 +101,29 @@ class Cleaner:
         for shape in shapes:
             del self._keep[shape], self._who[shape]
             self._split_who.pop(shape, None)
+
+
+def _by_rank(
+    lines: list[bytes], tags: list[bytes], first: int
+) -> Iterator[tuple[bytes, bytes, Sequence[int]]]:
+    places = _places(tags)
+    # Tags that nearly never repeat are counters, not ranks.
+    if len(places) == 1 or len(places) > max(64, len(tags) * 0.8):
+        tag = tags[0] if len(places) == 1 else b""
+        yield tag, b"\n".join([*lines, b""]), range(first, first + len(lines))
+        return
+    if b"" in places:
+        _untag_first_lines(lines, tags)
+        places = _places(tags)
+    for tag, ats in places.items():
+        yield tag, b"\n".join([*map(lines.__getitem__, ats), b""]), _Shifted(ats, first)
+
+
+def _places(tags: list[bytes]) -> dict[bytes, list[int]]:
+    places: dict[bytes, list[int]] = defaultdict(list)
+    for at, tag in enumerate(tags):
+        places[tag].append(at)
+    return places
 
 
 def _untag_first_lines(lines: list[bytes], tags: list[bytes]) -> None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Literal, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from rich.cells import cell_len, chop_cells
-from rich.console import Console
-from rich.text import Text
 
 from xlalog.model.wording import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 _PIPE_WIDTH, _WIDEST, _NARROWEST = 80, 100, 40
 _WORD = re.compile(r" *[^ ]+")
@@ -19,6 +20,13 @@ _WORD = re.compile(r" *[^ ]+")
 
 def _plain(text: str) -> str:
     return printable(text).replace("\t", " ").replace("\n", " ")
+
+
+def _columns(terminal: TextIO) -> int:
+    try:
+        return os.get_terminal_size(terminal.fileno()).columns or _PIPE_WIDTH
+    except (OSError, ValueError):
+        return _PIPE_WIDTH
 
 
 def _wrapped(text: str, first: int, rest: int) -> Iterator[str]:
@@ -39,11 +47,12 @@ class Screen:
     """80 columns in a pipe. Colour only on a terminal, and not if NO_COLOR is set."""
 
     def __init__(self, file: TextIO) -> None:
-        colours: Literal["auto"] | None = None if os.environ.get("NO_COLOR") else "auto"
-        self._console = Console(
-            file=file, color_system=colours, soft_wrap=True, force_jupyter=False
-        )
-        wanted = self._console.width if file.isatty() else _PIPE_WIDTH
+        self._console: Console | None = None
+        if (file.isatty() or os.environ.get("FORCE_COLOR")) and not os.environ.get("NO_COLOR"):
+            from rich.console import Console  # Slow to import, and a pipe has no use for it.
+
+            self._console = Console(file=file, soft_wrap=True, force_jupyter=False)
+        wanted = _columns(file) if file.isatty() else _PIPE_WIDTH
         self.width = max(_NARROWEST, min(wanted, _WIDEST))
         self._file = file
 
@@ -52,7 +61,9 @@ class Screen:
         parts = [
             (text.encode(encoding, "replace").decode(encoding), style) for text, style in parts
         ]
-        if self._console.color_system:
+        if self._console:
+            from rich.text import Text
+
             self._console.print(Text.assemble(" " * indent, *parts))
         else:
             self._file.write(" " * indent + "".join(text for text, _ in parts) + "\n")
