@@ -10,7 +10,8 @@ from xlalog.model.errors import InputError, LimitError
 from xlalog.read import limits
 from xlalog.read.decode import whole
 
-CHUNK = limits.MIB
+# Small enough for a chunk and the lines made from it to stay in the processor's cache.
+CHUNK = 256 * 1024
 _HEAD = 64 * 1024
 
 Opener = Callable[[], IO[bytes]]
