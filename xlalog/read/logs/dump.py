@@ -27,7 +27,6 @@ class _Section:
         self.line = line
         self.name: str | None = None
         self.frames: list[Frame] | None = None
-        self.in_frames = False
         self.roots = ""
         self.begun = False
         self.graph_hash: str | None = None
@@ -115,8 +114,6 @@ class DumpReader(Reader):
 
     def line(self, text: str, number: int) -> bool:
         if not text:
-            if self._section and self._section.frames:
-                self._section.in_frames = False
             return False
         if self._body and self._body.take(text, number):
             return True
@@ -155,11 +152,11 @@ class DumpReader(Reader):
     @staticmethod
     def _header_line(section: _Section, text: str) -> bool:
         if text.endswith("TensorsGraphInfo:"):
-            section.frames, section.in_frames = [], True
+            section.frames = []
         elif text.startswith("Graph Name:"):
             section.name = text[11:].strip()
         elif found := _ROOT_HASHES.match(text):
-            section.roots, section.in_frames = found[1], False
+            section.roots = found[1]
         elif section.frames is not None and (frame := parse_frame(text)):
             section.frames += [frame] if len(section.frames) < limits.STACK_FRAMES else []
         else:
