@@ -12,6 +12,7 @@ from xlalog.model import patterns
 from xlalog.model.run import Cause
 
 CAPTURE = "To find the line, run the job with `xlalog capture train.py`."
+USUAL_CAUSE = f"The usual cause is a shape that changes from step to step. {CAPTURE}"
 SETTLED = "Nothing to change unless start-up is too slow: each is compiled once and then reused."
 
 _DATA_DEPENDENT = patterns.lazy(r"nonzero|unique|masked_select|repeat_interleave|bincount|nms")
@@ -149,7 +150,7 @@ def for_recompile(context: Context, cause: RecompileCause) -> str:
         )
     if any(case.explained.changes for case in cause.cases):
         return "Look for sharding, buffer donation or XLA flags that change during the run."
-    return f"The usual cause is a shape that changes from step to step. {CAPTURE}"
+    return USUAL_CAUSE
 
 
 def _for_shape(context: Context, cause: RecompileCause) -> str:

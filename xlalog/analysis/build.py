@@ -42,8 +42,8 @@ def build_report(
     busiest = overview.busiest_graph(context)
     profile = overview.profile(context, busiest) if busiest else None
     context.graphs.check(everything=strict)
-    if strict and (losses := run.unparsed.plus(context.graphs.unparsed)).total:
-        raise ParseError(f"{caveats.unparsed_lines(losses)} Drop --strict to analyse the rest.")
+    if strict and (unparsed := caveats.unparsed(context)):
+        raise ParseError(f"{unparsed[0].message} Drop --strict to analyse the rest.")
     if strict and (skipped := [n for n in run.warnings if n.code in ("unreadable-input", "limit")]):
         raise InputError(f"{skipped[0].message} Drop --strict to analyse the rest.")
     summary = _summary(context)

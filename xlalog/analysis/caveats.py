@@ -6,33 +6,34 @@ from collections.abc import Iterator
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.stacks import StackOptions
-from xlalog.model.run import Cause, Losses, Notice
+from xlalog.model.run import Cause, Notice
 from xlalog.model.wording import plural
 
 
-def unparsed_lines(losses: Losses) -> str:
-    more = (
-        f" ({len(losses.places)} of {losses.total:,})" if losses.total > len(losses.places) else ""
-    )
-    return (
+def unparsed(context: Context) -> list[Notice]:
+    """The warning, if one is due, about lines of the input and of the graphs opened so far."""
+    losses = context.run.unparsed.plus(context.graphs.unparsed)
+    if not losses.total:
+        return []
+    message = (
         f"{plural(losses.total, 'line')} of XLA output could not be parsed: "
-        f"{', '.join(losses.places)}{more}."
+        f"{', '.join(losses.places)}{losses.shown}."
     )
+    return [Notice("unparsed-lines", message)]
 
 
 def caveats(context: Context, options: StackOptions) -> Iterator[Notice]:
     """Call this last, when the graphs have been opened."""
     run = context.run
-    if (losses := run.unparsed.plus(context.graphs.unparsed)).total:
-        yield Notice("unparsed-lines", unparsed_lines(losses))
+    yield from unparsed(context)
     graphs = [graph for graph in context.graphs.opened.values() if graph and graph.nodes]
     if graphs and not any(node.frames for graph in graphs for node in graph.nodes):
         yield Notice(
             "no-source-locations",
             "Nodes have no source locations. Either XLA_IR_DEBUG=1 and XLA_HLO_DEBUG=1 were not "
-            "set before "
-            "torch_xla was imported, or this build cannot read Python frames (`No Python Frames`, "
-            "around 1.13). Use `xlalog capture`; if that does not help, upgrade torch_xla.",
+            "set before torch_xla was imported, or this build cannot read Python frames "
+            "(`No Python Frames`, around 1.13). Use `xlalog capture`; if that does not help, "
+            "upgrade torch_xla.",
         )
     capped = {event.frames for line in run.timelines for event in line.kinds if event.capped}
     if hidden := sum(bool(frames) and not context.stacks.place(frames).user for frames in capped):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from xlalog.model.graph import Frame
-from xlalog.model.report import Comparison, Finding, Report
+from xlalog.model.report import Comparison, Finding, Kind, Report
 
 
 def _file(finding: Finding) -> str | None:
@@ -27,8 +27,8 @@ _SIGNS: tuple[Callable[[Finding], object], ...] = (
     lambda f: f.source and (f.source, _library(f)),
     lambda f: (_file(f), f.line, f.function, _library(f), _ops(f)),
     lambda f: (_file(f), f.function, _library(f), _ops(f)),
-    lambda f: _library(f),
-    lambda f: f.kind == "cpu-fallback" and _ops(f),
+    _library,
+    lambda f: f.kind == Kind.CPU_FALLBACK and _ops(f),
 )
 
 

@@ -38,8 +38,7 @@ def compare(
     for name in (before, after):
         with shared.loaded([name]) as run:
             reports.append(api.analyze(run, user_code=user_code or (), library=library or ()))
-        for notice in reports[-1].warnings:
-            outputs.say(f"{name}: warning {notice.code}: {notice.message}")
+        outputs.say_warnings(reports[-1].warnings, prefix=f"{name}: ")
     if format is Format.json:
         outputs.write(comparison.render_json(pair_up(*reports)), None)
     else:

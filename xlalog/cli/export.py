@@ -60,5 +60,4 @@ def export(
         text = io.TextIOWrapper(file, "utf-8", "replace", newline="")
         write_rows(columns, rows, text)
         text.detach()
-    for notice in report.warnings:
-        outputs.say(f"warning {notice.code}: {notice.message}")
+    outputs.say_warnings(report.warnings)

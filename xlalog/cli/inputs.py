@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -140,8 +141,6 @@ def loaded(
 
 
 def context_of(run: Run) -> Context:
-    import os
-
     from xlalog.analysis.context import Context
     from xlalog.analysis.stacks import StackOptions
     from xlalog.read.worktree import Worktree

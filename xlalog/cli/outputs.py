@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, BinaryIO
 
 from xlalog.model.errors import OutputError
@@ -13,6 +13,7 @@ from xlalog.model.wording import printable
 
 if TYPE_CHECKING:
     from xlalog.analysis.context import Context
+    from xlalog.model.run import Notice
 
 
 def say(message: str) -> None:
@@ -20,14 +21,16 @@ def say(message: str) -> None:
     print(f"xlalog: {printable(message)}".replace("\n", " "), file=sys.stderr)
 
 
+def say_warnings(notices: Iterable[Notice], prefix: str = "") -> None:
+    for notice in notices:
+        say(f"{prefix}warning {notice.code}: {notice.message}")
+
+
 def say_losses(context: Context) -> None:
     """For the commands that print no report: what could not be read."""
-    from xlalog.analysis.caveats import unparsed_lines
+    from xlalog.analysis.caveats import unparsed
 
-    for notice in context.run.warnings:
-        say(f"warning {notice.code}: {notice.message}")
-    if (losses := context.run.unparsed.plus(context.graphs.unparsed)).total:
-        say(f"warning unparsed-lines: {unparsed_lines(losses)}")
+    say_warnings([*context.run.warnings, *unparsed(context)])
 
 
 def refuse_to_overwrite(output: str | None, inputs: Sequence[str]) -> None:

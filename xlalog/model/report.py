@@ -200,6 +200,11 @@ class Report:
         """The findings that count against the verdict."""
         return tuple(finding for finding in self.findings if finding.is_problem)
 
+    @property
+    def has_many_ranks(self) -> bool:
+        """Whether the rank groups hold more than one rank between them."""
+        return sum(len(group.ranks) for group in self.rank_groups) > 1
+
     def could_show(self, kind: str) -> bool:
         """Whether the input holds what a finding of that kind is made from."""
         if kind in (Kind.RECOMPILE, Kind.SLOW_COMPILE):

@@ -121,6 +121,11 @@ class Losses(NamedTuple):
     def plus(self, other: Losses) -> Losses:
         return Losses(self.total + other.total, (self.places + other.places)[:5])
 
+    @property
+    def shown(self) -> str:
+        """` (5 of 12)`, to follow the places; nothing if they are all there."""
+        return f" ({len(self.places)} of {self.total:,})" if self.total > len(self.places) else ""
+
 
 class Metric(NamedTuple):
     """A runtime metric. `unit` is "s", "B" or empty; `peak` is its highest percentile."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 from collections.abc import Callable, Iterator
 from typing import IO, Any, cast
@@ -126,7 +127,6 @@ def members(source: Peeked, seekable: bool) -> Iterator[tuple[str, Opener, int |
 
 
 def _zip_members(source: Peeked, seekable: bool) -> Iterator[tuple[str, Opener, int | None]]:
-    import functools
     import zipfile
 
     file = source.file if seekable else io.BytesIO(whole(source.chunks(), "a zip in a stream"))
@@ -143,7 +143,6 @@ def _zip_members(source: Peeked, seekable: bool) -> Iterator[tuple[str, Opener, 
 
 
 def _tar_members(source: Peeked) -> Iterator[tuple[str, Opener, int | None]]:
-    import functools
     import tarfile
 
     try:

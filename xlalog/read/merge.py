@@ -197,10 +197,9 @@ def _losses(each: Iterable[Losses]) -> Losses:
 def _notices(logs: list[FileSummary], hosts: list[Host]) -> Iterator[Notice]:
     cuts = _losses(summary.cuts for summary in logs)
     if cuts.total:
-        more = f" ({len(cuts.places)} of {cuts.total:,})" if cuts.total > len(cuts.places) else ""
         yield Notice(
             "truncated",
-            f"{plural(cuts.total, 'record')} cut off: {listing(cuts.places)}{more}. "
+            f"{plural(cuts.total, 'record')} cut off: {listing(cuts.places)}{cuts.shown}. "
             "All that could be read is counted.",
         )
     by_code: dict[str, list[Notice]] = defaultdict(list)

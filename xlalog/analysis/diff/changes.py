@@ -166,7 +166,7 @@ class Changes:
                 -size,
             )
 
-        return self._independent(sorted(candidates, key=precedence), set(), math.inf)
+        return self._independent(sorted(candidates, key=precedence), math.inf)
 
     def _constants(self, shapes: list[Change], located_only: bool) -> list[Change]:
         sizes = {step for change in shapes for step in change.steps}
@@ -199,12 +199,13 @@ class Changes:
         )
         if shapes:
             candidates = [change for change in candidates if change.place.user]
-        return self._independent(candidates, set(), 0)
+        return self._independent(candidates, 0)
 
     @staticmethod
-    def _independent(candidates: list[Change], known: set[Step], offset: float) -> list[Change]:
+    def _independent(candidates: list[Change], offset: float) -> list[Change]:
         """Leave out those that follow from an earlier one, as the backward pass does."""
         found: list[Change] = []
+        known: set[Step] = set()
         for change in candidates[:_MOST_CANDIDATES]:
             derived = found and (
                 not (change.node.frames or change.node.is_input)

@@ -88,7 +88,7 @@ def find(context: Context) -> Iterator[Finding]:
     ]
     for root in roots:
         finding = _finding(context, root, "info" if survived else "error")
-        yield out_of_memory.refine(context, finding, root.crash)
+        yield out_of_memory.refine(finding, root.crash)
     if not roots and not stopped and (environment.signal or environment.exit_status):
         ending = (
             f"was killed by {environment.signal}"

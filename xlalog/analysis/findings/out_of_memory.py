@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
-from xlalog.analysis.context import Context
 from xlalog.model import patterns
 from xlalog.model.report import Finding, Kind
 from xlalog.model.run import Allocation, Crash, Memory
@@ -25,7 +24,7 @@ _BY_PHASE = {
 }
 
 
-def refine(context: Context, finding: Finding, crash: Crash) -> Finding:
+def refine(finding: Finding, crash: Crash) -> Finding:
     """The crash as an out-of-memory finding if it is one; otherwise as it is."""
     memory = crash.memory
     if memory is None and not _EXHAUSTED.search(finding.message):

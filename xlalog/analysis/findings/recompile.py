@@ -122,7 +122,7 @@ def _from_totals(context: Context) -> Iterator[Finding]:
         severity="warning",
         message=f"{plural(compiles, 'compilation')}{during and f' in {during}'}. "
         "A healthy job compiles a few times at the start and then no more.",
-        advice=f"The usual cause is a shape that changes from step to step. {advice.CAPTURE}",
+        advice=advice.USUAL_CAUSE,
         cost=Cost(
             compiles,
             "compilations",

@@ -48,7 +48,7 @@ def draw(report: Report, limits: Limits) -> Timeline:
         (len(it) for lane in lanes for it in (lane.executions, lane.compilations)), default=0
     )
     merge = max(1, math.ceil(length / _MOST_BARS))
-    has_ranks = sum(len(group.ranks) for group in report.rank_groups) > 1
+    has_ranks = report.has_many_ranks
 
     def row(lane: Lane) -> Row:
         site = report.sites[lane.site]

@@ -110,8 +110,7 @@ def rank_groups(report: Report, limits: Limits) -> Table:
         names = Cell(phrases.ranks(group.ranks, limits), "code")
         return [names, _number(len(group.ranks)), _number(group.executions)]
 
-    is_many = sum(len(group.ranks) for group in report.rank_groups) > 1
-    groups = report.rank_groups if is_many else ()
+    groups = report.rank_groups if report.has_many_ranks else ()
     return _table(("Ranks", "How many", "Runs per rank"), groups, limits.rows, "groups", row)
 
 
