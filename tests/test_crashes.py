@@ -204,3 +204,110 @@ def test_the_second_half_of_a_memory_report(crash):
 def test_a_cuda_error_is_not_ours(tmp_path):
     with pytest.raises(xlalog.XlalogError, match="no XLA output"):
         analyze_text(tmp_path, STACK + "RuntimeError: CUDA out of memory.")
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        (STACK + "KeyError: 'f1'", "ordinary Python error"),
+        (STACK + "RuntimeError: Invalid --2a_slice_builder_worker_addresses", "os.environ.pop"),
+        (STACK + "AttributeError: module 'xm' has no attribute 'xrt_world_size'", "world_size()"),
+        (STACK + "Exception: process 3 terminated with signal SIGKILL", "ran out of memory"),
+        (STACK + "concurrent.futures.process.BrokenProcessPool: died", "earlier in the log"),
+        (f'{HEADER}  File "/w/a.py", line 2, in f\n    assert xm.ok\nAssertionError', "Your own"),
+        (ERROR, "no line of yours"),
+    ],
+)
+def test_advice_fits_where_the_error_arose(crash, text, advice):
+    assert advice in crash(text).advice
+
+
+TORCHRUN = (
+    f"{STACK}torch.distributed.elastic.multiprocessing.errors.ChildFailedError:\n=====\n"
+    "Failures:\n  traceback : Signal 15 (SIGTERM) received by PID 4\n-----\n"
+    "Root Cause (first observed failure):\n  traceback : Signal 9 (SIGKILL) received by PID 5\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("ending", "signal"),
+    [
+        ("*** SIGSEGV (@(nil)), see go/stacktraces#s15 received by PID 5 (TID 6); ***", "SIGSEGV"),
+        ("run.sh: line 4:  4411 Killed                  python train.py", "Killed"),
+        (TORCHRUN, "SIGKILL"),
+    ],
+)
+def test_a_signal_ends_a_healthy_run(crash, ending, signal):
+    assert crash(section(step_graph()) * 5 + ending).message.startswith(f"Signal: {signal}")
+
+
+def test_a_signal_in_xla_frames_is_ours_without_other_output(crash):
+    text = "*** SIGSEGV received by PID 5; ***\nPC: @     0x7f81  (unknown)  torch_xla::Run()\n"
+    assert crash(text).evidence == ("1 C++ frame left out.",)
+
+
+@pytest.mark.parametrize(
+    "noise",
+    ["*** Check failure stack trace: ***", "Process EngineCore_DP0:", "Output is truncated. View"],
+)
+def test_other_output_stays_out_of_the_message(crash, noise):
+    assert crash(f"{STACK}{ERROR}\n{noise}\n").message == ERROR
+
+
+def test_a_double_spaced_message_goes_on_after_a_colon(crash):
+    text = f"{STACK}RuntimeError: From /job:tpu_worker/task:0:\nFailed to allocate 1.50GiB\nHelp!"
+    assert crash(text.replace("\n", "\n\n")).message.endswith("0:\nFailed to allocate 1.50GiB")
+
+
+def test_a_lost_peer_follows_the_real_error(tmp_path):
+    lost = STACK.replace("line 8", "line 9") + "RuntimeError: Failed to meet rendezvous 'a': closed"
+    report = analyze_text(tmp_path, f"{lost}\n{STACK}KeyError: 'f1'\n")
+    assert [(f.severity, f.line) for f in report.findings] == [("error", 8), ("info", 9)]
+    assert problems(analyze_text(tmp_path, lost)) == [("crash", None, 9)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{STACK}RuntimeError: Error while lowering: f32[8] aten::pad, location=f@net.py:22, a=1",
+        f'{STACK}{ERROR}\n\nOriginal traceback:\n  File "/w/net.py", line 22, in forward\n',
+    ],
+)
+def test_the_line_that_made_the_op(crash, text):
+    finding = crash(text)
+    assert (finding.line, finding.evidence) == (8, ("The failing op was made at net.py:22.",))
+
+
+def test_neurons_reason_comes_from_its_log_line(crash):
+    failure = f"{STACK}RuntimeError: INTERNAL: RunNeuronCCImpl: exit status 70.\n"
+    tagged = "".join(f"[rank1]: {line}" for line in failure.splitlines(keepends=True))
+    finding = crash(f"ERROR ||NEURON_CC_WRAPPER||: [NCC_EVRF029] sort is not supported\n{tagged}")
+    assert finding.message.endswith("[NCC_EVRF029] sort is not supported")
+
+
+HANDLED = f'{HEADER}  File "/w/ops.py", line 5, in <module>\nModuleNotFoundError: fast\n'
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        (HANDLED, "", "healthy"),
+        ("", HANDLED, "crashed"),
+        (HANDLED, f"{STACK}Exception: process 3 terminated with exit code 17", "crashed"),
+        (f"{STACK}{ERROR}\n", "", "crashed"),
+    ],
+)
+def test_only_an_error_apart_from_xla_can_have_been_handled(tmp_path, before, after, verdict):
+    assert analyze_text(tmp_path, before + section(step_graph()) * 8 + after).verdict == verdict
+
+
+def test_staggered_ranks_lend_each_other_no_source_line(crash):
+    one, two, three, four = FRAMES[:4]
+    finding = crash(f"{HEADER}{one}{two}{HEADER}{one}{three}{two}{four}{ERROR}\n{four}{ERROR}")
+    assert (finding.line, finding.source, finding.message) == (8, None, ERROR)
+
+
+def test_ctrl_c_in_a_collective_says_where_it_waited(tmp_path):
+    inner = f'  File "{SITE}/torch_xla/core/xla_model.py", line 9, in rendezvous\n'
+    (warning,) = analyze_text(tmp_path, f"{STACK}{inner}KeyboardInterrupt").warnings
+    assert "interrupted at train.py:8. If it hung in rendezvous()" in warning.message

@@ -27,7 +27,8 @@ def test_an_abort(project):
     result = capture(["ending.py", "abort"], project)
     assert (result.status, result.ending) == (-signal.SIGABRT, ("signal", None, "SIGABRT"))
     assert_nothing_lost(result)
-    assert result.report()["verdict"] == "crashed"
+    (crash,) = result.report()["findings"]
+    assert (crash["severity"], crash["line"]) == ("error", line_of("ending.py", "os.abort()"))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

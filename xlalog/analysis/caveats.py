@@ -9,6 +9,8 @@ from xlalog.analysis.stacks import StackOptions
 from xlalog.model.run import Cause, Notice
 from xlalog.model.wording import plural
 
+_COLLECTIVES = ("rendezvous", "xla_rendezvous", "mesh_reduce", "barrier", "all_gather_object")
+
 
 def unparsed(context: Context) -> list[Notice]:
     """The warning, if one is due, about lines of the input and of the graphs opened so far."""
@@ -70,5 +72,13 @@ def _ending(context: Context) -> Iterator[Notice]:
         "steps": "was stopped by --steps",
         "unknown": "is still running, or was killed together with xlalog",
     }.get(environment.ended or "")
+    interrupts = (one for one in context.run.crashes if one.error == "KeyboardInterrupt")
+    places = (context.stacks.place(crash.frames) for crash in interrupts)
+    waiting = ""
+    if (place := next((one for one in places if one.user), None)) and place.user and place.inner:
+        how = f"was interrupted at {place.user.place}"
+        if place.inner.function in _COLLECTIVES:
+            waiting = f" If it hung in {place.inner.function}(), another rank never got there."
     if how:
-        yield Notice("ended-early", f"The job {how}. The report covers what ran until then.")
+        message = f"The job {how}.{waiting} The report covers what ran until then."
+        yield Notice("ended-early", message)

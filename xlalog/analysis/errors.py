@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
 from xlalog.analysis.stacks import Place, Stacks
 from xlalog.model import patterns
@@ -28,6 +27,13 @@ _ECHOES = patterns.lazy(
     r"|^Fatal Python error$"
 )
 _ECHO_MESSAGE = patterns.lazy(r"[Pp]rocess \d+ terminated with|^$")
+# Errors that a process gets once another one has failed.
+_FOLLOWS = patterns.lazy(
+    r"Failed to meet rendezvous|See root cause above|Cancelled by TearDown|EngineDeadError"
+    r"|Connection (?:closed|reset) by peer"
+)
+# Launchers end the survivors with SIGTERM, so that one tells nothing.
+_FATAL_SIGNAL = patterns.lazy(r"\bSIG(?!TERM|INT)[A-Z]{3,4}\b|^Signal: (?!SIG)|^Fatal Python")
 _NOT_CRASHES = ("KeyboardInterrupt", "SystemExit", "GeneratorExit")
 
 
@@ -81,9 +87,12 @@ class RootError:
         generic = self.crash.error == "Exception" and _ECHO_MESSAGE.search(self.crash.message)
         return bool(generic or _ECHOES.search(self.crash.error))
 
+    @property
+    def follows(self) -> bool:
+        return bool(_FOLLOWS.search(f"{self.crash.error}: {self.crash.message}"))
 
-def root_errors(crashes: tuple[Crash, ...], stacks: Stacks) -> Iterator[RootError]:
-    """In the order that they were printed."""
+
+def _distinct(crashes: tuple[Crash, ...], stacks: Stacks) -> list[RootError]:
     by_gist: dict[str, list[RootError]] = {}
     roots: list[RootError] = []
     previous = None
@@ -112,12 +121,32 @@ def root_errors(crashes: tuple[Crash, ...], stacks: Stacks) -> Iterator[RootErro
             same.append(root)
             roots.append(root)
         previous = root
-    real = [root for root in roots if not root.is_echo]
+    return roots
+
+
+def _most_telling(hints: list[RootError]) -> RootError:
+    """With no error of its own to show, a death is told by its signal and by who noticed it."""
+
+    def precedence(root: RootError) -> tuple[bool, ...]:
+        names_signal = _FATAL_SIGNAL.search(f"{root.crash.error}: {root.crash.message}")
+        return not names_signal, root.is_echo, not root.place.user
+
+    lead, *others = ranked = sorted(hints, key=precedence)
+    lead.place = next((root.place for root in ranked if root.place.user), lead.place)
+    lead.chained += [root.crash for root in others if root.crash.error != "Signal"]
+    return lead
+
+
+def root_errors(crashes: tuple[Crash, ...], stacks: Stacks) -> list[RootError]:
+    """In the order that they were printed, then the lines at which other ranks felt them."""
+    roots = _distinct(crashes, stacks)
+    hints = [root for root in roots if root.is_echo or root.follows]
+    real = [root for root in roots if not (root.is_echo or root.follows)]
+    if not real:
+        return [_most_telling(hints)] if hints else []
     # A fatal signal's stack is the only one there is for an abort in C++.
-    stack = next(
-        (r.place for r in roots if r.crash.error == "Fatal Python error" and r.place.user), None
-    )
-    for root in real or sorted(roots, key=lambda one: not one.place.user)[:1]:
-        if stack and not root.place.frames:
-            root.place = stack
-        yield root
+    faults = (r.place for r in hints if r.crash.error == "Fatal Python error" and r.place.frames)
+    if stack := next(faults, None):
+        for root in real:
+            root.place = root.place if root.place.frames else stack
+    return real + [root for root in hints if root.follows and root.place.user]

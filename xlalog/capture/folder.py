@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from xlalog.capture.probe import protos
-from xlalog.capture.probe.files import write_json
+from xlalog.capture.probe.files import FAULT_FILE, write_json
 from xlalog.capture.probe.hook import LOADED_MARK, STEPS_MARK
 from xlalog.capture.probe.switches import Settings, allowed_variables
 from xlalog.model.errors import CaptureError
@@ -143,7 +143,11 @@ def process_folders(capture: Path) -> list[ProcessFolder]:
 def tidy(capture: Path, processes: Sequence[ProcessFolder]) -> None:
     """Remove the probe's marks, unused dump files and the processes that recorded nothing."""
     for process in processes:
-        if not process.ran_graphs:
+        fault = process.path / FAULT_FILE
+        with contextlib.suppress(OSError):
+            if not fault.stat().st_size:
+                fault.unlink()
+        if not (process.ran_graphs or fault.exists()):
             shutil.rmtree(process.path, ignore_errors=True)
             continue
         for inner in process.path.glob("hlo/*/"):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from xlalog.model.graph import Graph, Stack
+from xlalog.model.graph import Frame, Graph, Stack
 
 
 class Cause:
@@ -189,7 +189,8 @@ class Crash(NamedTuple):
     """One error as printed.
 
     `code` holds the source line that the traceback shows for each frame. `caused_by_previous`
-    marks a `raise ... from` chain.
+    marks a `raise ... from` chain. `origin` is the line that made the failing op, if the message
+    names it. `handled` says that the log shows the job going on afterwards.
     """
 
     error: str
@@ -201,6 +202,8 @@ class Crash(NamedTuple):
     memory: Memory | None = None
     caused_by_previous: bool = False
     repeats: int = 1
+    origin: Frame | None = None
+    handled: bool = False
 
 
 class Notice(NamedTuple):

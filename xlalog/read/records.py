@@ -107,6 +107,7 @@ class FileSummary:
         self.fallback_ops: set[str] = set()
         self.crashes: dict[Crash, int] = {}
         self.mentions_xla = False
+        self.compiler_complaint = ""
         self.tail = b""
         self.excerpts: dict[str, dict[str, None]] = {}
         self.notices: list[Notice] = []

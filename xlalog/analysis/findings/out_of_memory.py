@@ -60,6 +60,11 @@ def _evidence(memory: Memory) -> Iterator[str]:
 def _advice(memory: Memory) -> str:
     if memory.phase in _BY_PHASE:
         return _BY_PHASE[memory.phase]
+    if memory.space == "smem":
+        return (
+            "A kernel's tables of indexes do not fit in smem. Lower what they grow with: in vLLM, "
+            "--max-model-len or --max-num-seqs."
+        )
     if memory.space != "hbm":
         return f"One kernel's working set does not fit in {memory.space}. Use smaller block sizes."
     excess = (memory.needed or 0) - (memory.available or 0)

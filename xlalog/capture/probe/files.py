@@ -8,6 +8,8 @@ import os
 import re
 import socket
 
+FAULT_FILE = "fault.txt"
+
 
 def write_json(path: str, value: object) -> None:
     """Replace the file in one step."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 import _thread
 import atexit
 import contextlib
+import faulthandler
 import itertools
 import multiprocessing.util
 import os
@@ -21,7 +22,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .files import process_folder
+from .files import FAULT_FILE, process_folder
 from .hook import STEPS_MARK, leave_mark
 from .recorder import Recorder
 from .runtime import Runtime
@@ -43,6 +44,7 @@ class Session:
         self._lock = threading.RLock()
         self._syncs: dict[str, int] = {}
         self._is_stopping = False
+        self._fault_file: int | None = None
 
     def before_import(self) -> None:
         """Give this process its own files. torch_xla reads some of the variables as it loads."""
@@ -81,6 +83,11 @@ class Session:
     def _claim_folder(self, settings: Settings) -> None:
         self._folder = process_folder(settings.folder, os.getpid())
         switch_on(os.environ, settings, self._folder, self._release())
+        # An abort in C++ prints no Python stack. A job that asked for one already gets it.
+        if self._fault_file is not None or not faulthandler.is_enabled():
+            path = os.path.join(self._folder, FAULT_FILE)
+            self._fault_file = os.open(path, os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o666)
+            faulthandler.enable(self._fault_file, all_threads=True)
 
     def _release(self) -> tuple[int, int] | None:
         try:

@@ -41,6 +41,7 @@ class Traceback:
         self._innermost_first = innermost_first
         self._frames: list[Frame] = []
         self._codes: list[str | None] = []
+        self._passed: set[str] = set()
         self._awaits_code = False
         self._had_arrow = False
         self.is_shared = False
@@ -58,8 +59,11 @@ class Traceback:
             return True
         found = next(filter(None, (pattern.match(text) for pattern in _FRAMES)), None)
         if found is None:
-            if self._awaits_code and text and not text[0].isdigit():
+            # Where ranks print at once, the line after a frame may be another rank's.
+            if self._awaits_code and text and not text[0].isdigit() and not self.is_shared:
                 self._codes[-1] = text
+            if len(self._passed) < limits.STACK_FRAMES:
+                self._passed.add(text)
             self._awaits_code = False
             return False
         fields = found.groupdict()
@@ -78,6 +82,10 @@ class Traceback:
         self._frames.append(frame)
         self._codes.append(None)
         self._had_arrow = False
+
+    def repeats(self, text: str) -> bool:
+        """Whether a line is a slower rank's copy of one in this traceback."""
+        return self.is_shared and text in self._passed
 
     def stack(self) -> Stack:
         """Innermost first."""
