@@ -95,3 +95,14 @@ def test_without_source_keeps_places_but_no_text(render):
         assert text in before
         assert text not in after
     assert "train.py" in after
+
+
+def test_a_dotted_setting_is_read_as_an_option():
+    environment = Environment(command=("run", "+wandb.key=abcdef", "data.text_key=body"))
+    assert redacted(environment).command == ("run", "+wandb.key=REDACTED", "data.text_key=body")
+
+
+def test_the_shells_secrets_go_even_where_they_are_not_named(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "c0rrect-h0rse")
+    monkeypatch.setenv("AUTH", "optional")
+    assert redacted("using c0rrect-h0rse, which is optional") == "using REDACTED, which is optional"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
@@ -34,7 +35,8 @@ class Redactor:
         self._names = Names(environment.homes, environment.users, environment.hosts)
         self._addresses = Numbering("IP")
         self._emails = Numbering("EMAIL")
-        self._secrets: list[str] = []
+        # A capture stores no secrets, but the shell that posts a job usually has the job's.
+        self._secrets = list(secrets.secret_values(os.environ))
         self._learn_environment(environment)
 
     @property

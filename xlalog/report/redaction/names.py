@@ -29,9 +29,10 @@ _LONGEST_NAME = 100
 # Each name learnt from a text rebuilds a pattern, so a hostile text must not add them without end.
 _MOST_LEARNT = 256
 
+_LOGIN = r"[A-Z][a-z]{1,30}(?: [A-Z][a-z]{1,30}){1,2}(?=/)|\w[\w.@-]{0,63}(?<!\.)"
 _HOME_PATHS = (
-    re.compile(r"/home\d?/(\w[\w.@-]{0,63})(?<!\.)"),
-    re.compile(r"/[Uu]sers/(\w[\w.@-]{0,63})(?<!\.)"),
+    re.compile(rf"/home\d?/({_LOGIN})"),
+    re.compile(rf"/[Uu]sers/({_LOGIN})"),
     re.compile(r":\\{1,2}Users\\{1,2}(\w[\w. -]{0,63}(?=\\{1,2}\w)|\w[\w.-]{0,63})"),
 )
 _SHARED_FOLDERS = frozenset({"", "/tmp", "/usr", "/opt", "/var", "/dev", "/home", "/usr/local"})
@@ -58,6 +59,8 @@ _HOST_SETTINGS = tuple(
     for name in (
         r"MASTER_ADDR[\"']?(?:=|: )",
         r"HOSTNAMES?[\"']?(?:=|: )",
+        r"hostname(?:=|: )",
+        r"host {6}: ",  # torchrun's summary of a failure
         r"--(?:master[_-]addr|rdzv[_-]endpoint)[= ]",
     )
 )

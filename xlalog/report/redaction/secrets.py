@@ -9,13 +9,13 @@ from __future__ import annotations
 import functools
 import heapq
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from xlalog.report.redaction.spans import MASK, SECRET, WORD, Span, run_start, starts_word
 
 _SECRET_WORDS = re.compile(
     r"secret|passw(or)?d|passphrase|credential|cookie|authorization|(api|access|private)_?key"
-    r"|(^|_)(auth|pat|pass|dsn|webhook(_url)?)$"
+    r"|(^|_)(auth|pat|pass|dsn|webhook(_url)?)$|(?<!old)_pwd$"
 )
 _MODEL_TOKEN = re.compile(
     r"(^|_)(pad|eos|bos|eot|eod|unk|sep|cls|mask|next|new|last|first|start|end|stop|special|per"
@@ -51,6 +51,9 @@ _INTRODUCED = (
     re.compile(r"Bearer +((?=[A-Za-z]{0,15}[^A-Za-z\s])[\w.~+/=-]{8,}|[A-Za-z]{16,})"),
     re.compile(r"ignature=(?<=[?&-][Ss]ignature=)([\w%+/=-]{16,})"),
     re.compile(r"sig=(?<=[?&]sig=)([\w%+/=-]{16,})"),
+    re.compile(r"hooks\.slack\.com/services/([\w/-]{20,})"),
+    re.compile(r"\.com/api/webhooks/([\w/-]{20,})"),
+    re.compile(r"curl [^\n]{0,300}?(?<= )(?:-u|--user) +[\"']?([^\s:\"']{1,99}:[^\s\"'\\]{1,400})"),
     re.compile(r"wandb login +(?:--relogin +)?([\w-]{20,})"),
 )
 _KEY_BLOCK = re.compile(
@@ -59,7 +62,7 @@ _KEY_BLOCK = re.compile(
 )
 _KEY_LINE = re.compile(r"(\\+[nr])|[A-Za-z0-9+/=]+")
 
-_TELLING_WORDS = b"token secret pass credential cookie auth key _pat _dsn webhook"
+_TELLING_WORDS = b"token secret pass credential cookie auth key _pat _pwd _dsn webhook"
 _TELLING = tuple(map(re.compile, _TELLING_WORDS.split()))
 _ASSIGNED = re.compile(
     r"""(?P<name>[\w-]{0,40})
@@ -114,9 +117,23 @@ def secret_arguments(command: Sequence[object]) -> Iterator[tuple[int, str]]:
         name, sign, value = argument.partition("=")
         if is_secret_name(option) and not argument.startswith("--") and is_value(argument):
             yield position, argument
-        elif sign and is_secret_name(name) and is_value(value):
+        elif sign and is_secret_name(_as_option(name)) and is_value(value):
             yield position, value
         option = argument if argument.startswith("-") else ""
+
+
+def _as_option(name: str) -> str:
+    """Hydra's `+wandb.key` says what `--wandb-key` does."""
+    return f"--{name.lstrip('+-').replace('.', '-')}" if "." in name else name
+
+
+def secret_values(variables: Mapping[str, str]) -> set[str]:
+    """The values of secret variables that are too odd to occur in a log by chance."""
+    return {
+        value
+        for name, value in variables.items()
+        if is_secret_name(name) and _looks_random(value, 8) and not value.startswith("/")
+    }
 
 
 def by_value(text: str, secret: str) -> Iterator[Span]:
