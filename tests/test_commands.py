@@ -231,3 +231,75 @@ def test_the_python_api():
     assert run.events_frame().compiled.sum() == 8
     assert report._repr_html_().startswith("<iframe")
     assert repr(report).startswith("<xlalog.Report: 1 problem in 8 executions")
+
+
+DUMP = "graphs.txt.0"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "kinds", "reason"),
+    [
+        ([logs("batch-shape-2.9")], ["recompile", "host-sync"], "1 recompile finding"),
+        ([logs("healthy-2.9"), "missing.log"], ["any"], "was not read"),
+        ([logs("fallback-2.9") / DUMP], ["cpu-fallback"], "rule out cpu-fallback"),
+        ([logs("crash-2.9") / DUMP], ["crash"], "rule out crash"),
+        ([logs("healthy-2.9") / DUMP], ["slow-compile"], "rule out slow-compile"),
+        ([logs("rank-branch-2.9") / "graphs.txt.1"], ["rank-divergence"], "rule out rank-"),
+        ([logs("healthy-2.9") / DUMP], ["any"], None),
+        ([logs("healthy-2.9")], ["crash,cpu-fallback", "slow-compile"], None),
+    ],
+)
+def test_a_gate_passes_only_on_what_it_could_see(inputs, kinds, reason):
+    done = run_cli("analyze", *inputs, *(f"--fail-on={kind}" for kind in kinds))
+    assert (done.returncode, (reason or "") in done.stderr) == (3 if reason else 0, True)
+
+
+@pytest.mark.parametrize(("gate", "status"), [([], 0), (["--fail-on", "recompile"], 3)])
+def test_a_reader_that_leaves_does_not_change_the_status(gate, status):
+    gone, pipe = os.pipe()
+    os.close(gone)
+    command = [sys.executable, "-m", "xlalog", "analyze", logs("batch-shape-2.9"), *gate]
+    assert subprocess.run(command, stdout=pipe, stderr=subprocess.DEVNULL).returncode == status
+    os.close(pipe)
+
+
+def test_a_closed_stdout_is_one_line():
+    command = [sys.executable, "-m", "xlalog", "analyze", logs("healthy-2.9")]
+    done = subprocess.run(["sh", "-c", '"$@" >&-', "sh", *command], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.startswith("xlalog: stdout is closed")) == (1, True)
+
+
+def test_a_file_found_by_its_suffix_is_not_overwritten(tmp_path):
+    (tmp_path / DUMP).write_text(text := section(step_graph()))
+    done = run_cli("analyze", "graphs.txt", "-o", DUMP, cwd=tmp_path)
+    assert (done.returncode, (tmp_path / DUMP).read_text()) == (1, text)
+
+
+def test_a_zip_comes_from_bundle(tmp_path):
+    done = run_cli("analyze", logs("healthy-2.9"), "-o", tmp_path / "r.zip")
+    assert (done.returncode, "bundle" in done.stderr, os.listdir(tmp_path)) == (2, True, [])
+
+
+@pytest.mark.parametrize(
+    ("run", "part", "headline"),
+    [
+        ("batch-shape-2.9", "console.log", "0 fixed, 0 new, 1 unchanged"),
+        ("batch-shape-2.9", "metrics.txt", "0 fixed, 0 new, 1 unchanged"),
+        ("fallback-2.9", DUMP, "1 not seen again"),
+        ("rank-branch-2.9", "graphs.txt.1", "2 not seen again"),
+    ],
+)
+def test_leaving_out_a_file_fixes_nothing(run, part, headline):
+    assert run_cli("compare", logs(run), logs(run) / part).stdout.startswith(headline)
+
+
+@pytest.mark.parametrize("form", ["text", "json"])
+def test_any_format_is_redacted_on_request(form):
+    report = xlalog.analyze(logs("batch-shape-2.9"))
+    assert "/home/dev" in report.render(form)
+    assert "/home/dev" not in report.render(form, redact=True)
+
+
+def test_a_logs_text_is_not_taken_for_a_path():
+    with pytest.raises(xlalog.XlalogError, match=r"^an input is a path, not a log's text"):
+        xlalog.analyze(section(step_graph()))

@@ -103,3 +103,32 @@ def test_profiler_messages_joined_wrapped_and_commented(tmp_path):
     )
     assert report.fallback_ops == ("aten::a", "aten::b")
     assert {f.kind for f in report.problems} == {"recompile", "slow-execution", "cpu-fallback"}
+
+
+def test_cache_misses_count_when_the_head_is_cut_off(tmp_path):
+    report = analyze_text(tmp_path, counter("MarkStep", 60) + counter("UncachedCompile", 58))
+    assert report.summary.compilations == 58
+    assert report.problems[0].message.startswith("58 compilations in 60 steps.")
+
+
+@pytest.mark.parametrize(("growth", "trend"), [(0, "bounded"), (1, None)])
+def test_a_complaint_whose_count_stands_still(tmp_path, growth, trend):
+    lines = (
+        f"pt-xla-profiler: CompileTime too frequent: {14 + growth * step} counts during {step} "
+        "steps\n"
+        for step in range(11, 28)
+    )
+    (finding,) = analyze_text(tmp_path, "".join(lines)).findings
+    assert (finding.cost.trend, "in 27 steps" in finding.message) == (trend, True)
+
+
+@pytest.mark.parametrize(("later", "warnings"), [(3, {"several-runs"}), (97, set())])
+def test_reports_from_before_and_after_a_fix(tmp_path, later, warnings):
+    text = f"{metric('CompileTime', 96)}\nAfter padding:\n{metric('CompileTime', later)}"
+    assert codes(analyze_text(tmp_path, text)) == warnings
+
+
+def test_each_fallback_op_gets_its_own_cure(tmp_path):
+    text = counter("aten::_linalg_svd", 300) + counter("aten::nonzero", 600)
+    advice = analyze_text(tmp_path, text).findings[0].advice
+    assert re.match(r"aten::nonzero: Keep the size fixed.* aten::_linalg_svd: Write it", advice)

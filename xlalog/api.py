@@ -106,8 +106,10 @@ class Report(report_model.Report):
         """What `--format json` prints."""
         return json_report.to_dict(self)
 
-    def render(self, format: str = "text", *, redact: bool = True, source: bool = True) -> str:
-        """As text, json, markdown or html. `redact` applies to the last two."""
+    def render(
+        self, format: str = "text", *, redact: bool | None = None, source: bool = True
+    ) -> str:
+        """As text, json, markdown or html. By default the last two are redacted."""
         if format not in FORMATS:
             raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
         report: report_model.Report = self
@@ -115,6 +117,9 @@ class Report(report_model.Report):
             from xlalog.report.redact import without_source
 
             report = without_source(report)
+        removed: tuple[str, ...] = ()
+        if redact or (redact is None and format in ("markdown", "html")):
+            report, removed = _redacted(report)
         if format == "json":
             return json_report.render(report)
         if format == "text":
@@ -124,7 +129,6 @@ class Report(report_model.Report):
             return text.getvalue()
         from xlalog.report import html, markdown
 
-        report, removed = _redacted(report) if redact else (report, ())
         return (html if format == "html" else markdown).render(report, removed=removed)  # type: ignore[no-any-return]
 
     def sites_frame(self) -> pandas.DataFrame:

@@ -77,6 +77,10 @@ _OPS = (
     ),
     (r"nms", "Select a fixed number of boxes with torch.topk, and suppress by masking."),
 )
+_OTHER_OPS = (
+    "Write it with ops that torch_xla lowers, or move it out of the step (into the data loader, "
+    "say). If neither works, ask pytorch/xla to lower it."
+)
 
 
 def _library_advice(context: Context, place: Place) -> str | None:
@@ -109,19 +113,22 @@ def for_read(context: Context, place: Place) -> str:
             "Call it less often or after torch_xla.sync(), or turn off the option that needs it."
         )
     return (
-        "Keep the value on the device (total += loss.detach()) and read it every N steps, or "
+        "Keep the value on the device (`total += loss.detach()`) and read it every N steps, or "
         "read it after the step with xm.add_step_closure."
     )
 
 
 def for_fallback(context: Context, place: Place, ops: Sequence[str]) -> str:
-    known = _library_advice(context, place) or next(
-        (text for op in ops for pattern, text in _OPS if re.search(pattern, op)), None
-    )
-    return known or (
-        "Write it with ops that torch_xla lowers, or move it out of the step (into the data "
-        "loader, say). If neither works, ask pytorch/xla to lower it."
-    )
+    if known := _library_advice(context, place):
+        return known
+    cures: dict[str, str] = {}
+    for op in ops:
+        cure = next((text for pattern, text in _OPS if re.search(pattern, op)), _OTHER_OPS)
+        cures.setdefault(cure, op)
+    if len(cures) <= 1:
+        return next(iter(cures), _OTHER_OPS)
+    ranked = sorted(cures, key=lambda cure: cure == _OTHER_OPS)
+    return " ".join(f"{cures[cure]}: {cure}" for cure in ranked[:3])
 
 
 def for_recompile(context: Context, cause: RecompileCause) -> str:

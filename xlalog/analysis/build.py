@@ -16,6 +16,7 @@ from xlalog.analysis.findings import (
     slow_compile,
     slow_execution,
 )
+from xlalog.analysis.gates import skipped_input
 from xlalog.analysis.stacks import StackOptions
 from xlalog.model.errors import InputError, ParseError
 from xlalog.model.report import Finding, Kind, RankGroup, Report, Summary
@@ -44,8 +45,8 @@ def build_report(
     context.graphs.check(everything=strict)
     if strict and (unparsed := caveats.unparsed(context)):
         raise ParseError(f"{unparsed[0].message} Drop --strict to analyse the rest.")
-    if strict and (skipped := [n for n in run.warnings if n.code in ("unreadable-input", "limit")]):
-        raise InputError(f"{skipped[0].message} Drop --strict to analyse the rest.")
+    if strict and (skipped := skipped_input(run.warnings)):
+        raise InputError(f"{skipped.message} Drop --strict to analyse the rest.")
     summary = _summary(context)
     verdict, headline = _verdict(context, findings, summary)
     return Report(
@@ -64,6 +65,7 @@ def build_report(
         activity=overview.activity(context, list(sites)),
         series=run.series,
         profile=profile,
+        blind_to=_blind_to(run, summary),
     )
 
 
@@ -86,6 +88,16 @@ def _summary(context: Context) -> Summary:
         steps=context.steps,
         compile_seconds=(timed and timed.total) or context.compile_seconds(context.compiled),
     )
+
+
+def _blind_to(run: Run, summary: Summary) -> tuple[str, ...]:
+    could_show = dict.fromkeys(Kind.ALL, summary.executions is not None)
+    could_show[Kind.RECOMPILE] = summary.compilations is not None
+    could_show[Kind.SLOW_COMPILE] = summary.compile_seconds is not None
+    could_show[Kind.RANK_DIVERGENCE] &= bool(run.environment.command) or len(run.timelines) > 1
+    for kind in (Kind.CPU_FALLBACK, Kind.CRASH, Kind.OUT_OF_MEMORY, Kind.SLOW_EXECUTION):
+        could_show[kind] &= not run.only_dumps
+    return tuple(kind for kind, could in could_show.items() if not could)
 
 
 def _totals(summary: Summary) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 from xlalog.analysis.context import Context
@@ -47,7 +48,6 @@ def caveats(context: Context, options: StackOptions) -> Iterator[Notice]:
     if options.entry_point and options.entry_point not in context.stacks.functions:
         yield Notice("no-entry-point", f"No stack has a function called {options.entry_point}.")
     compiled = sum(tally.compilations for tally in context.sites.values())
-    # Loose blocks may come from many threads, each of which compiles for itself.
     whole = all(timeline.complete for timeline in run.timelines)
     if whole and compiled >= 2 * len(context.compiled) * len(run.timelines) > 0:
         yield Notice(
@@ -56,6 +56,13 @@ def caveats(context: Context, options: StackOptions) -> Iterator[Notice]:
             "files hold several runs, as torch_xla appends to them, or the cache is too small "
             "(XLA_COMPILATION_CACHE_SIZE).",
         )
+    elif not whole and (copies := _most_compiles_of_one_graph(context)) > 1:
+        yield Notice(
+            "mixed-ranks",
+            f"One graph compiles {copies:,} times, so the log mixes ranks or runs that nothing "
+            "tells apart. Steps are counted over all of them, and a fault on one may be missed. "
+            "`xlalog capture` keeps them apart.",
+        )
     if any(site.cause == Cause.EAGER for site in context.sites):
         yield Notice(
             "eager-mode",
@@ -63,6 +70,15 @@ def caveats(context: Context, options: StackOptions) -> Iterator[Notice]:
             "For speed, wrap the step in torch_xla.compile.",
         )
     yield from _ending(context)
+
+
+def _most_compiles_of_one_graph(context: Context) -> int:
+    compiles: Counter[tuple[int, str]] = Counter()
+    for rank, counts in enumerate(context.counts):
+        for event, times in counts:
+            if event.compiled and event.graph:
+                compiles[rank, event.graph] += times
+    return max(compiles.values(), default=0)
 
 
 def _ending(context: Context) -> Iterator[Notice]:

@@ -29,21 +29,28 @@ _SIGNS: tuple[Callable[[Finding], object], ...] = (
     lambda f: (_file(f), f.function, _library(f), _ops(f)),
     _library,
     lambda f: f.kind == Kind.CPU_FALLBACK and _ops(f),
+    lambda f: f.message,
 )
+
+
+def _same_by(sign: Callable[[Finding], object]) -> Callable[[Finding, Finding], bool]:
+    def same(one: Finding, other: Finding) -> bool:
+        return one.reason == other.reason and bool(sign(one)) and sign(one) == sign(other)
+
+    return same
+
+
+def _may_be_same(one: Finding, other: Finding) -> bool:
+    """A poorer input shows the same trouble without its reason or its line."""
+    return any(f.reason == "unknown" or not (f.file or f.library_frame) for f in (one, other))
 
 
 def compare(before: Report, after: Report) -> Comparison:
     old, new = list(before.problems), list(after.problems)
     unchanged = []
-    for sign in _SIGNS:
+    for same in (*map(_same_by, _SIGNS), _may_be_same):
         for finding in list(old):
-            mark = sign(finding)
-            alike = [
-                other
-                for other in new
-                if mark
-                and (other.kind, other.reason, sign(other)) == (finding.kind, finding.reason, mark)
-            ]
+            alike = [other for other in new if other.kind == finding.kind and same(finding, other)]
             if alike:
                 twin = min(alike, key=lambda other: abs((other.line or 0) - (finding.line or 0)))
                 old.remove(finding)

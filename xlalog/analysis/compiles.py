@@ -44,9 +44,11 @@ def _first_uses(context: Context, group: Group) -> Iterator[Compile]:
     turns: Counter[SiteKey] = Counter()
     syncs = 0
     expected = len({event.graph for event in group.timeline.kinds})
+    # An excerpt may have kept the Execution blocks alone. A new graph is then taken for a compile.
+    unlisted = not (context.run.compilations or group.timeline.complete)
     for position, (site, event) in enumerate(group.walk()):
         if event.graph not in seen:
-            if event.graph in context.compiled or event.compiled:
+            if event.graph in context.compiled or event.compiled or (unlisted and event.graph):
                 yield Compile(event.graph, site, position, syncs, turns[site], group.runs[site])
             if event.graph:
                 seen.add(event.graph)

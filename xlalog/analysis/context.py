@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -39,14 +40,17 @@ class Tally:
 class Group:
     """Ranks that behave alike. `sites[i]` is the site of `timeline.kinds[i]`."""
 
-    def __init__(self, timeline: Timeline, sites: list[SiteKey]) -> None:
+    def __init__(
+        self, timeline: Timeline, counts: list[tuple[Event, int]], site_of: Mapping[Event, SiteKey]
+    ) -> None:
         self.timeline = timeline
-        self.sites = sites
+        self.counts = counts
+        self.sites = [site_of[event] for event in timeline.kinds]
         self.ranks = [timeline.rank]
         self.runs: Counter[SiteKey] = Counter()
-        for index, times in Counter(timeline.order).items():
-            if timeline.kinds[index].executed:
-                self.runs[sites[index]] += times
+        for event, times in counts:
+            if event.executed:
+                self.runs[site_of[event]] += times
 
     def walk(self) -> Iterator[tuple[SiteKey, Event]]:
         pairs = list(zip(self.sites, self.timeline.kinds, strict=True))
@@ -72,6 +76,7 @@ class Context:
         self.run = run
         self.graphs = OpenGraphs(run.graphs)
         self.sources = Sources(run.sources, find_source)
+        self.counts = [timeline.counts() for timeline in run.timelines]
         events = dict.fromkeys(event for timeline in run.timelines for event in timeline.kinds)
         known = [event.frames for event in events] + [call.frames for call in run.fallbacks]
         known += [crash.frames for crash in run.crashes]
@@ -84,9 +89,7 @@ class Context:
         self.compiled = {key for tally in self.sites.values() for key in tally.compiled}
 
     def _counted(self) -> Iterator[tuple[Event, int]]:
-        for timeline in self.run.timelines:
-            for index, times in Counter(timeline.order).items():
-                yield timeline.kinds[index], times
+        return itertools.chain.from_iterable(self.counts)
 
     def _reads(self) -> dict[Spot, Read]:
         reads: dict[Spot, Read] = {}
@@ -127,18 +130,18 @@ class Context:
         """Largest first. Which rank's thread happened to compile a graph makes no difference."""
         behaviours: dict[tuple[SiteKey, str | None], int] = {}
         groups: dict[tuple[str, bytes], Group] = {}
-        for timeline in self.run.timelines:
-            sites = [self._site_of[event] for event in timeline.kinds]
+        for timeline, counts in zip(self.run.timelines, self.counts, strict=True):
             codes = [
-                behaviours.setdefault((site, event.graph), len(behaviours) + 1) * event.executed
-                for site, event in zip(sites, timeline.kinds, strict=True)
+                behaviours.setdefault((self._site_of[event], event.graph), len(behaviours) + 1)
+                * event.executed
+                for event in timeline.kinds
             ]
             sequence = array("I", filter(None, map(codes.__getitem__, timeline.order)))
             key = timeline.job, sequence.tobytes()
             if key in groups:
                 groups[key].ranks.append(timeline.rank)
             else:
-                groups[key] = Group(timeline, sites)
+                groups[key] = Group(timeline, counts, self._site_of)
         return sorted(groups.values(), key=lambda group: -len(group.ranks))
 
     @property

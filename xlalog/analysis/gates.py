@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from xlalog.model.report import Kind, Report
+from xlalog.model.run import Notice
 from xlalog.model.wording import plural
+
+ANY = "any"
+_SKIPS = ("unreadable-input", "limit")
+
+
+def skipped_input(warnings: Collection[Notice]) -> Notice | None:
+    """The warning that an input, or the end of one, was not read at all."""
+    return next((notice for notice in warnings if notice.code in _SKIPS), None)
 
 
 def tripped(
@@ -14,15 +23,19 @@ def tripped(
     """Why the gates fail. A gate must not pass because the run showed too little to judge."""
     if not fail_on and max_compilations is None:
         return
-    for kind in fail_on:
+    for kind in Kind.ALL if ANY in fail_on else fail_on:
         if count := sum(finding.kind == kind for finding in report.problems):
             yield plural(count, f"{kind} finding")
     compilations = report.summary.compilations
     if max_compilations is not None and (compilations or 0) > max_compilations:
         yield f"{plural(compilations or 0, 'compilation')}, over the limit of {max_compilations:,}"
+    if skipped_input(report.warnings):
+        yield "part of the input was not read"
     if report.verdict in ("inconclusive", "crashed"):
         yield "the run crashed" if report.verdict == "crashed" else "the input is inconclusive"
-    else:
-        gated = {*fail_on, *([] if max_compilations is None else [Kind.RECOMPILE])}
-        if blind := sorted(kind for kind in gated if not report.could_show(kind)):
-            yield f"the input holds too little to rule out {', '.join(blind)}"
+        return
+    # Few inputs could show every kind, so `any` asks only for the two that every log can.
+    gated = {*fail_on, *((Kind.RECOMPILE, Kind.HOST_SYNC) if ANY in fail_on else ())}
+    gated |= set() if max_compilations is None else {Kind.RECOMPILE}
+    if blind := sorted(gated.intersection(report.blind_to)):
+        yield f"the input holds too little to rule out {', '.join(blind)}"

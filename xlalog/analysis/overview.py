@@ -96,8 +96,8 @@ def busiest_graph(context: Context) -> str | None:
     """The one whose executions ran the most nodes."""
     runs: Counter[str | None] = Counter()
     for group in context.groups[:1]:
-        for kind, times in Counter(group.timeline.order).items():
-            runs[group.timeline.kinds[kind].graph] += times
+        for event, times in group.counts:
+            runs[event.graph] += times
     known = [record for record in context.run.graphs.values() if record.body or record.detail]
     best = max(
         known, key=lambda record: (record.nodes or 0) * max(1, runs[record.key]), default=None

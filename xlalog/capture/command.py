@@ -52,6 +52,8 @@ def argument_hints(words: Sequence[str]) -> Iterator[str]:
             f"{word} is passed to the job as an argument, not set as a variable. Variables go "
             f"first ({word} xlalog capture ...), and xlalog sets the debug ones itself."
         )
+    if "--light" in words:
+        yield "--light is passed to the job. Options of xlalog go before the script."
 
 
 def _check_program(command: Sequence[str]) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import io
 import os
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -33,19 +32,28 @@ _BY_SUFFIX = {
     ".html": Format.html,
     ".htm": Format.html,
 }
+_OTHER_COMMANDS = {".zip": "bundle", ".csv": "export"}
 
 
-def _kinds(text: str | None) -> list[str]:
+def _kinds(options: list[str]) -> list[str]:
+    from xlalog.analysis.gates import ANY
     from xlalog.model.report import Kind
 
-    kinds = [kind.strip() for kind in (text or "").split(",") if kind.strip()]
-    if kinds == ["any"]:
-        return list(Kind.ALL)
-    if text is not None and (not kinds or not set(kinds) <= set(Kind.ALL)):
+    kinds = [kind.strip() for text in options for kind in text.split(",") if kind.strip()]
+    if options and (not kinds or not set(kinds) <= {ANY, *Kind.ALL}):
         raise typer.BadParameter(
-            f"use `any`, or some of {', '.join(Kind.ALL)}.", param_hint="--fail-on"
+            f"use `{ANY}`, or some of {', '.join(Kind.ALL)}.", param_hint="--fail-on"
         )
-    return kinds
+    return list(dict.fromkeys(kinds))
+
+
+def _format_of(output: str | None) -> Format:
+    suffix = os.path.splitext(output or "")[1].lower()
+    if suffix in _OTHER_COMMANDS:
+        raise typer.BadParameter(
+            f"a {suffix} file comes from `xlalog {_OTHER_COMMANDS[suffix]}`.", param_hint="-o"
+        )
+    return _BY_SUFFIX.get(suffix, Format.text)
 
 
 def analyze(
@@ -65,10 +73,10 @@ def analyze(
     user_code: shared.UserCode = None,
     library: shared.Library = None,
     fail_on: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
             metavar="KINDS",
-            help="Kinds of finding, with commas between, or `any`.",
+            help="Kinds of finding, with commas between, or `any`. Repeatable.",
             rich_help_panel=_GATES,
         ),
     ] = None,
@@ -95,8 +103,8 @@ def analyze(
     from xlalog import api
     from xlalog.analysis.gates import tripped
 
-    kinds = _kinds(fail_on)
-    chosen = format or _BY_SUFFIX.get(os.path.splitext(output or "")[1].lower(), Format.text)
+    kinds = _kinds(fail_on or [])
+    chosen = format or _format_of(output)
     outputs.refuse_to_overwrite(output, inputs)
     with shared.loaded(inputs, jobs, scheduler) as run:
         report = api.analyze(
@@ -107,12 +115,12 @@ def analyze(
             library=library or (),
             strict=strict,
         )
-    if chosen is Format.text:
-        _print(report, output, full_stacks, no_source)
-    else:
-        outputs.write(
-            report.render(chosen.value, redact=not no_redact, source=not no_source), output
-        )
+    with outputs.reader_may_leave():
+        if chosen is Format.text:
+            _print(report, output, full_stacks, no_source)
+        else:
+            redact = False if no_redact else None
+            outputs.write(report.render(chosen.value, redact=redact, source=not no_source), output)
     if reasons := list(tripped(report, kinds, max_compilations)):
         outputs.say(f"gate failed: {'; '.join(reasons)}.")
         raise typer.Exit(GATE_TRIPPED)
@@ -128,7 +136,7 @@ def _print(report: Report, output: str | None, full_stacks: bool, no_source: boo
 
         shown = without_source(report)
     if output in (None, "-"):
-        print_report(shown, sys.stdout, full_stacks=full_stacks)
+        print_report(shown, outputs.stdout(), full_stacks=full_stacks)
     else:
         print_report(shown, text := io.StringIO(), full_stacks=full_stacks)
         outputs.write(text.getvalue(), output)

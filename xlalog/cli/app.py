@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import importlib
-import os
 import sys
 from typing import Annotated
 
 import typer
 
-from xlalog.cli.outputs import say
+from xlalog.cli.outputs import say, silence_stdout
 from xlalog.model.errors import XlalogError
 from xlalog.model.version import VERSION
 
@@ -20,6 +19,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 
 
@@ -66,8 +66,7 @@ def run() -> None:
         say(str(error))
         sys.exit(1)
     except OSError as error:
-        # Python would report the same failure again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        silence_stdout()
         if not isinstance(error, BrokenPipeError):
             say(f"{error.filename or 'cannot write the output'}: {error.strerror or error}.")
         sys.exit(1)

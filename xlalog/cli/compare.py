@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import sys
 from typing import Annotated
 
 import typer
@@ -42,4 +41,4 @@ def compare(
     if format is Format.json:
         outputs.write(comparison.render_json(pair_up(*reports)), None)
     else:
-        comparison.print_comparison(pair_up(*reports), sys.stdout)
+        comparison.print_comparison(pair_up(*reports), outputs.stdout())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Annotated
 
 import typer
@@ -32,5 +31,5 @@ def diff(
     with shared.loaded([input]) as run:
         context = shared.context_of(run)
         result = lookup.diff(context, before, after)
-    print_diff(result, sys.stdout)
+    print_diff(result, outputs.stdout())
     outputs.say_losses(context)

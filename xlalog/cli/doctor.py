@@ -25,9 +25,9 @@ def doctor(
 ) -> None:
     """Check that torch_xla works here and can be captured.
 
-    Checks versions, the import, the device setting, source locations and leftover debug
-    variables. Its trial graph runs on the CPU, so a busy TPU is left alone. Exits with 1 if a
-    check fails.
+    Checks versions, the import, the device setting, source locations and
+    leftover debug variables. Its trial graph runs on the CPU, so a busy TPU
+    is left alone. Exits with 1 if a check fails.
 
     \b
     Examples:

@@ -60,4 +60,6 @@ def export(
         text = io.TextIOWrapper(file, "utf-8", "replace", newline="")
         write_rows(columns, rows, text)
         text.detach()
+    if table is Table.nodes and report.summary.nodes is None:
+        outputs.say("the input holds no graphs. `xlalog capture train.py` records them.")
     outputs.say_warnings(report.warnings)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Annotated
 
 import typer
@@ -35,7 +34,7 @@ def graph(
         context = shared.context_of(run)
         contents = None if hash is None else lookup.contents(context, hash)
     if contents:
-        graph_views.print_graph(*contents, sys.stdout, every_node)
+        graph_views.print_graph(*contents, outputs.stdout(), every_node)
     else:
-        graph_views.print_graphs(lookup.uses(context), sys.stdout)
+        graph_views.print_graphs(lookup.uses(context), outputs.stdout())
     outputs.say_losses(context)

@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, TextIO
 
 from xlalog.model.errors import OutputError
 from xlalog.model.wording import printable
@@ -33,17 +33,45 @@ def say_losses(context: Context) -> None:
     say_warnings([*context.run.warnings, *unparsed(context)])
 
 
+def stdout() -> TextIO:
+    if sys.stdout is None:
+        raise OutputError("stdout is closed. Leave it open, or write to a file with -o.")
+    return sys.stdout
+
+
+def silence_stdout() -> None:
+    """After a failed write, which Python would report again when it flushes at exit."""
+    if sys.stdout:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextlib.contextmanager
+def reader_may_leave() -> Iterator[None]:
+    """Piping a report to `head` changes neither the exit status nor what the gates say."""
+    try:
+        yield
+        if sys.stdout:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        silence_stdout()
+
+
 def refuse_to_overwrite(output: str | None, inputs: Sequence[str]) -> None:
-    existing = [name for name in inputs if os.path.isfile(name)]
-    if output and os.path.isfile(output) and any(os.path.samefile(output, one) for one in existing):
-        raise OutputError(f"{output} is also an input. Choose another name after -o.")
+    """A report inside an input folder may be replaced; a file that an input names may not."""
+    from xlalog.read import sources
+
+    if output and os.path.isfile(output):
+        found, _ = sources.find([name for name in inputs if "://" not in name])
+        named = (one.name for one in found if one.named and os.path.isfile(one.name))
+        if any(os.path.samefile(output, name) for name in named):
+            raise OutputError(f"{output} is also an input. Choose another name after -o.")
 
 
 @contextlib.contextmanager
 def opened(output: str | None) -> Iterator[BinaryIO]:
     """A file that is written whole or not at all, or stdout for None and `-`."""
     if output is None or output == "-":
-        yield sys.stdout.buffer
+        yield stdout().buffer
         return
     from xlalog.report.output import replacing
 

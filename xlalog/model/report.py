@@ -176,7 +176,8 @@ class Report:
     """`verdict` is healthy, problems, crashed or inconclusive; `headline` says it in one line.
 
     Findings come costliest first, sites and rank groups largest first. `profile` describes the
-    graph that did the most work.
+    graph that did the most work. `blind_to` lists the kinds of finding that the input could not
+    have shown.
     """
 
     verdict: str
@@ -194,6 +195,7 @@ class Report:
     activity: Activity = field(default_factory=Activity)
     series: tuple[Series, ...] = ()
     profile: GraphProfile | None = None
+    blind_to: tuple[str, ...] = ()
 
     @property
     def problems(self) -> tuple[Finding, ...]:
@@ -204,12 +206,6 @@ class Report:
     def has_many_ranks(self) -> bool:
         """Whether the rank groups hold more than one rank between them."""
         return sum(len(group.ranks) for group in self.rank_groups) > 1
-
-    def could_show(self, kind: str) -> bool:
-        """Whether the input holds what a finding of that kind is made from."""
-        if kind in (Kind.RECOMPILE, Kind.SLOW_COMPILE):
-            return self.summary.compilations is not None
-        return self.summary.executions is not None
 
 
 class Comparison(NamedTuple):
@@ -224,5 +220,11 @@ class Comparison(NamedTuple):
     @property
     def is_conclusive(self) -> bool:
         """A finding is not fixed just because the second run ended before it could show."""
-        could_show = all(self.after.could_show(finding.kind) for finding in self.fixed)
-        return could_show and self.after.verdict in ("healthy", "problems")
+        before, after = self.before, self.after
+        kinds = {finding.kind for finding in self.fixed}
+        stopped_sooner = after.environment.ended in ("steps", "signal", "unknown") and (
+            (after.summary.executions or 0) <= (before.summary.executions or 0)
+        )
+        if stopped_sooner and kinds & {Kind.CRASH, Kind.OUT_OF_MEMORY}:
+            return False
+        return kinds.isdisjoint(after.blind_to) and after.verdict in ("healthy", "problems")

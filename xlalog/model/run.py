@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -63,6 +64,10 @@ class Timeline(NamedTuple):
     def events(self) -> Iterator[Event]:
         """Every event, in order."""
         return map(self.kinds.__getitem__, self.order)
+
+    def counts(self) -> list[tuple[Event, int]]:
+        """Each event that happened, and how often."""
+        return [(self.kinds[index], times) for index, times in Counter(self.order).items()]
 
 
 class GraphBody(Protocol):
@@ -136,6 +141,16 @@ class Metric(NamedTuple):
     peak: float | None = None
 
 
+COMPILES = ("CompileTime", "EagerOpCompileTime")
+EXECUTIONS = ("ExecuteTime", "ExecuteReplicatedTime", "EagerOpExecuteTime")
+DEVICE_READS = ("TransferFromDeviceTime", "TransferFromServerTime")
+
+
+def samples(metrics: Mapping[str, Metric], names: Sequence[str]) -> int:
+    """How many samples the named metrics have between them."""
+    return sum(metrics[name].samples for name in names if name in metrics)
+
+
 class Series(NamedTuple):
     """A cumulative number after each sync, as (step, value) pairs."""
 
@@ -144,12 +159,16 @@ class Series(NamedTuple):
 
 
 class Symptom(NamedTuple):
-    """The runtime's own complaint: `metric` was too frequent, or took `seconds` once."""
+    """The runtime's own complaint: `metric` was too frequent, or took `seconds` once.
+
+    `steady_since` is the first step at which it gave this many `times`.
+    """
 
     metric: str
     times: int | None = None
     steps: int | None = None
     seconds: float | None = None
+    steady_since: int | None = None
 
 
 class Fallback(NamedTuple):
@@ -241,7 +260,8 @@ class Run:
     `executions` and `compilations` are totals over all ranks. They exceed what the timelines hold
     when the metrics count events that no log shows. `metrics` and `counters` are the last report
     of the busiest process. `sources` maps a path to its text. `excerpts` maps a file name to a
-    sample of the logs as they were written, for a bundle to carry.
+    sample of the logs as they were written, for a bundle to carry. `only_dumps` says that the
+    inputs hold graph dumps and nothing else.
     """
 
     inputs: tuple[str, ...] = ()
@@ -261,3 +281,4 @@ class Run:
     excerpts: Mapping[str, str] = field(default_factory=dict)
     unparsed: Losses = field(default_factory=Losses)
     warnings: tuple[Notice, ...] = ()
+    only_dumps: bool = False

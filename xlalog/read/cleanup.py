@@ -107,8 +107,7 @@ def _by_rank(
     lines: list[bytes], tags: list[bytes], first: int
 ) -> Iterator[tuple[bytes, bytes, Sequence[int]]]:
     places = _places(tags)
-    # Tags that nearly never repeat are counters, not ranks.
-    if len(places) == 1 or len(places) > max(64, len(tags) * 0.8):
+    if len(places) == 1 or _are_counters(places, len(tags)):
         tag = tags[0] if len(places) == 1 else b""
         yield tag, b"\n".join([*lines, b""]), range(first, first + len(lines))
         return
@@ -117,6 +116,13 @@ def _by_rank(
         places = _places(tags)
     for tag, ats in places.items():
         yield tag, b"\n".join([*map(lines.__getitem__, ats), b""]), _Shifted(ats, first)
+
+
+def _are_counters(places: dict[bytes, list[int]], lines: int) -> bool:
+    """Tags that nearly never repeat are not ranks. Nor are bare numbers that never do."""
+    if len(places) > max(64, lines * 0.8):
+        return True
+    return all(len(ats) == 1 and tag[:-1].isdigit() for tag, ats in places.items() if tag)
 
 
 def _places(tags: list[bytes]) -> dict[bytes, list[int]]:

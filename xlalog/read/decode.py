@@ -1,14 +1,12 @@
-"""Turns a file's bytes into UTF-8 log text: encodings, notebooks and JSON-lines logs."""
+"""Turns a file's bytes into UTF-8 text, or into the document that they hold."""
 
 from __future__ import annotations
 
 import codecs
-import itertools
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from xlalog.model import patterns
 from xlalog.model.errors import InputError, LimitError
 from xlalog.read import limits
 
@@ -19,8 +17,6 @@ _BOMS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _CONTROLS = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
-_MESSAGE_KEYS = ("log", "textPayload", "message", "msg")
-_NOTEBOOK = patterns.lazy(rb'\s*\{\s*"(?:cells|nbformat(?:_minor)?|metadata)"\s*:')
 
 
 def wide_encoding(head: bytes) -> str | None:
@@ -64,60 +60,3 @@ def load_json(data: bytes, what: str) -> Any:
         return json.loads(data.decode(errors="replace"))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{what} is not valid JSON ({error})") from None
-
-
-def log_text(head: bytes, rest: Iterable[bytes]) -> Iterator[bytes]:
-    """The log that UTF-8 chunks hold, out of any wrapping."""
-    chunks = itertools.chain([head], rest)
-    if _NOTEBOOK.match(head) and (b'"cell_type"' in head or b'"nbformat' in head):
-        return _outputs(load_json(whole(chunks, "the notebook"), "the notebook"))
-    if _message(head.partition(b"\n")[0]) is not None:
-        return _messages(chunks)
-    if b"\n" not in head and b"\r" in head:
-        return (chunk.replace(b"\r", b"\n") for chunk in chunks)
-    return chunks
-
-
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="replace")
-
-
-def _items(value: Any, key: str) -> list[Any]:
-    found = value.get(key) if isinstance(value, dict) else None
-    return found if isinstance(found, list) else [found] if found else []
-
-
-def _outputs(notebook: Any) -> Iterator[bytes]:
-    for cell in _items(notebook, "cells"):
-        for output in _items(cell, "outputs"):
-            # A stream can be split mid-line between outputs, so nothing is put between them.
-            yield _encoded("".join(map(str, _items(output, "text"))))
-            for data in _items(output, "data"):
-                yield _encoded("\n" + "".join(map(str, _items(data, "text/plain"))) + "\n")
-            if lines := _items(output, "traceback"):
-                yield _encoded("\n" + "\n".join(map(str, lines)) + "\n")
-        yield b"\n\n"
-
-
-def _message(line: bytes) -> str | None:
-    """The text in a line of Docker's or Cloud Logging's JSON."""
-    if not line.startswith(b'{"'):
-        return None
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError):
-        return None
-    return next((record[key] for key in _MESSAGE_KEYS if isinstance(record.get(key), str)), None)
-
-
-def _messages(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    held = b""
-    for chunk in itertools.chain(chunks, [b"\n"]):
-        *lines, held = (held + chunk).split(b"\n")
-        if len(held) > limits.LINE_BYTES:
-            raise LimitError(f"a line is longer than the limit of {limits.LINE_BYTES >> 20} MiB")
-        for_each = ((line, _message(line)) for line in lines)
-        yield b"".join(
-            (line if text is None else _encoded(text).removesuffix(b"\n")) + b"\n"
-            for line, text in for_each
-        )

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from xlalog.model import patterns
-from xlalog.model.errors import LimitError
 from xlalog.read import limits
 from xlalog.read.logs.dump import TAGS
 
@@ -82,7 +81,7 @@ class Framer:
         if self._line_bytes > limits.LINE_BYTES:
             before = b"".join([self._held, *self._arrived])
             self._held, self._arrived = before[: before.rfind(b"\n") + 1], []
-            raise LimitError(f"a line is longer than the limit of {limits.LINE_BYTES >> 20} MiB")
+            limits.check_line(self._line_bytes)
         self._arrived.append(chunk)
         self._arrived_bytes += len(chunk)
         # Waiting for as much again as is held keeps a huge record from being searched many times.

@@ -1,5 +1,7 @@
 """Limits on input, far above anything real. docs/inputs.md states them for users."""
 
+from xlalog.model.errors import LimitError
+
 MIB = 1 << 20
 
 LINE_BYTES = 64 * MIB
@@ -22,3 +24,8 @@ STORED_GRAPH_BYTES = 256 * MIB
 """Compressed graph text kept per file. Past it, graphs are still counted but cannot be opened."""
 
 RANKS_PER_FILE = 8192
+
+
+def check_line(length: int) -> None:
+    if length > LINE_BYTES:
+        raise LimitError(f"a line is longer than the limit of {LINE_BYTES >> 20} MiB")

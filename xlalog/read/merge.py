@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from xlalog.model import patterns
 from xlalog.model.graph import Stack
 from xlalog.model.run import (
     SCALAR_READ,
@@ -26,6 +27,8 @@ from xlalog.read.logs.profiler import keep_worst
 from xlalog.read.ranks import rank_of_tag, unique_names
 from xlalog.read.records import FileSummary, Stream
 from xlalog.read.sources import natural
+
+_PACKED = patterns.lazy(r"\.(?:gz|xz|zst|bz2|zip|tar|tgz)(?=/|$)")
 
 
 class Graphs(dict[str, GraphRecord]):
@@ -84,6 +87,7 @@ def merge(inputs: Sequence[str], summaries: list[FileSummary], graphs: Graphs) -
         | ({"metrics.txt": report.text} if report else {}),
         unparsed=_losses(summary.unparsed for summary in logs),
         warnings=tuple(dict.fromkeys([*captures.notices(), *_notices(logs, hosts)])),
+        only_dumps=not captures.manifests and all(summary.is_only_a_dump for summary in logs),
     )
 
 
@@ -194,6 +198,20 @@ def _losses(each: Iterable[Losses]) -> Losses:
     return total
 
 
+def _copies(logs: list[FileSummary]) -> str | None:
+    """A log that lies both loose and packed. Two hosts' files can be equal, but not so unlike."""
+    packed: dict[object, dict[bool, str]] = defaultdict(dict)
+    for summary in logs:
+        sizes = tuple((len(one.dump), len(one.blocks)) for one in summary.streams.values())
+        if any(map(any, sizes)):
+            key = _PACKED.sub("", summary.basename), sizes, tuple(summary.graphs)
+            names = packed[key]
+            names.setdefault(bool(_PACKED.search(summary.name)), summary.name)
+            if len(names) == 2:
+                return f"{names[False]} and {names[True]} hold the same events."
+    return None
+
+
 def _notices(logs: list[FileSummary], hosts: list[Host]) -> Iterator[Notice]:
     cuts = _losses(summary.cuts for summary in logs)
     if cuts.total:
@@ -201,6 +219,11 @@ def _notices(logs: list[FileSummary], hosts: list[Host]) -> Iterator[Notice]:
             "truncated",
             f"{plural(cuts.total, 'record')} cut off: {listing(cuts.places)}{cuts.shown}. "
             "All that could be read is counted.",
+        )
+    if copied := _copies(logs):
+        yield Notice(
+            "duplicate-input",
+            f"{copied} If one is a copy, its events are counted twice: name only the other.",
         )
     by_code: dict[str, list[Notice]] = defaultdict(list)
     relevant = [summary for summary in logs if summary.has_records or summary.crashes]

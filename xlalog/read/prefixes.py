@@ -37,6 +37,7 @@ _PLAIN = "|".join(
         rf"\[?{_SOURCE}\]:?|pt-xla-profiler:|>+(?= |$)|>(?=[A-Z\[#%>])",
         r"```(?:(?:python|py|text|txt|bash|sh|shell|console|log|mlir|llvm)$)?|`|~~~+\w*$",
         r"</?(?:pre|code|details|p)>",
+        r"0+:(?=[A-Za-z\[#}*])|0{5,}:(?= |$)",  # grep -n
         rf"(?:[^|\r]{{0,80}}?: +)?{_BAR}",
     ]
 )

@@ -5,7 +5,18 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from xlalog.model.graph import Stack
-from xlalog.model.run import Cause, Crash, GraphRecord, Losses, Metric, Notice, Symptom
+from xlalog.model.run import (
+    COMPILES,
+    EXECUTIONS,
+    Cause,
+    Crash,
+    GraphRecord,
+    Losses,
+    Metric,
+    Notice,
+    Symptom,
+    samples,
+)
 from xlalog.read import limits
 from xlalog.read.graphs.forms import StoredGraph
 
@@ -56,16 +67,14 @@ class MetricsReport(NamedTuple):
     line: int = 0
     text: str = ""
 
-    def samples(self, *names: str) -> int:
-        return sum(self.metrics[name].samples for name in names if name in self.metrics)
-
     @property
     def executions(self) -> int:
-        return self.samples("ExecuteTime", "ExecuteReplicatedTime", "EagerOpExecuteTime")
+        return samples(self.metrics, EXECUTIONS)
 
     @property
     def compilations(self) -> int:
-        return self.samples("CompileTime", "EagerOpCompileTime")
+        """A report that lost its head still has the counter of cache misses."""
+        return samples(self.metrics, COMPILES) or self.counters.get("UncachedCompile", 0)
 
 
 class Stream:
@@ -140,6 +149,13 @@ class FileSummary:
                 for stream in self.streams.values()
             )
         )
+
+    @property
+    def is_only_a_dump(self) -> bool:
+        """Whether it holds no console output, which alone can tell of errors and fallbacks."""
+        others = any(s.blocks or s.report or s.tracked for s in self.streams.values())
+        dumps = any(stream.dump for stream in self.streams.values()) or self.module
+        return not others and bool(dumps or not self.tail.strip())
 
     def records(self) -> int:
         """A number that grows for as long as reading finds something."""

@@ -92,6 +92,8 @@ def _local(name: str) -> list[Source]:
 
 
 def _missing(name: str) -> list[Source]:
+    if "\n" in name:
+        raise InputError("an input is a path, not a log's text. Save the text to a file first.")
     raise InputError(
         f"{name} does not exist. Check the path, or record a run with `xlalog capture train.py`."
     )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from xlalog.model import patterns
 from xlalog.model.errors import InputError, LimitError
-from xlalog.read import archives, decode, limits, scan
+from xlalog.read import archives, decode, exports, limits, scan
 from xlalog.read.archives import Peeked
 from xlalog.read.graphs import proto
 from xlalog.read.graphs.forms import StoredGraph
@@ -102,7 +102,7 @@ def _file(name: str, source: Peeked, stored: _Stored) -> FileSummary:
         data = decode.whole(itertools.chain([first], chunks), "the file")
         summary.document = decode.load_json(data, "the file")
     elif not decode.is_binary(first) and not _OUR_REPORT.match(first):
-        text = _fruitful(decode.log_text(first, chunks), summary, stored)
+        text = _fruitful(exports.log_text(first, chunks), summary, stored)
         try:
             scan.scan(text, summary)
         except LimitError as error:

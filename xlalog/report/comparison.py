@@ -7,6 +7,7 @@ from typing import TextIO
 
 from xlalog.model.report import Comparison, Finding
 from xlalog.model.version import REPORT_SCHEMA
+from xlalog.model.wording import shorten
 from xlalog.report import json_report
 from xlalog.report.screen import Screen
 from xlalog.report.terminal import print_finding, print_title
@@ -37,7 +38,8 @@ def print_comparison(comparison: Comparison, file: TextIO) -> None:
         screen.paragraph(f"The second run cannot show that a problem is gone. {after.headline}.")
     screen.blank()
     rows = [(before.verdict, after.verdict, "verdict")]
-    for name in ("steps", "executions", "compilations", "graphs", "compile_seconds"):
+    ranks = ("ranks",) if before.has_many_ranks or after.has_many_ranks else ()
+    for name in (*ranks, "steps", "executions", "compilations", "graphs", "compile_seconds"):
         unit = "s" if name == "compile_seconds" else ""
         old, new = (quantity(getattr(report.summary, name), unit) for report in (before, after))
         rows.append((old, new, "compile time" if unit else name))
@@ -48,7 +50,7 @@ def print_comparison(comparison: Comparison, file: TextIO) -> None:
         screen.heading("Fixed" if comparison.is_conclusive else "Not seen again")
     for finding in comparison.fixed[:_SHOWN]:
         print_title(screen, finding, 2)
-        screen.paragraph(f"was {_count(finding) or finding.message[:200]}", 4, style="dim")
+        screen.paragraph(f"was {_count(finding) or shorten(finding.message, 200)}", 4, style="dim")
     screen.shown(_SHOWN, len(comparison.fixed), "findings", 2)
     if comparison.unchanged:
         screen.heading("Unchanged")

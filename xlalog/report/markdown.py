@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from xlalog.model.report import Report
+from xlalog.model.report import Kind, Report
 from xlalog.report.markdown_text import code, fenced, in_cell, prose
 from xlalog.report.view.findings import DiffView, FindingView, NodeView
 from xlalog.report.view.limits import Limits, fit
@@ -65,7 +66,8 @@ def _finding(finding: FindingView) -> Iterator[str]:
     title += f" ({prose(finding.reason)})" if finding.reason else ""
     title += f" at {code(finding.place)}" if finding.place else ""
     yield title + (f", in {code(finding.library)}" if finding.library else "")
-    yield _text(finding.message)
+    is_quoted = finding.kind in (Kind.CRASH, Kind.OUT_OF_MEMORY)
+    yield fenced(_wrapped(finding.message)) if is_quoted else _text(finding.message)
     if finding.code:
         width = len(str(finding.code.items[-1].number))
         lines = (
@@ -84,6 +86,12 @@ def _finding(finding: FindingView) -> Iterator[str]:
         yield _folded(f"Graph diff: {finding.diff.counts}", *_diff(finding.diff))
     if finding.stack:
         yield _folded("Stack, innermost first", fenced(line.text for line in finding.stack))
+
+
+def _wrapped(text: str) -> Iterator[str]:
+    """GitHub does not wrap a code block, and an error's one line can fill many."""
+    for line in text.split("\n"):
+        yield from textwrap.wrap(line, 100, break_long_words=False, break_on_hyphens=False)
 
 
 def _text(text: str) -> str:

@@ -11,7 +11,7 @@ import itertools
 import re
 from collections.abc import Iterable
 
-_PLAIN = re.compile(r"[A-Za-z0-9]+(?:[-'/][A-Za-z0-9]+|[.,]\d+)*%?|[=+-]|\.\.\.|")
+_PLAIN = re.compile(r"[A-Za-z0-9]+(?:[-'/][A-Za-z0-9]+|[.,]\d+)*[%']?|C\+\+|[=+-]|\.\.\.|")
 _REFERENCE = re.compile(r"www|gh-\d|[0-9a-f]{7}", re.IGNORECASE)
 _BLOCK_START = re.compile(r"[=+-]|\d+[.)]")
 _OUR_CODE = re.compile(r"(?<![^ (])`([^`]+)`(?![^ .,;:)])")

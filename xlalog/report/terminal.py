@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from xlalog.model.report import Finding, Report, Site
-from xlalog.model.wording import plural
+from xlalog.model.wording import plural, shorten
 from xlalog.report.screen import Screen
 from xlalog.report.view import phrases
 from xlalog.report.view.findings import cost_phrases
@@ -59,7 +59,8 @@ def where(item: Finding | Site, joint: str = ", in ") -> str:
 def print_title(screen: Screen, finding: Finding, indent: int = 0) -> None:
     kind = finding.kind if finding.is_problem else f"note: {finding.kind}"
     parts = [(kind, SEVERITY_STYLES[finding.severity]), (where(finding), "bold cyan")]
-    screen.columns([*parts, (_LIMITS.line(finding.source or ""), "")], indent, clip=True)
+    source = shorten(finding.source or "", screen.width - indent - 4)
+    screen.columns([*parts, (source, "")], indent, clip=True)
 
 
 def print_finding(screen: Screen, finding: Finding) -> None:
@@ -72,7 +73,9 @@ def print_finding(screen: Screen, finding: Finding) -> None:
         for line in finding.evidence[: _LIMITS.items]:
             screen.paragraph(_LIMITS.paragraph(line), 2, style="dim")
         screen.shown(_LIMITS.items, len(finding.evidence), "pieces of evidence", 2)
-        if cost := cost_phrases(finding.cost._replace(times=None), _LIMITS):
+        # The message has the count already, so it is repeated only for want of a rate.
+        brief = finding.cost._replace(times=None) if finding.cost.per_step else finding.cost
+        if cost := cost_phrases(brief, _LIMITS):
             screen.paragraph(f"Cost: {', '.join(cost)}.", 2, style="dim")
     screen.paragraph(finding.advice, 2, style="green" if finding.is_problem else "dim")
 

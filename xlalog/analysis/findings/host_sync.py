@@ -10,10 +10,9 @@ from xlalog.analysis import advice
 from xlalog.analysis.context import Context, Group, SiteKey, count_steps
 from xlalog.analysis.stacks import Place
 from xlalog.model.report import Cost, Finding, Kind
-from xlalog.model.run import SCALAR_READ, Cause
+from xlalog.model.run import DEVICE_READS, SCALAR_READ, Cause, samples
 from xlalog.model.wording import plural
 
-_TRANSFERS = ("TransferFromDeviceTime", "TransferFromServerTime")
 _FEWEST = 3
 _HARMLESS = "Reads like these cost little. Nothing to change."
 _LOOK_FOR = f"Look for .item(), .cpu(), print() or an `if` on a tensor. {advice.CAPTURE}"
@@ -151,8 +150,8 @@ def _waits(context: Context) -> Iterator[Finding]:
 def _from_totals(context: Context) -> Iterator[Finding]:
     """Metrics and profiler lines count reads; the tracker or its summary may say where."""
     run = context.run
-    complaint = next((s for s in run.symptoms if s.metric in _TRANSFERS and s.times), None)
-    transfers = sum(run.metrics[name].samples for name in _TRANSFERS if name in run.metrics)
+    complaint = next((s for s in run.symptoms if s.metric in DEVICE_READS and s.times), None)
+    transfers = samples(run.metrics, DEVICE_READS)
     total = (complaint and complaint.times) or max(transfers, run.counters.get(SCALAR_READ, 0))
     steps = (complaint and complaint.steps) or run.counters.get("MarkStep") or 0
     executions = run.executions or 0

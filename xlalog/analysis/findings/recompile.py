@@ -12,6 +12,7 @@ from xlalog.analysis.diff.describe import describe
 from xlalog.analysis.findings.recompile_wording import what_changes
 from xlalog.analysis.stacks import Place
 from xlalog.model.report import Cost, Finding, Kind
+from xlalog.model.run import EXECUTIONS, samples
 from xlalog.model.wording import listing, plural
 
 _CITED = 400
@@ -96,26 +97,28 @@ def _from_totals(context: Context) -> Iterator[Finding]:
     run = context.run
     timed = run.metrics.get("CompileTime")
     complaint = next((s for s in run.symptoms if s.metric == "CompileTime" and s.times), None)
-    compiles = max(timed.samples if timed else 0, (complaint and complaint.times) or 0)
+    counted = timed.samples if timed else run.counters.get("UncachedCompile", 0)
+    compiles = max(counted, (complaint and complaint.times) or 0)
     logged = sum(tally.compilations for tally in context.sites.values())
     if compiles <= 2 * logged + 2:
         return
-    executions = sum(
-        run.metrics[name].samples
-        for name in ("ExecuteTime", "ExecuteReplicatedTime")
-        if name in run.metrics
-    )
+    executions = samples(run.metrics, EXECUTIONS) or compiles + run.counters.get("CachedCompile", 0)
     steps = (complaint and complaint.steps) or run.counters.get("MarkStep")
-    frequent = compiles >= 6 and compiles > 0.4 * (steps or executions or compiles)
+    frequent = compiles >= 6 and compiles > 0.4 * (steps or executions)
     if not (complaint or frequent or compiles >= 100):
         return
     counts = next((series.points for series in run.series if series.name == "compilations"), ())
     trend = None
     if len(counts) > 1:
         trend = "growing" if counts[-1][1] > counts[(len(counts) - 1) * 3 // 4][1] else "bounded"
-    during = (
-        plural(steps, "step") if steps else plural(executions, "execution") if executions else ""
-    )
+    evidence = []
+    since = complaint.steady_since if complaint and complaint.times == compiles else None
+    if since and steps and steps - since >= max(5, steps / 4):
+        trend = "bounded"
+        evidence.append(f"None came after step {since:,}, so they may all be start-up.")
+    during = plural(steps, "step") if steps else ""
+    if not during and (run.executions or "CachedCompile" in run.counters):
+        during = plural(executions, "execution")
     yield Finding(
         kind=Kind.RECOMPILE,
         reason="unknown",
@@ -123,6 +126,7 @@ def _from_totals(context: Context) -> Iterator[Finding]:
         message=f"{plural(compiles, 'compilation')}{during and f' in {during}'}. "
         "A healthy job compiles a few times at the start and then no more.",
         advice=advice.USUAL_CAUSE,
+        evidence=tuple(evidence),
         cost=Cost(
             compiles,
             "compilations",

@@ -57,7 +57,8 @@ class BlockReader(Reader):
             order.append(index)
             return True
         lines = clean_lines(record)
-        if lines is None or not all(_PREFIX.match(line) for line in lines[:-1]):
+        # Two rules alone are one block's end and the next one's start.
+        if lines is None or len(lines) <= 3 or not all(map(_PREFIX.match, lines[:-1])):
             return False
         self.close()
         before = len(order), self.summary.unparsed.total

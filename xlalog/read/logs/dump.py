@@ -17,6 +17,8 @@ _TAG = patterns.lazy(rf"\[({TAGS})\]$")
 _GRAPH_HASH = patterns.lazy(rf"Graph Hash: +({HASH})$")
 _LAST_HASH = patterns.lazy(rf"\nGraph Hash: ({HASH})\n+## END_GRAPH\n".encode())
 _ROOT_HASHES = patterns.lazy(r"(?:Root )?Hashes: \(([0-9a-f, ]*)")
+_ELLIPSIS = patterns.lazy(r"[(\[<]?(?:\.{3,}|…+)[)\]>]?")
+_MARKED_NODE = patterns.lazy(r"[-+<!] *%[\w.\-]+ = ")
 _BEGIN, _END = b"## BEGIN_GRAPH\n", b"## END_GRAPH\n"
 _WORTH_A_SHORTCUT = 16_384
 
@@ -121,11 +123,23 @@ class DumpReader(Reader):
             return True
         form = forms.form_opened_by(text)
         if form is None:
-            return False
+            return self._stray(text, number)
         if self._body:
             self.close()
         self._body = _Body(form, number)
         return self._body.take(text, number)
+
+    def _stray(self, text: str, number: int) -> bool:
+        """Own up to the nodes that a poster left out of a graph, or marked up as a diff."""
+        if not self._body or self._body.gatherer.closed:
+            return False
+        if _ELLIPSIS.fullmatch(text):
+            self.summary.cut("the middle of a graph", number)
+        elif _MARKED_NODE.match(text):
+            self.summary.bad_line(number)
+        else:
+            return False
+        return True
 
     def _envelope(self, text: str, number: int) -> bool:
         section = self._section

@@ -6,7 +6,7 @@ import bisect
 import math
 
 from xlalog.model import patterns
-from xlalog.model.run import SCALAR_READ, Metric
+from xlalog.model.run import DEVICE_READS, SCALAR_READ, Metric, samples
 from xlalog.read.logs.reader import Reader
 from xlalog.read.records import FileSummary, MetricsReport, Stream
 
@@ -142,8 +142,26 @@ class MetricsReader(Reader):
             done[-1].line,
             "\n".join(item.text for item in done),
         )
+        if self._starts_again(report, step):
+            self.summary.note(
+                "several-runs",
+                "the metrics start again, so it holds several runs or ranks, or the job cleared "
+                "them; the totals are the last report's. torch_xla appends to its debug files: "
+                "delete them between runs.",
+            )
+            self.stream.series.clear()
         self.stream.report = self._completed(report)
         self._plot(report, step)
+
+    def _starts_again(self, report: MetricsReport, step: int | None) -> bool:
+        before = self.stream.report
+        if before is None:
+            return False
+        if step is None:
+            both = all("CompileTime" in one.metrics for one in (before, report))
+            return both and report.compilations < before.compilations
+        # The step alone cannot tell: the backward pass's thread counts its own from zero.
+        return step == 0 and report.executions < before.executions
 
     def _completed(self, report: MetricsReport) -> MetricsReport:
         """A report cut off before its counters takes what it lacks from the one before."""
@@ -155,20 +173,12 @@ class MetricsReader(Reader):
 
     def _plot(self, report: MetricsReport, step: int | None) -> None:
         series = self.stream.series
-        # The step alone cannot tell: the backward pass's thread counts its own from zero.
-        if step == 0 and series and report.executions < series[-1][1]["executions"]:
-            self.summary.note(
-                "several-runs",
-                "the step count starts again, so it seems to hold more than one run. torch_xla "
-                "appends to its debug files: delete them between runs.",
-            )
-            series.clear()
         compiles = report.metrics.get("CompileTime")
         values = {
             "compilations": report.compilations,
             "compile_seconds": (compiles and compiles.total) or 0.0,
             "executions": report.executions,
-            "device_reads": report.samples("TransferFromDeviceTime", "TransferFromServerTime"),
+            "device_reads": samples(report.metrics, DEVICE_READS),
         }
         # The newest point always stands, in place of one that the thinning would have dropped.
         if series and (self._reports - 1) % self._stride:

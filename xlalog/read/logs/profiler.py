@@ -29,7 +29,8 @@ class ProfilerReader(Reader):
         if " too " in text:
             for found in _FREQUENT.finditer(text):
                 metric = found[1].replace("Server", "Device")
-                taken = self._keep(Symptom(metric, times=int(found[2]), steps=int(found[3])))
+                steps = int(found[3])
+                taken = self._keep(Symptom(metric, int(found[2]), steps, steady_since=steps))
             for found in _SLOW.finditer(text):
                 taken = self._keep(Symptom(found[1], seconds=parse_time(found[2].rstrip("."))))
         return taken
@@ -54,4 +55,7 @@ def keep_worst(symptoms: dict[str, Symptom], new: Symptom) -> None:
     """Add a symptom, unless a worse one of its sort is there."""
     key = f"{new.metric} {'slow' if new.times is None else 'frequent'}"
     old = symptoms.get(key, new)
+    if old.times == new.times and old.steps and new.steps:
+        since = min(old.steady_since or old.steps, new.steady_since or new.steps)
+        new = new._replace(steps=max(old.steps, new.steps), steady_since=since)
     symptoms[key] = max(new, old, key=lambda symptom: symptom.times or symptom.seconds or 0)

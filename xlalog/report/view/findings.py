@@ -101,7 +101,8 @@ def cost_phrases(cost: Cost, limits: Limits) -> list[str]:
             f"{quantity(cost.times)} {unit.removesuffix('s') if cost.times == 1 else unit}"
         )
     if cost.per_step:
-        parts.append(f"{quantity(cost.per_step)} per step")
+        noun = "" if parts else f" {unit.removesuffix('s') if cost.per_step == 1 else unit}"
+        parts.append(f"{quantity(cost.per_step)}{noun} per step")
     if cost.compile_seconds:
         parts.append(f"{quantity(cost.compile_seconds, 's')} compiling")
     if cost.trend in _TRENDS:
