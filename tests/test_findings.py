@@ -357,3 +357,48 @@ def test_a_hidden_constant_beside_a_changing_shape(analyze):
     both = analyze("".join(step(start, n) for start, n in enumerate(rows)))
     assert problems(both) == [("recompile", "shape", 10), ("recompile", "constant", 11)]
     assert problems(analyze("".join(step(0, n) for n in rows))) == [("recompile", "shape", 10)]
+
+
+def read_of(dims):
+    body = ir((f"f32[{dims}]", "xla::device_data()", 10), ("f32[]", "aten::norm(%0)", 30))
+    return section(body, user(30))
+
+
+def test_a_loop_over_the_parameters_is_a_note(analyze):
+    reads = "".join(map(read_of, ("7,8", "7", "6,7", "6", "5,6", "5", "1,5", "1")))
+    report = analyze(STEADY + reads)
+    (note,) = (finding for finding in report.findings if finding.kind == "recompile")
+    assert (report.verdict, note.line, note.cost.times) == ("healthy", 30, 8)
+
+
+def test_an_evaluation_loop_of_changing_sizes_is_no_such_loop(analyze):
+    reads = "".join(read_of(f"1,{length}") for length in (5, 9, 7, 12, 6, 8))
+    assert problems(analyze(STEADY + reads)) == [("recompile", "shape", 10)]
+
+
+def test_growth_between_rare_syncs_is_no_such_loop(analyze):
+    epoch = dump(map(chain, (2, 4, 6, 8, 10)), user(15)) + section(step_graph())
+    assert ("recompile", "growth", 15) in problems(analyze(epoch * 4))
+
+
+@pytest.mark.parametrize(
+    ("rounds", "advice"),
+    [((3, 5, 2, 6, 4, 7), "The count follows the size at train.py:10"), (range(1, 7), "Run the")],
+)
+def test_a_count_of_ops_that_follows_a_size(analyze, rounds, advice):
+    bodies = (
+        chain(count).replace(VECTOR, f"f32[{size}]{{0}}", 1)
+        for count, size in zip(rounds, (3, 5, 2, 6, 4, 7), strict=True)
+    )
+    (structure,) = (f for f in analyze(dump(bodies)).problems if f.reason == "structure")
+    assert structure.advice.startswith(advice)
+
+
+@pytest.mark.parametrize(
+    ("place", "line", "doubted"),
+    [("main@train.py", 11, False), ("log_prob@categorical.py", 20, False), ("f@net.py", 11, True)],
+)
+def test_a_file_known_only_by_its_name(analyze, place, line, doubted):
+    bodies = (chain(n).replace("main@train.py:11", f"{place}:11") for n in range(1, 7))
+    (finding,) = analyze(dump(bodies)).problems
+    assert (finding.line, "may be a library's" in "".join(finding.evidence)) == (line, doubted)

@@ -14,6 +14,10 @@ from xlalog.model.run import Cause
 CAPTURE = "To find the line, run the job with `xlalog capture train.py`."
 USUAL_CAUSE = f"The usual cause is a shape that changes from step to step. {CAPTURE}"
 SETTLED = "Nothing to change unless start-up is too slow: each is compiled once and then reused."
+SWEEP = (
+    "Each is compiled once. To have one graph, work on all the tensors first, and then sync or "
+    "read once: `torch.stack(values).tolist()`."
+)
 
 _DATA_DEPENDENT = patterns.lazy(r"nonzero|unique|masked_select|repeat_interleave|bincount|nms")
 _FIXED_SIZE = (
@@ -53,8 +57,12 @@ _LIBRARY_READS = (
     ),
     (
         r"torch/optim/",
-        "The optimizer reads its step count from the device. Use torch_xla.amp.syncfree's "
-        "optimizers, or pass capturable=True.",
+        "This optimizer reads values from the device, such as its step count. Use "
+        "torch_xla.amp.syncfree's optimizers, or pass capturable=True if it takes that.",
+    ),
+    (
+        r"torch/distributions/distribution\.py",
+        "torch.distributions checks its arguments by reading them. Pass validate_args=False.",
     ),
     (
         r"torchmetrics/",

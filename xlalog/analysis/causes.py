@@ -151,6 +151,29 @@ def gather(context: Context, everything: list[Explained]) -> list[RecompileCause
     return reported + list(_scattered(context, everything, reported))
 
 
+def driver(cause: RecompileCause, causes: list[RecompileCause]) -> RecompileCause | None:
+    """The changing size that a varying number of ops is in step with, as in a loop over time."""
+    if cause.reason != "structure":
+        return None
+    counted = Counter(change.ops[0] for change in cause.changes).most_common(1)
+    added = {
+        id(explained): int(change.after) - int(change.before)
+        for explained, change in cause.cases
+        if change and change.ops[0] == counted[0][0]
+    }
+    for other in (one for one in causes[:_MERGED_AMONG] if one.reason == "shape"):
+        rates = [
+            added[id(explained)] / (after - before)
+            for explained, change in other.cases
+            if id(explained) in added and change
+            for before, after in change.steps[:1]
+            if before != after
+        ]
+        if len(rates) >= max(3, len(added) - 1) and len(set(rates)) == 1 and rates[0] > 0:
+            return other
+    return None
+
+
 def _extend_to_unexamined(causes: list[RecompileCause], everything: list[Explained]) -> None:
     """A cause that explains most of a site's sample is taken to explain the rest of it."""
     examined: Counter[SiteKey] = Counter(one.compile.site for one in everything if one.examined)

@@ -38,11 +38,19 @@ _FRAMEWORK_NAMES = patterns.lazy(
     r"|functional|linear|conv|activation|batchnorm|normalization|dropout|sparse|rnn|flatten|pooling"
     r"|init|parameter|optimizer|sgd|adamw?|adagrad|adadelta|adamax|nadam|radam|rmsprop|clip_grad"
     r"|grad_mode|grad_scaler|decompositions|checkpoint|xla_model|xla_sharding|torch_xla"
-    r"|dynamo_bridge|parallel_loader|xla_\w+_parallel)\.py"
+    r"|dynamo_bridge|parallel_loader|xla_\w+_parallel|_adafactor|lbfgs|swa_utils|weight_norm"
+    r"|spectral_norm|parametrizations|distribution|categorical|\w*normal|bernoulli|dirichlet|kl"
+    r"|constraints|independent|transformed_distribution)\.py"
+)
+# People call their own files this too, so the function must be torch's as well.
+_FRAMEWORK_FUNCTIONS = patterns.lazy(
+    r"transformer\.py:_(?:(?:sa|ff|mha)_block|generate_square_subsequent_mask|detect_is_\w+)"
+    r"|utils\.py:(?:broadcast_all|logits_to_probs|probs_to_logits|clamp_probs|_standard_normal)"
 )
 _LIBRARY_NAMES = patterns.lazy(
     r"(?:modeling_\w+|(?:masking|cache|pytorch|loss|trainer_pt)_utils|activations|\w+_attention"
-    r"|stopping_criteria|logits_process)\.py"
+    r"|stopping_criteria|logits_process|loss_\w+_detection|scheduling_\w+|attention_processor"
+    r"|unet_[123]d\w*|einops|_backends)\.py"
 )
 
 
@@ -73,8 +81,8 @@ def is_launcher(path: str) -> bool:
     return bool(_LAUNCHERS.search(f"/{path}"))
 
 
-def owner_by_name(name: str) -> str | None:
+def owner_by_name(name: str, function: str) -> str | None:
     """`torch` or `library` for a file name that is well known in one."""
-    if _FRAMEWORK_NAMES.fullmatch(name):
+    if _FRAMEWORK_NAMES.fullmatch(name) or _FRAMEWORK_FUNCTIONS.fullmatch(f"{name}:{function}"):
         return "torch"
     return "library" if _LIBRARY_NAMES.fullmatch(name) else None

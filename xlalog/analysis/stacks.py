@@ -85,6 +85,10 @@ class Stacks:
     def is_user(self, frame: Frame) -> bool:
         return self._owner(frame.file).kind == "user"
 
+    def has_seen(self, frame: Frame) -> bool:
+        """Whether a file's whole path is known. Text IR gives only names."""
+        return frame.file != frame.basename or (frame.file, None) in self._paths
+
     def short(self, frame: Frame) -> Frame:
         """A frame whose path starts at its package, or is just its name."""
         return frame._replace(file=self._owner(frame.file).short or frame.basename)
@@ -122,7 +126,7 @@ class Stacks:
         frame = frames[0]
         path = self._paths.get((frame.file, frame.function))
         by_name = self._paths.get((frame.file, None))
-        owner = paths.owner_by_name(frame.file)
+        owner = paths.owner_by_name(frame.file, frame.function)
         # Many packages have an `__init__.py`, so for such a name the function must agree too.
         if path is None and by_name and not frame.file.startswith("_"):
             path = (

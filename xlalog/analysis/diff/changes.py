@@ -172,6 +172,9 @@ class Changes:
         sizes = {step for change in shapes for step in change.steps}
         pairs = {(old.shape, new.shape) for old, new in map(self._both, self._reshaped)}
         exact = {step for pair in pairs for step in _size_steps(*pair)}
+        # A mean divides by a count of elements, which moves with several sizes at once.
+        counts = {(old.elements, new.elements) for old, new in pairs}
+        ratios = {round(new / old, 6) for old, new in counts if old and old != new}
         candidates = []
         for at in self.alignment.changed:
             old, new = self._both(at)
@@ -182,7 +185,14 @@ class Changes:
             steps = _number_steps(before, after)
             near = at in self._reshaped or not self._reshaped.isdisjoint(self._new.operands[at])
             offset = math.inf if near else 1
-            unexplained = [s for s in steps if s not in exact and not follows(s, sizes, offset)]
+            is_count = op_name(new).lower() == "constant"
+            unexplained = [
+                step
+                for step in steps
+                if step not in exact
+                and not follows(step, sizes, offset)
+                and not (is_count and step[0] and round(step[1] / step[0], 6) in ratios)
+            ]
             if not unexplained and (steps or near):
                 continue
             place = self._place(self._new, at)

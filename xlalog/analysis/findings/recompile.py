@@ -5,27 +5,48 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from xlalog.analysis import advice
-from xlalog.analysis.causes import RecompileCause, gather
-from xlalog.analysis.compiles import explain
-from xlalog.analysis.context import Context
+from xlalog.analysis.causes import RecompileCause, driver, gather
+from xlalog.analysis.compiles import Explained, explain
+from xlalog.analysis.context import Context, SiteKey
 from xlalog.analysis.diff.describe import describe
 from xlalog.analysis.findings.recompile_wording import what_changes
 from xlalog.analysis.stacks import Place
+from xlalog.analysis.sweeps import sweeps
 from xlalog.model.report import Cost, Finding, Kind
 from xlalog.model.run import EXECUTIONS, samples
 from xlalog.model.wording import listing, plural
 
 _CITED = 400
+_HARMLESS_SWEEP = 30
 
 
 def find(context: Context) -> Iterator[Finding]:
-    findings = [_finding(context, cause) for cause in gather(context, explain(context))]
+    everything = explain(context)
+    swept = sweeps(context, everything)
+    causes = gather(context, [one for one in everything if one.compile.site not in swept])
+    findings = [_finding(context, cause, driver(cause, causes)) for cause in causes]
+    findings += [_sweep(context, site, compiles) for site, compiles in swept.items()]
     yield from findings
     if not any(finding.is_problem for finding in findings):
         yield from _from_totals(context)
 
 
-def _finding(context: Context, cause: RecompileCause) -> Finding:
+def _sweep(context: Context, site: SiteKey, compiles: list[Explained]) -> Finding:
+    graphs = tuple(filter(None, (one.compile.graph for one in compiles)))
+    return context.finding(
+        context.sites[site].place,
+        kind=Kind.RECOMPILE,
+        reason="shape",
+        severity="warning" if len(compiles) > _HARMLESS_SWEEP else "info",
+        message=f"{plural(len(compiles), 'compilation')}. This line runs a graph for each of "
+        "many different tensors, as a loop over the parameters does.",
+        advice=advice.SWEEP,
+        cost=Cost(len(compiles), "compilations", None, context.compile_seconds(graphs), "bounded"),
+        graphs=graphs[:_CITED],
+    )
+
+
+def _finding(context: Context, cause: RecompileCause, driven_by: RecompileCause | None) -> Finding:
     compiles = [case.explained.compile for case in cause.cases]
     graphs = [one.graph for one in compiles if one.graph]
     evidence = list(_evidence(context, cause))
@@ -50,13 +71,16 @@ def _finding(context: Context, cause: RecompileCause) -> Finding:
     count = plural(
         len(compiles), "avoidable compilation" if severity != "info" else "extra compilation"
     )
+    cure = advice.for_recompile(context, cause) if severity != "info" else advice.SETTLED
+    if driven_by and driven_by.place.user:
+        cure = f"The count follows the size at {driven_by.place.user.place}. Fix that one."
     return context.finding(
         cause.place,
         kind=Kind.RECOMPILE,
         reason=cause.reason,
         severity=severity,
         message=f"{count}. {what_changes(context, cause)}",
-        advice=advice.for_recompile(context, cause) if severity != "info" else advice.SETTLED,
+        advice=cure,
         evidence=tuple(evidence),
         cost=Cost(
             len(compiles),
@@ -87,6 +111,13 @@ def _evidence(context: Context, cause: RecompileCause) -> Iterator[str]:
             )
         else:
             yield "The changing node has no source location; this line only runs the graph."
+    user = cause.place.user
+    trigger = cause.cases[0].explained.compile.site.user
+    if user and trigger and not context.stacks.has_seen(user):
+        yield (
+            f"No stack passes through {user.basename}, so it may be a library's. "
+            f"The graph runs from {trigger.place}."
+        )
     examined = sum(case.explained.examined for case in cause.cases)
     if examined < len(cause.cases):
         yield f"Compared {examined:,} of the {len(cause.cases):,} graphs, as a sample."
