@@ -402,3 +402,45 @@ def test_a_file_known_only_by_its_name(analyze, place, line, doubted):
     bodies = (chain(n).replace("main@train.py:11", f"{place}:11") for n in range(1, 7))
     (finding,) = analyze(dump(bodies)).problems
     assert (finding.line, "may be a library's" in "".join(finding.evidence)) == (line, doubted)
+
+
+def in_model(line):
+    return f"forward ({SITE}/transformers/models/moe/modeling_moe.py:{line})"
+
+
+def test_reads_in_one_library_file_are_one_finding(analyze):
+    reads = "".join(section(chain(1), in_model(line), user(15)) for line in (83, 87, 89))
+    (finding,) = analyze((reads + section(step_graph())) * 8).problems
+    assert (finding.line, finding.cost.times, finding.library_frame.line) == (15, 24, 83)
+    assert finding.evidence[0].endswith("modeling_moe.py:87, modeling_moe.py:89.")
+
+
+@pytest.mark.parametrize(("callers", "line"), [([15], 15), ([15, 16], 20), ([], 20)])
+def test_another_stack_through_the_library_gives_its_caller(analyze, callers, line):
+    reads = "".join(section(chain(1), in_model(83), user(caller)) for caller in callers)
+    bodies = (
+        step_graph(rows).replace("main@train.py", "forward@modeling_moe.py") for rows in range(2, 8)
+    )
+    assert problems(analyze(reads + dump(bodies))) == [("recompile", "shape", line)]
+
+
+def test_a_cache_that_grows_is_named_and_not_the_prompt(analyze):
+    def decode(prompt, cached):
+        return ir(
+            (f"s64[1,{prompt}]", "xla::device_data()", 10),
+            (f"f32[1,{cached},8]", "xla::device_data()", 10),
+            (f"f32[1,{cached + 1},8]", "aten::cat(%1, %0)", 11),
+        )
+
+    (finding,) = analyze(dump([decode(4, 4), *(decode(1, n) for n in range(4, 9))])).problems
+    assert finding.message.endswith("Input f32[1,N,8] changes: N = 4, 5, 6, 7, 8.")
+    assert "index_copy" in finding.advice
+
+
+@pytest.mark.parametrize(("compiles", "warnings"), [(2, set()), (3, {"sources-disagree"})])
+def test_threads_may_each_compile_the_same_graph(tmp_path, compiles, warnings):
+    (tmp_path / "metrics").write_text(totals(compiles, 12, 0, 12))
+    for rank in range(2):
+        (tmp_path / f"dump.{rank}").write_text(STEADY)
+    report = xlalog.analyze(tmp_path)
+    assert (report.summary.compilations, codes(report)) == (compiles, warnings)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from xlalog.analysis.causes import RecompileCause
+from xlalog.analysis.causes import Case, RecompileCause
 from xlalog.analysis.context import Context
+from xlalog.analysis.diff.changes import op_name
 from xlalog.analysis.stacks import Place
 from xlalog.model import patterns
 from xlalog.model.run import Cause
@@ -168,6 +169,17 @@ def for_recompile(context: Context, cause: RecompileCause) -> str:
     return USUAL_CAUSE
 
 
+def _is_appended_to(case: Case) -> bool:
+    change, changes = case.change, case.explained.changes
+    if not (change and changes and change.node.is_input):
+        return False
+    graph = changes.alignment.new
+    joined = any(
+        op_name(graph.nodes[at]) in ("cat", "concatenate") for at in graph.users[change.at]
+    )
+    return joined and all(before < after for before, after in change.steps)
+
+
 def _for_shape(context: Context, cause: RecompileCause) -> str:
     lines = {cause.place.user, *(place.user for place in cause.also)}
     if any(
@@ -180,7 +192,13 @@ def _for_shape(context: Context, cause: RecompileCause) -> str:
             "The Trainer joins predictions into a tensor that grows with each evaluation batch. "
             "Set eval_do_concat_batches=False in TrainingArguments."
         )
-    changes = cause.changes
+    if cause.typical and all(map(_is_appended_to, cause.typical)):
+        return (
+            "A tensor is appended to every step, as a key-value cache is. Make it full size once "
+            "and write into it with index_copy, the position being a tensor on the device (in "
+            "transformers, a StaticCache)."
+        )
+    changes = [case.change for case in cause.typical if case.change]
     if not changes or not changes[0].node.is_input:
         return "Give the result one size: use the largest, and mask the part that is not needed."
     old, new = changes[0].old, changes[0].node

@@ -37,6 +37,20 @@ class RecompileCause:
     def changes(self) -> list[Change]:
         return [case.change for case in self.cases if case.change]
 
+    @property
+    def typical(self) -> list[Case]:
+        """The busiest site's examined cases, less those whose tensor is of a rarer kind.
+
+        A decoder's first step changes its prompt; every later one changes its cache.
+        """
+        by_kind: dict[object, list[Case]] = defaultdict(list)
+        for case in self.busiest():
+            if case.change:
+                shape = case.change.node.shape
+                by_kind[self.reason == "shape" and (shape.dtype, len(shape.dims))].append(case)
+        most = max(by_kind.values(), key=len, default=[])
+        return most if len(most) > 1 else [case for cases in by_kind.values() for case in cases]
+
     def busiest(self) -> list[Case]:
         """Its cases at the site where it recompiled most."""
         site = Counter(case.explained.compile.site for case in self.cases).most_common(1)[0][0]
@@ -127,6 +141,12 @@ def _cause_of(
     """A new cause for a change, and the key that it shares with others of the same cause."""
     if change and change.place.user:
         return (reason, change.place.user), RecompileCause(reason, change.place, at_trigger=False)
+    if (
+        change
+        and change.place.library
+        and (caller := context.stacks.caller_of(change.place.library))
+    ):
+        return (reason, caller.user), RecompileCause(reason, caller, at_trigger=False)
     trigger = context.sites[site].place
     inner = change and change.place.inner
     library = change and (change.place.library or (inner and context.stacks.short(inner)))

@@ -63,7 +63,9 @@ class Stacks:
         self.place = functools.cache(self._place)
         self.node_place = functools.cache(self._node_place)
         self._paths: dict[tuple[str, str | None], str] = {}
-        frames = dict.fromkeys(frame for stack in known for frame in stack)
+        self._known = list(dict.fromkeys(known))
+        self.caller_of = functools.cache(self._caller_of)
+        frames = dict.fromkeys(frame for stack in self._known for frame in stack)
         self.functions = {frame.function for frame in frames}
         for frame in sorted(frames, key=self.is_user):
             self._paths[frame.basename, frame.function] = frame.file
@@ -118,6 +120,20 @@ class Stacks:
         user = None if first is None else frames[first]
         inner = frames[0] if frames else None
         return Place(user, library, frames[:end], end < len(frames), inner, _in_closure(frames))
+
+    def _caller_of(self, library: Frame) -> Place | None:
+        """The line of the user's that calls into a library's file, if all known stacks agree."""
+        callers: dict[Frame, Place] = {}
+        for stack in self._known:
+            place = self.place(stack)
+            above = stack[: stack.index(place.user)] if place.user else ()
+            if place.user and any(self.short(frame).file == library.file for frame in above):
+                callers.setdefault(place.user, place)
+        if len(callers) != 1:
+            return None
+        ((user, place),) = callers.items()
+        frames = place.frames[place.frames.index(user) :] if user in place.frames else ()
+        return place._replace(library=library, frames=frames, inner=library)
 
     def _node_place(self, frames: Stack) -> Place:
         """As `place`, for a node, whose one frame may have only a file's name."""

@@ -175,7 +175,9 @@ class Host:
         from_disk = sum(report.counters.get("PersistentCacheHit", 0) for report in reports)
         if from_disk and not self._blocks:
             compilations = max(compiled, compilations - from_disk)
-        if self.ranks and ((executions and ran > executions) or compiled > compilations):
+        # Replica threads that meet a new graph together each compile it, which only blocks show.
+        racing = 1 if self._blocks else max(1, len(self._dumps))
+        if self.ranks and ((executions and ran > executions) or compiled > compilations * racing):
             self._disagree(
                 f"The metrics count {plural(ran, 'execution')} and "
                 f"{plural(compiled, 'compilation')}; the logs show {executions:,} and "

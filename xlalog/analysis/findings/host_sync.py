@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from xlalog.analysis.context import Context, Group, SiteKey, count_steps
 from xlalog.analysis.stacks import Place
 from xlalog.model.report import Cost, Finding, Kind
 from xlalog.model.run import DEVICE_READS, SCALAR_READ, Cause, samples
-from xlalog.model.wording import plural
+from xlalog.model.wording import listing, plural
 
 _FEWEST = 3
 _HARMLESS = "Reads like these cost little. Nothing to change."
@@ -36,11 +36,13 @@ def find(context: Context) -> Iterator[Finding]:
         for site, reads in _reads(group):
             if site not in worst or reads.times > worst[site].times:
                 worst[site] = reads
-    findings = [
-        _finding(context, site, reads)
-        for site, reads in worst.items()
-        if not context.sites[site].place.in_step_closure
-    ]
+    # One call into a library can read at several lines of one file, and has one cure.
+    together: dict[object, list[tuple[SiteKey, _Reads]]] = defaultdict(list)
+    for site, reads in sorted(worst.items(), key=lambda item: -item[1].times):
+        if not context.sites[site].place.in_step_closure:
+            library = site.library and site.library.file
+            together[site.user, library, _splits_steps(context, reads)].append((site, reads))
+    findings = [_finding(context, *first, rest) for first, *rest in together.values()]
     yield from findings
     logged = sum(tally.executions for tally in context.sites.values())
     too_few = logged < 2 * _FEWEST or (context.run.executions or 0) > 2 * logged
@@ -94,14 +96,18 @@ def _splits_steps(context: Context, reads: _Reads) -> bool:
     return ran_none and context.run.counters.get("MarkStep", 0) * 2 >= reads.times
 
 
-def _finding(context: Context, site: SiteKey, reads: _Reads) -> Finding:
+def _finding(
+    context: Context, site: SiteKey, reads: _Reads, others: list[tuple[SiteKey, _Reads]]
+) -> Finding:
+    is_problem = _splits_steps(context, reads)
+    reads = reads._replace(times=reads.times + sum(more.times for _, more in others))
+    lines = [other.library.place for other, _ in others if other.library]
     place, times = context.sites[site].place, plural(reads.times, "time")
     if reads.steps:
         steps = plural(max(context.steps or 0, reads.steps), "step")
         message = f"Reads a tensor value before the step's sync, {times} in {steps}."
     else:
         message = f"Reads a tensor value {times}, and waits for a graph each time."
-    is_problem = _splits_steps(context, reads)
     trend = "growing" if reads.lasts_to_the_end else "bounded"
     return context.finding(
         place,
@@ -109,6 +115,7 @@ def _finding(context: Context, site: SiteKey, reads: _Reads) -> Finding:
         severity="warning" if is_problem else "info",
         message=message,
         advice=advice.for_read(context, place) if is_problem else _HARMLESS,
+        evidence=(f"Some of the reads are at {listing(lines, 5)}.",) if lines else (),
         cost=Cost(reads.times, "reads", context.per_step(reads.times), None, trend),
         graphs=tuple(context.sites[site].graphs)[:2],
     )

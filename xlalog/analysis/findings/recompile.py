@@ -75,7 +75,7 @@ def _finding(context: Context, cause: RecompileCause, driven_by: RecompileCause 
     if driven_by and driven_by.place.user:
         cure = f"The count follows the size at {driven_by.place.user.place}. Fix that one."
     return context.finding(
-        cause.place,
+        _place(cause),
         kind=Kind.RECOMPILE,
         reason=cause.reason,
         severity=severity,
@@ -92,6 +92,13 @@ def _finding(context: Context, cause: RecompileCause, driven_by: RecompileCause 
         graphs=tuple(dict.fromkeys(filter(None, cited or graphs)))[:_CITED],
         diff=diff,
     )
+
+
+def _place(cause: RecompileCause) -> Place:
+    """The first change may be a one-off, so the library frame is that of a typical one."""
+    change = next((case.change for case in cause.typical), None)
+    library = change.place.library if change and cause.at_trigger else None
+    return cause.place._replace(library=library or cause.place.library)
 
 
 def _places(places: list[Place], but: Place) -> list[str]:

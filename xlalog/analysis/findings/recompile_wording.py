@@ -9,7 +9,7 @@ from xlalog.model.wording import listing, shorten
 
 
 def what_changes(context: Context, cause: RecompileCause) -> str:
-    changes = [case.change for case in cause.busiest() if case.change]
+    changes = [case.change for case in cause.typical if case.change]
     if cause.reason == "growth":
         return _growth(context, cause)
     if changes:
