@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import io
 from typing import Annotated
@@ -47,19 +48,22 @@ def export(
 
     outputs.refuse_to_overwrite(output, inputs)
     options = StackOptions(user_code=tuple(user_code or ()), library=tuple(library or ()))
-    with shared.loaded(inputs, jobs, scheduler) as run:
+    with contextlib.ExitStack() as progress:
+        run = progress.enter_context(shared.loaded(inputs, jobs, scheduler))
         # Strictly speaking only sites need the analysis, but its warnings tell of any loss.
         report = api.analyze(run, user_code=options.user_code, library=options.library)
-    columns, rows = {
-        Table.nodes: (tables.NODE_COLUMNS, tables.node_rows(run)),
-        Table.events: (tables.EVENT_COLUMNS, api.event_rows(run, options)),
-        Table.sites: (tables.SITE_COLUMNS, tables.site_rows(report)),
-        Table.metrics: (tables.METRIC_COLUMNS, tables.metric_rows(report)),
-    }[table]
-    with outputs.opened(output) as file:
-        text = io.TextIOWrapper(file, "utf-8", "replace", newline="")
-        write_rows(columns, rows, text)
-        text.detach()
+        columns, rows = {
+            Table.nodes: (tables.NODE_COLUMNS, tables.node_rows(run)),
+            Table.events: (tables.EVENT_COLUMNS, api.event_rows(run, options)),
+            Table.sites: (tables.SITE_COLUMNS, tables.site_rows(report)),
+            Table.metrics: (tables.METRIC_COLUMNS, tables.metric_rows(report)),
+        }[table]
+        with outputs.opened(output) as file:
+            if file.isatty():
+                progress.close()  # The bar would be drawn over the rows.
+            text = io.TextIOWrapper(file, "utf-8", "replace", newline="")
+            write_rows(columns, rows, text)
+            text.detach()
     if table is Table.nodes and report.summary.nodes is None:
         outputs.say("the input holds no graphs. `xlalog capture train.py` records them.")
     outputs.say_warnings(report.warnings)

@@ -34,14 +34,14 @@ def documents(summaries: Iterable[FileSummary], kind: str) -> dict[str, dict[str
 
 
 def compile_times(process: Mapping[str, Any] | None) -> list[tuple[float, float]]:
-    """When each compile ended, and how many seconds it took."""
-    return [
-        (float(pair[0]), float(pair[1]))
+    """When each compile began, in order, and how many seconds it took. The file has its end."""
+    return sorted(
+        (float(pair[0] - pair[1]), float(pair[1]))
         for pair in value(process, "compiles", list) or []
         if isinstance(pair, list)
         and len(pair) == 2
         and all(isinstance(number, int | float) and 0 <= number < 1e12 for number in pair)
-    ]
+    )
 
 
 class Captures:

@@ -6,6 +6,7 @@ against the graph's numbers of inputs and outputs.
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Iterable, Iterator, Mapping
 
 from xlalog.model.run import GraphRecord
@@ -49,8 +50,9 @@ def pair(
 def seconds(module: Module, times: list[tuple[float, float]]) -> float | None:
     """How long a module took: the compile that began last before its file was written."""
     stamp = module.time or 0.0
-    during = [(end - took, took) for end, took in times if end - took - 0.01 <= stamp <= end]
-    return max(during)[1] if during else None
+    begun = bisect.bisect_right(times, stamp + 0.01, key=lambda time: time[0])
+    near = reversed(times[max(0, begun - _LOOK_AHEAD) : begun])
+    return next((took for start, took in near if stamp <= start + took), None)
 
 
 def key_of(module: Module) -> str:

@@ -108,12 +108,16 @@ def _cost(files: Mapping[str, bytes]) -> int:
     return sum(len(zlib.compress(data)) + _ENTRY_BYTES for data in files.values())
 
 
-def _write(archive: zipfile.ZipFile, files: Mapping[str, bytes]) -> None:
+def _write(archive: zipfile.ZipFile, files: Mapping[str, bytes]) -> int:
+    """Returns what they cost."""
+    cost = 0
     for name, data in files.items():
         # A fixed date, so that the same input gives the same bundle.
         info = zipfile.ZipInfo(name, (1980, 1, 1, 0, 0, 0))
         info.external_attr = 0o644 << 16
         archive.writestr(info, data, zipfile.ZIP_DEFLATED)
+        cost += info.compress_size + _ENTRY_BYTES
+    return cost
 
 
 def _without_source(run: Run, report: Report) -> tuple[Run, Report]:
@@ -144,9 +148,10 @@ def write_bundle(
     with zipfile.ZipFile(file, "w") as archive:
         for key in keys:
             files = dict(_graph_files(original, key, redactor.text if redact else str))
-            if (cost := _cost(files)) <= room:
-                _write(archive, files)
-                room, kept = room - cost, kept + 1
+            # Only near the limit is it worth compressing a graph just to learn its size.
+            at_most = 2 * sum(len(data) + _ENTRY_BYTES for data in files.values())
+            if at_most <= room or _cost(files) <= room:
+                room, kept = room - _write(archive, files), kept + 1
             elif (misses := misses + 1) >= _MISSES:
                 break
         if kept < len(keys):
