@@ -303,3 +303,27 @@ def test_any_format_is_redacted_on_request(form):
 def test_a_logs_text_is_not_taken_for_a_path():
     with pytest.raises(xlalog.XlalogError, match=r"^an input is a path, not a log's text"):
         xlalog.analyze(section(step_graph()))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        ("item-sync-2.9", "item-sync-2.9", 0),
+        ("item-sync-2.9", "healthy-2.9", 0),
+        ("healthy-2.9", "item-sync-2.9", 3),
+        ("crash-2.9", "crash-2.9", 3),
+    ],
+)
+def test_a_gate_on_new_problems(before, after, status):
+    assert run_cli("compare", logs(before), logs(after), "--fail-on-new").returncode == status
+
+
+def test_a_comparison_in_markdown_is_safe_to_post(tmp_path):
+    error = "RuntimeError: torch_xla: @someone <b>x</b> in /home/someone/data"
+    (tmp_path / "after").write_text(error)
+    shown = run_cli("compare", logs("item-sync-2.9"), tmp_path / "after", "--format", "markdown")
+    assert shown.stdout.startswith("## xlalog: 1 not seen again, 1 new, 0 unchanged\n")
+    assert "| executions | 16 | unknown |" in shown.stdout
+    assert "- **host-sync** `train.py:15` was 8 reads" in shown.stdout
+    assert "`<b>x</b>`" in shown.stdout
+    assert "someone" not in shown.stdout

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from xlalog.model.report import Kind, Report
+from xlalog.model.report import Comparison, Kind, Report
 from xlalog.model.run import Notice
 from xlalog.model.wording import plural
 
@@ -39,3 +39,13 @@ def tripped(
     gated |= set() if max_compilations is None else {Kind.RECOMPILE}
     if blind := sorted(gated.intersection(report.blind_to)):
         yield f"the input holds too little to rule out {', '.join(blind)}"
+
+
+def regressed(comparison: Comparison) -> Iterator[str]:
+    """Why the second run is worse than the first, or may be."""
+    if comparison.new:
+        yield plural(len(comparison.new), "new finding")
+    if skipped_input(comparison.after.warnings):
+        yield "part of the input was not read"
+    if not comparison.is_conclusive:
+        yield "the second run is inconclusive"

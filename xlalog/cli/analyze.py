@@ -15,7 +15,6 @@ from xlalog.cli import outputs
 if TYPE_CHECKING:
     from xlalog.api import Report
 
-GATE_TRIPPED = 3
 _GATES = "Gates (exit 3)"
 
 
@@ -121,9 +120,7 @@ def analyze(
         else:
             redact = False if no_redact else None
             outputs.write(report.render(chosen.value, redact=redact, source=not no_source), output)
-    if reasons := list(tripped(report, kinds, max_compilations)):
-        outputs.say(f"gate failed: {'; '.join(reasons)}.")
-        raise typer.Exit(GATE_TRIPPED)
+    outputs.exit_if_tripped(tripped(report, kinds, max_compilations))
 
 
 def _print(report: Report, output: str | None, full_stacks: bool, no_source: bool) -> None:

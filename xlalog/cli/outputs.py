@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from xlalog.analysis.context import Context
     from xlalog.model.run import Notice
 
+GATE_TRIPPED = 3
+
 
 def say(message: str) -> None:
     """One line on stderr."""
@@ -31,6 +33,13 @@ def say_losses(context: Context) -> None:
     from xlalog.analysis.caveats import unparsed
 
     say_warnings([*context.run.warnings, *unparsed(context)])
+
+
+def exit_if_tripped(reasons: Iterable[str]) -> None:
+    """Fail a gate, if there is any reason to."""
+    if text := "; ".join(reasons):
+        say(f"gate failed: {text}.")
+        sys.exit(GATE_TRIPPED)
 
 
 def stdout() -> TextIO:

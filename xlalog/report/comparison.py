@@ -1,4 +1,4 @@
-"""Two runs side by side, in a terminal or as JSON."""
+"""Two runs side by side, in a terminal, as Markdown or as JSON."""
 
 from __future__ import annotations
 
@@ -7,19 +7,19 @@ from typing import TextIO
 
 from xlalog.model.report import Comparison, Finding
 from xlalog.model.version import REPORT_SCHEMA
-from xlalog.model.wording import shorten
+from xlalog.model.wording import printable, shorten
 from xlalog.report import json_report
+from xlalog.report.markdown_text import code, grid, prose
 from xlalog.report.screen import Screen
-from xlalog.report.terminal import print_finding, print_title
+from xlalog.report.terminal import print_finding, print_title, where
 from xlalog.report.view.phrases import quantity
 
 _SHOWN = 10
 
 
 def headline(comparison: Comparison) -> str:
-    gone = "fixed" if comparison.is_conclusive else "not seen again"
     return (
-        f"{len(comparison.fixed):,} {gone}, {len(comparison.new):,} new, "
+        f"{len(comparison.fixed):,} {_gone(comparison)}, {len(comparison.new):,} new, "
         f"{len(comparison.unchanged):,} unchanged"
     )
 
@@ -28,15 +28,15 @@ def _count(finding: Finding) -> str:
     return f"{quantity(finding.cost.times)} {finding.cost.unit}" if finding.cost.times else ""
 
 
-def print_comparison(comparison: Comparison, file: TextIO) -> None:
-    screen = Screen(file)
+def _doubt(comparison: Comparison) -> str:
+    if comparison.is_conclusive:
+        return ""
+    return f"The second run cannot show that a problem is gone. {comparison.after.headline}."
+
+
+def _totals(comparison: Comparison) -> list[tuple[str, str, str]]:
+    """Before, after, and what they are."""
     before, after = comparison.before, comparison.after
-    screen.paragraph(
-        headline(comparison), style="bold green" if after.verdict == "healthy" else "bold yellow"
-    )
-    if not comparison.is_conclusive:
-        screen.paragraph(f"The second run cannot show that a problem is gone. {after.headline}.")
-    screen.blank()
     rows = [(before.verdict, after.verdict, "verdict")]
     ranks = ("ranks",) if before.has_many_ranks or after.has_many_ranks else ()
     for name in (*ranks, "steps", "executions", "compilations", "graphs", "compile_seconds"):
@@ -44,28 +44,72 @@ def print_comparison(comparison: Comparison, file: TextIO) -> None:
         old, new = (quantity(getattr(report.summary, name), unit) for report in (before, after))
         rows.append((old, new, "compile time" if unit else name))
     notes = [f"{len(report.findings) - len(report.problems):,}" for report in (before, after)]
-    rows.append((notes[0], notes[1], "notes"))
-    screen.table(("before", "after", ""), rows, numeric=2)
+    return [*rows, (notes[0], notes[1], "notes")]
+
+
+def _was(finding: Finding) -> str:
+    return f"was {_count(finding) or shorten(finding.message, 200)}"
+
+
+def _moved(was: Finding, now: Finding) -> str:
+    notes = [f"was {_count(was)}, now {_count(now)}" * bool(_count(was) and _count(now))]
+    notes.append(f"moved from line {was.line}" * bool(was.line and was.line != now.line))
+    return "; ".join(filter(None, notes))
+
+
+def _gone(comparison: Comparison) -> str:
+    return "fixed" if comparison.is_conclusive else "not seen again"
+
+
+def print_comparison(comparison: Comparison, file: TextIO) -> None:
+    screen = Screen(file)
+    is_healthy = comparison.after.verdict == "healthy"
+    screen.paragraph(headline(comparison), style="bold green" if is_healthy else "bold yellow")
+    if doubt := _doubt(comparison):
+        screen.paragraph(doubt)
+    screen.blank()
+    screen.table(("before", "after", ""), _totals(comparison), numeric=2)
     if comparison.fixed:
-        screen.heading("Fixed" if comparison.is_conclusive else "Not seen again")
+        screen.heading(_gone(comparison).capitalize())
     for finding in comparison.fixed[:_SHOWN]:
         print_title(screen, finding, 2)
-        screen.paragraph(f"was {_count(finding) or shorten(finding.message, 200)}", 4, style="dim")
+        screen.paragraph(_was(finding), 4, style="dim")
     screen.shown(_SHOWN, len(comparison.fixed), "findings", 2)
     if comparison.unchanged:
         screen.heading("Unchanged")
     for was, now in comparison.unchanged[:_SHOWN]:
         print_title(screen, now, 2)
-        notes = [f"was {_count(was)}, now {_count(now)}" * bool(_count(was) and _count(now))]
-        notes.append(f"moved from line {was.line}" * (was.line != now.line))
-        if any(notes):
-            screen.paragraph("; ".join(filter(None, notes)), 4, style="dim")
+        if moved := _moved(was, now):
+            screen.paragraph(moved, 4, style="dim")
     screen.shown(_SHOWN, len(comparison.unchanged), "findings", 2)
     if comparison.new:
         screen.heading("New")
     for finding in comparison.new[:_SHOWN]:
         print_finding(screen, finding)
     screen.shown(_SHOWN, len(comparison.new), "findings")
+
+
+def render_markdown(comparison: Comparison) -> str:
+    """For a comment on an issue or a pull request."""
+    rows = [(name, old, new) for old, new, name in _totals(comparison)]
+    blocks = [
+        f"## xlalog: {headline(comparison)}",
+        prose(printable(shorten(_doubt(comparison), 400))),
+        grid(("", "before", "after"), ("---", "--:", "--:"), rows),
+    ]
+    lists = {
+        _gone(comparison): [(finding, _was(finding)) for finding in comparison.fixed],
+        "unchanged": [(now, _moved(was, now)) for was, now in comparison.unchanged],
+        "new": [(one, f"{shorten(one.message, 300)} {one.advice}") for one in comparison.new],
+    }
+    for title, items in lists.items():
+        lines = (
+            f"- **{finding.kind}** {code(printable(where(finding)))} {prose(printable(text))}"
+            for finding, text in items[:_SHOWN]
+        )
+        blocks += [f"### {title.capitalize()}", "\n".join(lines)] if items else []
+        blocks += [f"Showing {_SHOWN} of {len(items):,} findings."] * (len(items) > _SHOWN)
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def render_json(comparison: Comparison) -> str:

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from xlalog.model.report import Kind, Report
-from xlalog.report.markdown_text import code, fenced, in_cell, prose
+from xlalog.report.markdown_text import code, fenced, grid, prose
 from xlalog.report.view.findings import DiffView, FindingView, NodeView
 from xlalog.report.view.limits import Limits, fit
 from xlalog.report.view.report import ReportView, report_view
@@ -45,7 +45,7 @@ def _report(view: ReportView) -> Iterator[str]:
     yield f"## xlalog: {prose(view.verdict)}"
     yield prose(view.headline)
     names, values = zip(*view.totals, strict=True)
-    yield _grid(names, ["--:"] * len(names), [values])
+    yield grid(names, ["--:"] * len(names), [values])
     findings = (_joined(_finding(finding)) for finding in view.findings.items)
     yield _section("Findings", *findings, view.findings.note)
     if view.fallback_ops:
@@ -53,7 +53,7 @@ def _report(view: ReportView) -> Iterator[str]:
     warnings = (f"- {code(name)} {prose(message)}" for name, message in view.warnings.items)
     yield _section("About the input", "\n".join(warnings), view.warnings.note)
     settings = [(prose(name), code(value)) for name, value in view.environment.items]
-    environment = _grid(("Name", "Value"), ("---", "---"), settings)
+    environment = grid(("Name", "Value"), ("---", "---"), settings)
     yield _section("Environment", environment, view.environment.note)
     yield _section("Executions by Python frame", _table(view.sites), _site_stacks(view.sites))
     yield _section("Ranks that ran the same graphs", _table(view.rank_groups))
@@ -130,13 +130,8 @@ def _table(table: Table) -> str:
         return ""
     rules = ["--:" if cell.style == "number" else "---" for cell in table.rows.items[0]]
     rows = [[_cell(cell) for cell in row] for row in table.rows.items]
-    return _joined([_grid(table.columns, rules, rows), table.rows.note])
+    return _joined([grid(table.columns, rules, rows), table.rows.note])
 
 
 def _cell(cell: Cell) -> str:
     return code(cell.text) if cell.style == "code" else prose(cell.text)
-
-
-def _grid(columns: Sequence[str], rules: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = (f"| {' | '.join(map(in_cell, row))} |" for row in (columns, rules, *rows))
-    return "\n".join(lines) if rows else ""

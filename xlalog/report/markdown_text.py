@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _PLAIN = re.compile(r"[A-Za-z0-9]+(?:[-'/][A-Za-z0-9]+|[.,]\d+)*[%']?|C\+\+|[=+-]|\.\.\.|")
 _REFERENCE = re.compile(r"www|gh-\d|[0-9a-f]{7}", re.IGNORECASE)
@@ -68,3 +68,9 @@ def in_cell(markdown: str) -> str:
     """Markdown for a table cell, where a bar would end the cell even inside a code span."""
     # Parsers disagree on whether the bar of `\\\\|` is escaped.
     return markdown.replace("\\|", "\\ |").replace("|", "\\|")
+
+
+def grid(columns: Sequence[str], rules: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A table of cells that are Markdown already."""
+    lines = (f"| {' | '.join(map(in_cell, row))} |" for row in (columns, rules, *rows))
+    return "\n".join(lines) if rows else ""
