@@ -216,6 +216,9 @@ def test_a_cuda_error_is_not_ours(tmp_path):
         (STACK + "concurrent.futures.process.BrokenProcessPool: died", "earlier in the log"),
         (f'{HEADER}  File "/w/a.py", line 2, in f\n    assert xm.ok\nAssertionError', "Your own"),
         (ERROR, "no line of yours"),
+        (STACK + ERROR, "report this to pytorch/xla"),
+        (STACK + "RuntimeError: Trying to backward a second time", "Nothing in the message"),
+        (STACK + "KeyError: 'COLAB_TPU_ADDR'", "old XRT runtime"),
     ],
 )
 def test_advice_fits_where_the_error_arose(crash, text, advice):
@@ -311,3 +314,37 @@ def test_ctrl_c_in_a_collective_says_where_it_waited(tmp_path):
     inner = f'  File "{SITE}/torch_xla/core/xla_model.py", line 9, in rendezvous\n'
     (warning,) = analyze_text(tmp_path, f"{STACK}{inner}KeyboardInterrupt").warnings
     assert "interrupted at train.py:8. If it hung in rendezvous()" in warning.message
+
+
+SEGFAULT = (
+    "*** SIGSEGV (@0x20), see go/stacktraces#s15 received by PID 1 (TID 2); stack trace: ***\n"
+    "PC: @     0x7f0010  (unknown)  xla::SomePass::Match()\n"
+)
+
+
+def test_a_segfault_names_its_function_even_after_another_error(crash):
+    assert crash(SEGFAULT).message == "Signal: SIGSEGV\nin xla::SomePass::Match()"
+    assert crash(f"{STACK}{ERROR}\n\n{SEGFAULT}").message.endswith(
+        "SIGSEGV in xla::SomePass::Match()"
+    )
+
+
+def test_a_dead_kernel_counts_only_in_a_notebook_that_used_xla(crash, tmp_path):
+    died = "The Kernel crashed while executing code in the current cell or a previous cell."
+    assert "xlalog capture" in crash(f"TPU device found. Setting PJRT_DEVICE=TPU.\n{died}").advice
+    with pytest.raises(xlalog.XlalogError, match="no XLA output"):
+        analyze_text(tmp_path, died)
+
+
+def test_a_failed_check_behind_a_label(crash):
+    check = ERROR.removeprefix("RuntimeError: ")
+    assert crash(f"[warm-up] {check}\n{NATIVE}").message == f"Fatal error: {check}"
+
+
+def test_one_allocation_larger_than_the_device(crash):
+    finding = crash(
+        f"{STACK}RuntimeError: RESOURCE_EXHAUSTED: Allocation (size=68719476736) would exceed "
+        "memory (size=17179869184) :: #allocation7 [shape = 'f32[64,512]{1,0:T(8,128)}', space=hbm"
+    )
+    assert finding.evidence[1] == "Allocation 1 of 1: 64.00 GiB f32[64,512]."
+    assert finding.advice.startswith("One tensor alone")

@@ -99,3 +99,18 @@ def test_a_log_beside_its_packed_copy(tmp_path):
     assert codes(xlalog.analyze(tmp_path)) == set()
     (tmp_path / "graphs.txt.0.gz").write_bytes(gzip.compress(dump))
     assert codes(xlalog.analyze(tmp_path)) == {"duplicate-input"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "HloModule M.9\n\nTwice.2 {\n  ROOT a.3 = f32[4]{0} parameter(0)\n} // Twice.2\n\n"
+        "ENTRY M.9 {\n  p.1 = f32[4]{0} parameter(0)\n  q.2 = f32[4]{0} negate(p.1)\n"
+        "  ROOT c.5 = f32[4]{0} call(q.2), to_apply=Twice.2\n} // M.9\n",
+        step_graph().replace("aten::tanh", "xla::_op_<locals>Kernel"),
+    ],
+    ids=["comments after braces", "a local class as an op"],
+)
+def test_rarer_spellings_of_a_graph(tmp_path, text):
+    report = analyze_text(tmp_path, text, strict=True)
+    assert (report.summary.nodes, codes(report) - {"no-source-locations"}) == (3, set())

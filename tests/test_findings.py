@@ -444,3 +444,9 @@ def test_threads_may_each_compile_the_same_graph(tmp_path, compiles, warnings):
         (tmp_path / f"dump.{rank}").write_text(STEADY)
     report = xlalog.analyze(tmp_path)
     assert (report.summary.compilations, codes(report)) == (compiles, warnings)
+
+
+def test_reads_that_run_no_graph_are_a_note_that_gives_their_time(analyze):
+    reads = metric("TransferFromDeviceTime", 8000, "02m00s000ms000.000us")
+    (note,) = analyze(metric("CompileTime", 3) + metric("ExecuteTime", 900) + reads).findings
+    assert (note.severity, "the host waited 120 s" in note.advice) == ("info", True)

@@ -70,9 +70,33 @@ _KNOWN = (
         "inside long loops.",
     ),
     (
-        r"invalid python storage|Tensor that doesn't have storage",
+        r"invalid python storage|Tensor that doesn't have storage|XLA tensors do not have storage",
         "This code wants a tensor's memory, which an XLA tensor does not have. Give it CPU "
         "tensors: call .cpu() first, or save with xm.save.",
+    ),
+    (
+        r"Could not run 'aten::empty\w*[.\w]*' with arguments from the 'XLA' backend",
+        "The file holds XLA tensors, and this process has no torch_xla to load them with. Save "
+        "them with xm.save, which moves them to the CPU first.",
+    ),
+    (
+        r"autograd's threading in combination with fork",
+        "A backward pass ran before the workers were forked. Restart the process or the kernel, "
+        "and train only inside the function that is spawned.",
+    ),
+    (
+        r"convert all Tensors to FakeTensors",
+        "A traced function (scan, torch.compile) uses a tensor from outside. Pass it as an input.",
+    ),
+    (
+        r"KeyError: '(?:COLAB_TPU_ADDR|TPU_NAME|XRT_TPU_CONFIG)'",
+        "Either this machine has no TPU, or the set-up code is for the old XRT runtime. On a "
+        "current one, delete that code and set PJRT_DEVICE=TPU.",
+    ),
+    (
+        r"^Signal: (?:The Kernel|Your session) crashed",
+        "The kernel died, in C++ or for lack of host memory. Save the cells as a script and run "
+        "`!xlalog capture train.py`, which records why.",
     ),
     (
         r"version_counter for inference tensor",
@@ -131,17 +155,21 @@ _WORKER_DIED = (
     "To see it alone, run one process (nprocs=1) under `xlalog capture`."
 )
 _NO_LINE = (
-    "The log shows no line of yours. `xlalog capture train.py` records the whole stack and the "
-    "last graph; with PJRT_DEVICE=CPU it also tells whether the TPU is to blame."
+    "The error shows no line of yours. `xlalog capture train.py` records the whole stack and "
+    "the last graph; with PJRT_DEVICE=CPU it also tells whether the TPU is to blame."
 )
 _PLAIN_PYTHON = (
     "This is an ordinary Python error, not one from the XLA runtime. PJRT_DEVICE=CPU should "
     "reproduce it without a TPU."
 )
-_OTHERWISE = "Run the line with CPU tensors: if it works there, report this to pytorch/xla."
+_UNCLEAR = (
+    "Nothing in the message points to the XLA runtime. Run the line with CPU tensors: if it fails "
+    "there too, XLA is not the cause."
+)
+_FROM_XLA = "Run the line with CPU tensors: if it works there, report this to pytorch/xla."
 _FROM_PYTHON = (
     r"(?:Key|Name|UnboundLocal|Attribute|ModuleNotFound|Import|FileNotFound|Permission|Syntax"
-    r"|ZeroDivision)Error"
+    r"|ZeroDivision|Type)Error"
 )
 
 
@@ -162,4 +190,6 @@ def for_crash(root: RootError, text: str, source: str | None) -> str:
         return _NO_LINE
     if place.inner == place.user and re.match(r"(?:raise|assert)\b", source or ""):
         return "Your own code raised this, not the XLA runtime."
-    return _PLAIN_PYTHON if re.fullmatch(_FROM_PYTHON, error) else _OTHERWISE
+    if re.fullmatch(_FROM_PYTHON, error):
+        return _PLAIN_PYTHON
+    return _FROM_XLA if re.search(r"torch_xla|XLA|Check failed|\b[A-Z_]{7,}: ", text) else _UNCLEAR

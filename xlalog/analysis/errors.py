@@ -149,4 +149,8 @@ def root_errors(crashes: tuple[Crash, ...], stacks: Stacks) -> list[RootError]:
     if stack := next(faults, None):
         for root in real:
             root.place = root.place if root.place.frames else stack
+    # An error may have been survived, as in a notebook. These signals never are, nor follow one.
+    real[-1].chained += [
+        root.crash for root in hints if re.match("SIG(?:SEGV|BUS|ILL)", root.crash.message)
+    ]
     return real + [root for root in hints if root.follows and root.place.user]

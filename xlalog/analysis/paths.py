@@ -16,7 +16,7 @@ _CHECKOUT = patterns.lazy(
     r"(?:^|/)(?=torch/(?:_\w+|nn|optim|autograd|utils|distributed|distributions|fx|jit|amp|cuda|"
     r"multiprocessing|profiler|export|ao|testing|functional|serialization|overrides|tensor|library)"
     r"(?:/|\.py$)|torch_xla/(?:_\w+|core|distributed|debug|experimental|amp|utils|test|runtime|"
-    r"torch_xla|stablehlo|xla_model)(?:/|\.py$)|torch_xla_py/)"
+    r"torch_xla|torchax|stablehlo|xla_model)(?:/|\.py$)|torch_xla_py/)"
 )
 
 FRAMEWORK = frozenset({"torch", "torch_xla", "torch_xla_py"})

@@ -11,7 +11,7 @@ from xlalog.analysis.context import Context, Group, SiteKey, count_steps
 from xlalog.analysis.stacks import Place
 from xlalog.model.report import Cost, Finding, Kind
 from xlalog.model.run import DEVICE_READS, SCALAR_READ, Cause, samples
-from xlalog.model.wording import listing, plural
+from xlalog.model.wording import duration, listing, plural
 
 _FEWEST = 3
 _HARMLESS = "Reads like these cost little. Nothing to change."
@@ -172,7 +172,14 @@ def _from_totals(context: Context) -> Iterator[Finding]:
     if frequent and not places and tracked.total() < total / 2:
         places = [(Place(), total)]
     # A read after the sync, as in a step closure, runs no graph of its own.
-    harmless = 0 < executions <= 1.25 * steps
+    harmless = 0 < executions <= (1.25 * steps or total / 4)
+    waited = sum(run.metrics[name].total or 0 for name in DEVICE_READS if name in run.metrics)
+    verdict = _HARMLESS
+    if waited >= 10:
+        verdict = (
+            f"They split no graph, but the host waited {duration(waited)} for them, part of it "
+            "for the step itself. Read less often, or stack the values and read once."
+        )
     for place, times in places:
         cure = advice.for_read(context, place) if place.frames else _LOOK_FOR
         during = f" in {plural(steps, 'step')}" if steps else ""
@@ -181,6 +188,6 @@ def _from_totals(context: Context) -> Iterator[Finding]:
             kind=Kind.HOST_SYNC,
             severity="info" if harmless else "warning",
             message=f"Reads from the device {plural(times, 'time')}{during}.",
-            advice=_HARMLESS if harmless else cure,
+            advice=verdict if harmless else cure,
             cost=Cost(times, "reads", times / steps if steps else None),
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterator
 
 from xlalog.model import patterns
@@ -70,6 +71,8 @@ def _advice(memory: Memory) -> str:
     excess = (memory.needed or 0) - (memory.available or 0)
     waste = sum(map(_waste, memory.allocations))
     parts = dict(memory.breakdown)
+    if memory.allocations and memory.allocations[0].size - waste > (memory.available or math.inf):
+        return "One tensor alone is larger than the device. Compute it in chunks, or shard it."
     if waste > 0 and waste >= excess / 2:
         return (
             f"Padding wastes {size(waste)}. A TPU pads two dimensions to multiples of 8 and 128, "

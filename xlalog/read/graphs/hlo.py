@@ -214,7 +214,7 @@ class Gatherer:
         if line.startswith("ENTRY "):
             self._in_entry = True
             return line
-        if line == "}" or line.startswith("}, "):
+        if line == "}" or line.startswith(("}, ", "} // ")):
             self.closed = self._in_entry
             return line
         if _INSTRUCTION.match(line) or _LOOSE.match(line):

@@ -18,12 +18,12 @@ from xlalog.read.graphs.grammar import Grammar, Memo, ShapeBuilder, source_frame
 _REFERENCE = r"%[0-9]{1,18}(?:\.[0-9]{1,9})?"
 _LINE = patterns.lazy(
     r"^[ \t]*(?:%([0-9]{1,18}) = ([^ \n]+(?: (?=[^ :\n]*[\]}),])[^ \n]+)*) "
-    r"([A-Za-z_][A-Za-z0-9_.]*::[A-Za-z0-9_.]+)"
+    r"([A-Za-z_][A-Za-z0-9_.]*::[A-Za-z0-9_.<>]+)"
     rf"\(((?:{_REFERENCE}(?:, {_REFERENCE})*)?)\))?(.*)",
     re.MULTILINE,
 )
 _NEXT_KEY = patterns.lazy(r", (?=[A-Za-z_][A-Za-z0-9_]*=)")
-NODE_LINE = patterns.lazy(r"%[0-9]+ = [^\n]{0,4000}? [\w.]{1,40}::[\w.]{1,200}\(")
+NODE_LINE = patterns.lazy(r"%[0-9]+ = [^\n]{0,4000}? [\w.]{1,40}::[\w.<>]{1,200}\(")
 
 
 class Tail(NamedTuple):

@@ -20,8 +20,8 @@ _ABOUT_TORCH = patterns.lazy(
     r"[/\\]torch(?:_xla)?[/\\]|\b(?:torch|xm|xmp)\.|\b[a-z]+\d\d\[[\d,]*\]"
 )
 _ABOUT_GPUS = patterns.lazy(r"CUDA|cuDNN|CUBLAS|NCCL|MPS backend")
-# libtpu prints these around its report of a fatal signal.
-_ABOUT_LIBTPU = ("go/stacktraces", "symbolize.stripped_domain")
+# What torch_xla says as it starts, and libtpu around its report of a fatal signal.
+_SIGNS_OF_XLA = ("Setting PJRT_DEVICE=", "go/stacktraces", "symbolize.stripped_domain")
 _NEURON_REASON = patterns.lazy(r"\[NCC_[A-Z]+\d+\] .{1,300}")
 _CHAINS = ("The above exception was the direct", "During handling of the above exception")
 _HEADLESS_REACH = 60
@@ -81,7 +81,7 @@ class CrashReader(Reader):
     def _begins(self, text: str) -> bool:
         if "[NCC_" in text and (reason := _NEURON_REASON.search(text)):
             self.summary.compiler_complaint = reason[0]
-        if any(map(text.__contains__, _ABOUT_LIBTPU)):
+        if any(map(text.__contains__, _SIGNS_OF_XLA)):
             self.summary.mentions_xla = True
         if (found := EXCEPTION.match(text)) and self._is_exception(found[1], text):
             traceback, self._traceback = self._traceback, None

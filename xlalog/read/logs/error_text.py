@@ -27,6 +27,7 @@ _ANNOUNCED = [
         ),
         (r"(?=Non-OK-status: )", "Fatal error"),
         (r"(?=(?:\S+:\d+ : )?Check failed: )", "Fatal error"),
+        (r".{0,80}?(?<= )(?=(?:torch_xla|tensorflow)/\S+:\d+ : Check failed: )", "Fatal error"),
         (r"what\(\): +", "C++ exception"),
         (r"Exception in device=\S+ +", "Exception"),
         (r"Status: (?=[A-Z][A-Z_]{5,}: |[A-Z][a-z]+(?: [a-z]+)?: )", "Status"),
@@ -35,10 +36,12 @@ _ANNOUNCED = [
         (rf"\S+: line \d+: +\d+ (?P<only>{_SHELL_SIGNAL})", "Signal"),
         (r"\*\*\* (?P<only>SIG[A-Z]{3,4})\b.{0,200}? received ", "Signal"),
         (r"traceback : Signal \d+ \((?P<only>SIG[A-Z]{3,4})\)", "Signal"),  # torchrun's summary
+        (r"(?P<only>The Kernel crashed|Your session crashed)", "Signal"),  # VS Code and Colab
     )
 ]
-_FIRST_LETTERS = frozenset("FNCwESABKt*2")
+_FIRST_LETTERS = frozenset("FNCwESABKtTY*2")
 _NATIVE_FRAME = patterns.lazy(r"From: |frame #|(?:PC: )?@ +(?:0x|\.\.\.)")
+_PROGRAM_COUNTER = patterns.lazy(r"PC: @ +0x\w+ +\(unknown\) +(\w+::.{1,200})")
 _OTHER_OUTPUT = patterns.lazy(
     r'File "|====|----|StackTrace:|"""|\*\*\* |https://symbolize|Process [\w:\-]+:$'
     r"|Exception in thread |Error in atexit|Output is truncated|Python Frames:"
@@ -103,6 +106,8 @@ class ErrorText:
             self._in_native, self._ended = text[4] == "B", self._ended and text[4] == "B"
         elif self._in_native or _NATIVE_FRAME.match(text):
             self.native_frames += bool(text)
+            if self.name == "Signal" and (struck := _PROGRAM_COUNTER.match(text)):
+                self.lines.append(f"in {struck[1]}")
             self.in_xla = self.in_xla or bool(re.search(r"xla::|tpu::|libtpu|_XLAC", text))
             self._in_native = self._in_native and self.native_frames < 500
         else:

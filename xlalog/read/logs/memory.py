@@ -12,6 +12,10 @@ _SIZE = r"(\d{1,15}(?:\.\d{1,9})?)([BKMGT])"
 _COMPILE = patterns.lazy(rf"Ran out of memory in memory space (\w+)(?:\. Used {_SIZE} of {_SIZE})?")
 _SCOPED = patterns.lazy(rf"allocation with size {_SIZE} and limit {_SIZE}")
 _ATTEMPT = patterns.lazy(rf"Attempting to (reserve|allocate) {_SIZE}")
+_TOO_LARGE = patterns.lazy(
+    r"Allocation \(size=(\d{1,18})\) would exceed memory \(size=(\d{1,18})\)"
+    r"(?:.{0,80}?shape = '([^']{1,200})')?"
+)
 _FREE = patterns.lazy(rf"There are {_SIZE} free")
 _PART = patterns.lazy(rf"(reserved|program|arguments) +{_SIZE}")
 _ENTRY = patterns.lazy(rf"\d{{1,6}}\. Size: {_SIZE}")
@@ -57,6 +61,9 @@ def parse_memory(message: str, details: list[str]) -> Memory | None:
         phase = "load" if found[1] == "reserve" else "run"
         available = _bytes(free[1], free[2]) if free else None
         return Memory(phase, "hbm", _bytes(found[2], found[3]), available)
+    if found := _TOO_LARGE.search(message):
+        needed = int(found[1])
+        return Memory("compile", "hbm", needed, int(found[2]), (), (Allocation(needed, found[3]),))
     if message.startswith("Largest program allocations"):
         return Memory("compile", allocations=_allocations(details))
     return None
