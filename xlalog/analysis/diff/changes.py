@@ -22,6 +22,8 @@ _PLUMBING = frozenset(
     "Constant constant expand view cast broadcast broadcast_in_dim reshape convert tuple "
     "device_data parameter get-tuple-element".split()
 )
+# These divide by a count of elements, which no Python number chose.
+_COUNTS_ELEMENTS = patterns.lazy(r"constant in \w+::\w*(?:mean|var|std|avg_pool|_norm|_loss)")
 _MOST_CANDIDATES = 200
 
 Step = tuple[float, float]
@@ -172,27 +174,20 @@ class Changes:
         sizes = {step for change in shapes for step in change.steps}
         pairs = {(old.shape, new.shape) for old, new in map(self._both, self._reshaped)}
         exact = {step for pair in pairs for step in _size_steps(*pair)}
-        # A mean divides by a count of elements, which moves with several sizes at once.
-        counts = {(old.elements, new.elements) for old, new in pairs}
-        ratios = {round(new / old, 6) for old, new in counts if old and old != new}
+        sizes_move = bool(self._reshaped) or not self.alignment.same_structure
         candidates = []
         for at in self.alignment.changed:
             old, new = self._both(at)
             alike = old.attributes == new.attributes or essence(old) == essence(new)
             if alike or any(change.at == at for change in shapes):
                 continue
+            if sizes_move and _COUNTS_ELEMENTS.match(new.label):
+                continue
             before, after = differing_attributes(old, new)
             steps = _number_steps(before, after)
             near = at in self._reshaped or not self._reshaped.isdisjoint(self._new.operands[at])
             offset = math.inf if near else 1
-            is_count = op_name(new).lower() == "constant"
-            unexplained = [
-                step
-                for step in steps
-                if step not in exact
-                and not follows(step, sizes, offset)
-                and not (is_count and step[0] and round(step[1] / step[0], 6) in ratios)
-            ]
+            unexplained = [s for s in steps if s not in exact and not follows(s, sizes, offset)]
             if not unexplained and (steps or near):
                 continue
             place = self._place(self._new, at)
