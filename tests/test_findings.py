@@ -450,3 +450,20 @@ def test_reads_that_run_no_graph_are_a_note_that_gives_their_time(analyze):
     reads = metric("TransferFromDeviceTime", 8000, "02m00s000ms000.000us")
     (note,) = analyze(metric("CompileTime", 3) + metric("ExecuteTime", 900) + reads).findings
     assert (note.severity, "the host waited 120 s" in note.advice) == ("info", True)
+
+
+def test_a_value_that_depends_on_the_rank_is_a_note(tmp_path):
+    report = ranks(tmp_path, *(dump([sliced(8 * rank)] * 6) for rank in range(12)))
+    assert [(f.kind, f.severity, f.line) for f in report.findings] == [
+        ("rank-divergence", "info", 11)
+    ]
+
+
+def test_such_a_value_hides_no_later_divergence(tmp_path):
+    odd = dump([sliced(8)] * 5 + [sliced(8, rows=3)])
+    (finding,) = ranks(tmp_path, dump([sliced(0)] * 6), odd).problems
+    assert (finding.line, finding.message[:14]) == (10, "At execution 6")
+
+
+def test_one_graph_and_no_sync_says_so(analyze):
+    assert "and no sync" in analyze(section(chain(40), user(15))).headline

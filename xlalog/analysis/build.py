@@ -138,7 +138,8 @@ def _doubt(context: Context, summary: Summary) -> str | None:
             return "the job ran no XLA graph"
         return "the input shows no executions. `xlalog capture train.py` records them"
     if executions < compilations + 2 or executions < 3 * (summary.ranks or 1):
-        if context.run.environment.ended == "exit" and not summary.steps:
+        is_whole = any(timeline.complete for timeline in context.run.timelines)
+        if is_whole and not summary.steps and context.run.environment.ended in (None, "exit"):
             return f"{_totals(summary)} and no sync. Call torch_xla.sync() after each step"
         return f"{_totals(summary)}: too few to see it settle. Record ten steps or more"
     if summary.compilations is None:

@@ -97,6 +97,10 @@ def op_name(node: Node) -> str:
     return node.op.rpartition(":")[2]
 
 
+def _is_plumbing(op: str) -> bool:
+    return op.rpartition(":")[2] in _PLUMBING
+
+
 class Changes:
     """`found` lists the origins. It is empty if nothing that was printed tells the two apart."""
 
@@ -128,7 +132,7 @@ class Changes:
             at = side.users[at][0]
             if (used := self._stacks.node_place(side.nodes[at].frames)).user:
                 return used
-            if not side.nodes[at].is_input and op_name(side.nodes[at]) not in _PLUMBING:
+            if not side.nodes[at].is_input and not _is_plumbing(side.ops[at]):
                 break
         return own
 
@@ -235,7 +239,7 @@ class Changes:
                 (self._old, self.alignment.removed, -1),
             )
             for at in positions
-            if minor or op_name(side.nodes[at]) not in _PLUMBING
+            if minor or not _is_plumbing(side.ops[at])
         ]
         if not unpaired:
             return None
@@ -293,6 +297,15 @@ class Changes:
                 other for weight, _, other in weighed[1:20] if weight == best and other.user
             )
             yield Change("constant", place, at, *self._both(at), also=also)
+
+    @property
+    def only_values_differ(self) -> bool:
+        """Whether the same ops run on the same shapes. A 0 or a 1 is baked in; a 2 is an input."""
+        return bool(self.found) and all(
+            change.reason == "constant"
+            or (change.reason == "structure" and all(map(_is_plumbing, change.ops)))
+            for change in self.found
+        )
 
     @property
     def replays(self) -> bool:

@@ -14,6 +14,7 @@ from xlalog.model.run import Cause
 from xlalog.model.wording import plural, rank_list
 
 _HANG = "On a TPU, ranks that disagree wait for one another's collectives, and the job hangs."
+_COMPARISONS = 8
 _Step = tuple[SiteKey, str | None]
 
 
@@ -24,23 +25,46 @@ class _Split(NamedTuple):
     ours: _Step | None
     theirs: _Step | None
     group: Group
+    is_harmless: bool = False
+
+
+class _Judge:
+    """Tells graphs that differ only in a value, such as the rank's own number.
+
+    Past a few comparisons, the rest are taken to be as those were.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self.differ = Differ(context.graphs, context.stacks)
+        self._verdicts: dict[tuple[str, str], bool] = {}
+
+    def is_harmless(self, theirs: str, ours: str) -> bool:
+        if (theirs, ours) not in self._verdicts:
+            if len(self._verdicts) >= _COMPARISONS:
+                return all(self._verdicts.values())
+            changes = self.differ.changes(theirs, ours)
+            self._verdicts[theirs, ours] = bool(changes and changes.only_values_differ)
+        return self._verdicts[theirs, ours]
 
 
 def _steps(group: Group) -> Iterator[_Step]:
     return ((site, event.graph) for site, event in group.walk() if event.executed)
 
 
-def _split(group: Group, majority: Group) -> _Split | None:
+def _split(group: Group, majority: Group, judge: _Judge) -> _Split | None:
     """Running another line matters more than running another graph, even if it comes later."""
-    other_graph = None
+    other_graph = other_value = None
     for index, (ours, theirs) in enumerate(itertools.zip_longest(_steps(group), _steps(majority))):
         if ours is None or theirs is None:
             return other_graph or _Split(index, ours, theirs, group)
         if ours[0] != theirs[0]:
             return _Split(index, ours, theirs, group)
-        if ours[1] != theirs[1] and None not in (ours[1], theirs[1]):
-            other_graph = other_graph or _Split(index, ours, theirs, group)
-    return other_graph
+        if ours[1] and theirs[1] and ours[1] != theirs[1] and not other_graph:
+            if judge.is_harmless(theirs[1], ours[1]):
+                other_value = other_value or _Split(index, ours, theirs, group, is_harmless=True)
+            else:
+                other_graph = _Split(index, ours, theirs, group)
+    return other_graph or other_value
 
 
 def find(context: Context) -> Iterator[Finding]:
@@ -48,13 +72,15 @@ def find(context: Context) -> Iterator[Finding]:
     for group in context.groups:
         if group.runs:
             jobs[group.timeline.job].append(group)
+    judge = _Judge(context)
     for majority, *others in jobs.values():
-        splits = [split for group in others if (split := _split(group, majority))]
+        splits = [split for group in others if (split := _split(group, majority, judge))]
         splits = [split for split in splits if not _is_cut_short(context, split, majority)]
-        if splits:
+        if splits := [split for split in splits if not split.is_harmless] or splits:
             first = min(splits, key=lambda split: split.execution)
             alike = [split.group for split in splits if split.execution == first.execution]
-            yield _finding(context, first, _sides(first, alike, majority), len(splits) - len(alike))
+            sides = _sides(first, alike, majority)
+            yield _finding(context, judge.differ, first, sides, len(splits) - len(alike))
 
 
 def _is_cut_short(context: Context, split: _Split, majority: Group) -> bool:
@@ -103,7 +129,9 @@ def _sides(split: _Split, alike: list[Group], majority: Group) -> list[_Side]:
     )
 
 
-def _finding(context: Context, split: _Split, sides: list[_Side], later: int) -> Finding:
+def _finding(
+    context: Context, differ: Differ, split: _Split, sides: list[_Side], later: int
+) -> Finding:
     odd, rest = sides
     assert odd.step
     place, severity, diff = context.sites[odd.step[0]].place, "error", None
@@ -124,10 +152,13 @@ def _finding(context: Context, split: _Split, sides: list[_Side], later: int) ->
         what, severity = f"ran a different graph from {rest.who}.", "warning"
         cure = "Give every rank the same shapes and ops; pass what differs as a tensor."
         keys = rest.step[1] or "", odd.step[1] or ""
-        changes = Differ(context.graphs, context.stacks).changes(*keys)
+        changes = differ.changes(*keys)
         if changes and changes.found:
             first, diff = changes.found[0], describe(*keys, changes)
-            what, place = f"{what} {sentence(first)}", first.place if first.place.user else place
+            place = first.place if first.place.user else place
+            what += " Only a Python value differs." if split.is_harmless else f" {sentence(first)}"
+        if split.is_harmless:
+            severity, cure = "info", "Harmless, but each rank compiles a graph of its own."
     message = f"At execution {split.execution + 1:,}, {odd.who} {what}"
     return context.finding(
         place,
