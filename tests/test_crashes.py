@@ -348,3 +348,7 @@ def test_one_allocation_larger_than_the_device(crash):
     )
     assert finding.evidence[1] == "Allocation 1 of 1: 64.00 GiB f32[64,512]."
     assert finding.advice.startswith("One tensor alone")
+
+
+def test_the_headline_names_the_line(tmp_path):
+    assert analyze_text(tmp_path, STACK + ERROR).headline == "Crashed at train.py:8"

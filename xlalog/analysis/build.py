@@ -19,6 +19,7 @@ from xlalog.analysis.findings import (
 from xlalog.analysis.gates import skipped_input
 from xlalog.analysis.stacks import StackOptions
 from xlalog.model.errors import InputError, ParseError
+from xlalog.model.graph import Frame
 from xlalog.model.report import Finding, Kind, RankGroup, Report, Summary
 from xlalog.model.run import Run
 from xlalog.model.wording import duration, plural
@@ -122,6 +123,8 @@ def _verdict(context: Context, findings: Sequence[Finding], summary: Summary) ->
     totals = _totals(summary)
     if any(finding.kind in (Kind.CRASH, Kind.OUT_OF_MEMORY) for finding in problems):
         how = "Ran out of device memory" if problems[0].kind == Kind.OUT_OF_MEMORY else "Crashed"
+        if problems[0].file and problems[0].line:
+            how += f" at {Frame('', problems[0].file, problems[0].line).place}"
         return "crashed", f"{how}{totals and f' after {totals}'}"
     if problems:
         return "problems", f"{plural(len(problems), 'problem')}{totals and f' in {totals}'}"

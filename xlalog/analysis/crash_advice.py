@@ -142,6 +142,11 @@ _KNOWN = (
         "loads its own model and data, so use fewer loader workers or a smaller batch.",
     ),
     (
+        r"^Signal: SIGTERM",
+        "Something told this process to stop: a scheduler, a preemption, or its launcher after "
+        "another worker died. Read their logs.",
+    ),
+    (
         r"DEADLINE_EXCEEDED|Socket closed|[Cc]onnection (?:reset|closed|refused)|Failed to connect",
         "This process lost another one. Read the other ranks' logs for the first error.",
     ),

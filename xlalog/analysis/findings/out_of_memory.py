@@ -30,11 +30,12 @@ def refine(finding: Finding, crash: Crash) -> Finding:
     memory = crash.memory
     if memory is None and not _EXHAUSTED.search(finding.message):
         return finding
+    cure = _advice(memory) if memory else _SMALLER
     return dataclasses.replace(
         finding,
         kind=Kind.OUT_OF_MEMORY,
         memory=memory,
-        advice=_advice(memory) if memory else _SMALLER,
+        advice=cure if finding.is_problem else f"{finding.advice} {cure}",
         evidence=(*(_evidence(memory) if memory else ()), *finding.evidence),
     )
 
