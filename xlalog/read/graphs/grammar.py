@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
@@ -25,6 +26,27 @@ def grammar_path(name: str) -> str:
     if os.path.exists(installed):
         return installed
     return os.path.join(os.path.dirname(package), "grammars", f"{name}.lark")
+
+
+def _cache_file(name: str) -> str | None:
+    """Where lark may keep a parser's tables, which take a sixth of a small run to build.
+
+    Lark unpickles the file, so the folder must be one that nobody else can write to.
+    """
+    top = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = os.path.join(top, "xlalog")
+    if not hasattr(os, "geteuid") or not os.path.isabs(folder):
+        return None
+    try:
+        os.makedirs(folder, 0o700, exist_ok=True)
+        status = os.lstat(folder)
+    except OSError:
+        return None
+    is_private = status.st_uid == os.geteuid() and not status.st_mode & 0o077
+    # Lark checks the grammar itself, but an imported one only at the path where it first found it.
+    with open(grammar_path("shape"), "rb") as imported:
+        digest = zlib.crc32(imported.read())
+    return os.path.join(folder, f"{name}-{digest:08x}") if is_private else None
 
 
 class Memo(dict[str, T], Generic[T]):
@@ -61,7 +83,11 @@ class Grammar:
         if start not in self._parsers:
             group = self.starts[start]
             parser = Lark.open(
-                grammar_path(self.name), parser="lalr", start=group, transformer=self._builder
+                grammar_path(self.name),
+                parser="lalr",
+                start=group,
+                transformer=self._builder,
+                cache=_cache_file(f"{self.name}-{group[0]}") or False,
             )
             self._parsers |= dict.fromkeys(group, parser)
         try:
