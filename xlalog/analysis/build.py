@@ -141,8 +141,8 @@ def _doubt(context: Context, summary: Summary) -> str | None:
             return "the job ran no XLA graph"
         return "the input shows no executions. `xlalog capture train.py` records them"
     if executions < compilations + 2 or executions < 3 * (summary.ranks or 1):
-        is_whole = any(timeline.complete for timeline in context.run.timelines)
-        if is_whole and not summary.steps and context.run.environment.ended in (None, "exit"):
+        ran_to_the_end = context.run.environment.ended in (None, "exit")
+        if context.has_whole_timeline and ran_to_the_end and not summary.steps:
             return f"{_totals(summary)} and no sync. Call torch_xla.sync() after each step"
         return f"{_totals(summary)}: too few to see it settle. Record ten steps or more"
     if summary.compilations is None:

@@ -159,6 +159,11 @@ class Context:
     def per_step(self, times: int) -> float | None:
         return times / self.steps if self.steps else None
 
+    @property
+    def has_whole_timeline(self) -> bool:
+        """Whether some rank's executions are all on record."""
+        return any(timeline.complete for timeline in self.run.timelines)
+
     def compile_seconds(self, graphs: Iterable[str]) -> float | None:
         """The time that the graphs took to compile, if each one's is known."""
         each = [self.run.graphs[key].compile_seconds for key in graphs]

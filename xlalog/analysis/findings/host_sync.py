@@ -46,7 +46,7 @@ def find(context: Context) -> Iterator[Finding]:
     yield from findings
     logged = sum(tally.executions for tally in context.sites.values())
     too_few = logged < 2 * _FEWEST or (context.run.executions or 0) > 2 * logged
-    if too_few and not findings and not _is_whole(context):
+    if too_few and not findings and not context.has_whole_timeline:
         yield from _from_totals(context)
     else:
         yield from _waits(context)
@@ -81,15 +81,11 @@ def _reads(group: Group) -> Iterator[tuple[SiteKey, _Reads]]:
         yield site, reads
 
 
-def _is_whole(context: Context) -> bool:
-    return any(timeline.complete for timeline in context.run.timelines)
-
-
 def _splits_steps(context: Context, reads: _Reads) -> bool:
     """Occasional logging does not. Nor does a loop whose only execution is the read itself."""
     if reads.steps:
         return reads.times > 0.5 * reads.steps and reads.times >= 0.2 * (context.steps or 0)
-    if reads.has_company or not _is_whole(context):
+    if reads.has_company or not context.has_whole_timeline:
         return True
     # Syncs that found nothing left to run, because a read just before had run it all.
     ran_none = not any(group.steps for group in context.groups)
