@@ -192,13 +192,13 @@ def _for_shape(context: Context, cause: RecompileCause) -> str:
             "The Trainer joins predictions into a tensor that grows with each evaluation batch. "
             "Set eval_do_concat_batches=False in TrainingArguments."
         )
-    if cause.typical and all(map(_is_appended_to, cause.typical)):
+    if (typical := cause.typical) and all(map(_is_appended_to, typical)):
         return (
             "A tensor is appended to every step, as a key-value cache is. Make it full size once "
             "and write into it with index_copy, the position being a tensor on the device (in "
             "transformers, a StaticCache)."
         )
-    changes = [case.change for case in cause.typical if case.change]
+    changes = cause.typical_changes
     if not changes or not changes[0].node.is_input:
         return "Give the result one size: use the largest, and mask the part that is not needed."
     old, new = changes[0].old, changes[0].node

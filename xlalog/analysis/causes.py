@@ -51,6 +51,10 @@ class RecompileCause:
         most = max(by_kind.values(), key=len, default=[])
         return most if len(most) > 1 else [case for cases in by_kind.values() for case in cases]
 
+    @property
+    def typical_changes(self) -> list[Change]:
+        return [case.change for case in self.typical if case.change]
+
     def busiest(self) -> list[Case]:
         """Its cases at the site where it recompiled most."""
         site = Counter(case.explained.compile.site for case in self.cases).most_common(1)[0][0]

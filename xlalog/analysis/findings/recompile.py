@@ -96,9 +96,9 @@ def _finding(context: Context, cause: RecompileCause, driven_by: RecompileCause 
 
 def _place(cause: RecompileCause) -> Place:
     """The first change may be a one-off, so the library frame is that of a typical one."""
-    change = next((case.change for case in cause.typical), None)
-    library = change.place.library if change and cause.at_trigger else None
-    return cause.place._replace(library=library or cause.place.library)
+    if cause.at_trigger and (changes := cause.typical_changes):
+        return cause.place._replace(library=changes[0].place.library or cause.place.library)
+    return cause.place
 
 
 def _places(places: list[Place], but: Place) -> list[str]:

@@ -9,10 +9,9 @@ from xlalog.model.wording import listing, shorten
 
 
 def what_changes(context: Context, cause: RecompileCause) -> str:
-    changes = [case.change for case in cause.typical if case.change]
     if cause.reason == "growth":
         return _growth(context, cause)
-    if changes:
+    if changes := cause.typical_changes:
         return {"shape": _shape, "constant": _constant}.get(cause.reason, _structure)(changes)
     if any(case.explained.changes for case in cause.cases):
         return "The graphs differ in nothing that was printed."
