@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
@@ -35,14 +36,14 @@ class _Judge:
     """
 
     def __init__(self, context: Context) -> None:
-        self.differ = Differ(context.graphs, context.stacks)
+        self.changes = functools.cache(Differ(context.graphs, context.stacks).changes)
         self._verdicts: dict[tuple[str, str], bool] = {}
 
     def is_harmless(self, theirs: str, ours: str) -> bool:
         if (theirs, ours) not in self._verdicts:
             if len(self._verdicts) >= _COMPARISONS:
                 return all(self._verdicts.values())
-            changes = self.differ.changes(theirs, ours)
+            changes = self.changes(theirs, ours)
             self._verdicts[theirs, ours] = bool(changes and changes.only_values_differ)
         return self._verdicts[theirs, ours]
 
@@ -80,7 +81,7 @@ def find(context: Context) -> Iterator[Finding]:
             first = min(splits, key=lambda split: split.execution)
             alike = [split.group for split in splits if split.execution == first.execution]
             sides = _sides(first, alike, majority)
-            yield _finding(context, judge.differ, first, sides, len(splits) - len(alike))
+            yield _finding(context, judge, first, sides, len(splits) - len(alike))
 
 
 def _is_cut_short(context: Context, split: _Split, majority: Group) -> bool:
@@ -130,7 +131,7 @@ def _sides(split: _Split, alike: list[Group], majority: Group) -> list[_Side]:
 
 
 def _finding(
-    context: Context, differ: Differ, split: _Split, sides: list[_Side], later: int
+    context: Context, judge: _Judge, split: _Split, sides: list[_Side], later: int
 ) -> Finding:
     odd, rest = sides
     assert odd.step
@@ -152,7 +153,7 @@ def _finding(
         what, severity = f"ran a different graph from {rest.who}.", "warning"
         cure = "Give every rank the same shapes and ops; pass what differs as a tensor."
         keys = rest.step[1] or "", odd.step[1] or ""
-        changes = differ.changes(*keys)
+        changes = judge.changes(*keys)
         if changes and changes.found:
             first, diff = changes.found[0], describe(*keys, changes)
             place = first.place if first.place.user else place
