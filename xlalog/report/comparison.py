@@ -12,6 +12,7 @@ from xlalog.report import json_report
 from xlalog.report.markdown_text import code, grid, prose
 from xlalog.report.screen import Screen
 from xlalog.report.terminal import print_finding, print_title, where
+from xlalog.report.view.limits import first
 from xlalog.report.view.phrases import quantity
 
 _SHOWN = 10
@@ -89,6 +90,11 @@ def print_comparison(comparison: Comparison, file: TextIO) -> None:
     screen.shown(_SHOWN, len(comparison.new), "findings")
 
 
+def _bullet(item: tuple[Finding, str]) -> str:
+    finding, text = item
+    return f"- **{finding.kind}** {code(printable(where(finding)))} {prose(printable(text))}"
+
+
 def render_markdown(comparison: Comparison) -> str:
     """For a comment on an issue or a pull request."""
     rows = [(name, old, new) for old, new, name in _totals(comparison)]
@@ -103,12 +109,8 @@ def render_markdown(comparison: Comparison) -> str:
         "new": [(one, f"{shorten(one.message, 300)} {one.advice}") for one in comparison.new],
     }
     for title, items in lists.items():
-        lines = (
-            f"- **{finding.kind}** {code(printable(where(finding)))} {prose(printable(text))}"
-            for finding, text in items[:_SHOWN]
-        )
-        blocks += [f"### {title.capitalize()}", "\n".join(lines)] if items else []
-        blocks += [f"Showing {_SHOWN} of {len(items):,} findings."] * (len(items) > _SHOWN)
+        if bullets := first(items, _SHOWN, "findings", _bullet):
+            blocks += [f"### {title.capitalize()}", "\n".join(bullets.items), bullets.note]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
