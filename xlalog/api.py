@@ -11,14 +11,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from xlalog.analysis.build import build_report
-from xlalog.analysis.stacks import StackOptions, Stacks
+from xlalog.analysis.code.stacks import StackOptions, Stacks
 from xlalog.model import report as report_model
 from xlalog.model import run as run_model
 from xlalog.model.errors import InputError
 from xlalog.model.graph import Graph
 from xlalog.read import load as loading
+from xlalog.read.files.worktree import Worktree
 from xlalog.read.graphs.forms import parse_text
-from xlalog.read.worktree import Worktree
 from xlalog.report import json_report
 
 if TYPE_CHECKING:

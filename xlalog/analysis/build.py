@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xlalog.analysis import caveats, overview
+from xlalog.analysis import input_warnings as caveats
+from xlalog.analysis import overview
+from xlalog.analysis.code.source_text import SourceFinder
+from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.context import Context
-from xlalog.analysis.excerpts import SourceFinder
 from xlalog.analysis.findings import (
     cpu_fallback,
-    crash,
     host_sync,
     rank_divergence,
-    recompile,
     slow_compile,
     slow_execution,
 )
+from xlalog.analysis.findings.crash import finder as crash
+from xlalog.analysis.findings.recompile import finder as recompile
 from xlalog.analysis.gates import skipped_input
-from xlalog.analysis.stacks import StackOptions
 from xlalog.model.errors import InputError, ParseError
 from xlalog.model.graph import Frame
 from xlalog.model.report import Finding, Kind, RankGroup, Report, Summary

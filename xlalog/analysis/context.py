@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from xlalog.analysis.code.source_text import SourceFinder, Sources
+from xlalog.analysis.code.stacks import Place, StackOptions, Stacks
 from xlalog.analysis.cpu_calls import Read, Spot, cpu_calls, spot
-from xlalog.analysis.excerpts import SourceFinder, Sources
-from xlalog.analysis.graphs import OpenGraphs
-from xlalog.analysis.stacks import Place, StackOptions, Stacks
+from xlalog.analysis.open_graphs import OpenGraphs
 from xlalog.model.graph import Frame
 from xlalog.model.report import Finding
 from xlalog.model.run import Cause, Event, Run, Timeline

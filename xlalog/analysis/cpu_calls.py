@@ -5,19 +5,19 @@ Its summary gives stacks without ops and the counters give ops without stacks, s
 are matched on whatever else is known.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from xlalog.analysis.stacks import Place, Stacks
-from xlalog.model import patterns
+from xlalog.analysis.code.stacks import Place, Stacks
 from xlalog.model.graph import Frame
 from xlalog.model.run import SCALAR_READ, Run
 
 Spot = tuple[Frame | None, Frame | None]
 """A user frame and the innermost frame. These survive the runtime's cap on frames."""
 
-_READS = patterns.lazy(r"\.(?:item|cpu|numpy|tolist)\(|\b(?:print|float|int|bool)\(|^(?:if|while) ")
+_READS = re.compile(r"\.(?:item|cpu|numpy|tolist)\(|\b(?:print|float|int|bool)\(|^(?:if|while) ")
 _READERS = ("_run_step_closures", "__repr__", "__format__", "__bool__", "__array__", "to_item")
 
 

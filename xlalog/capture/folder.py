@@ -17,7 +17,7 @@ from typing import Any
 
 from xlalog.capture.probe import protos
 from xlalog.capture.probe.files import FAULT_FILE, write_json
-from xlalog.capture.probe.hook import LOADED_MARK, STEPS_MARK
+from xlalog.capture.probe.marks import LOADED_MARK, STEPS_MARK
 from xlalog.capture.probe.switches import Settings, allowed_variables
 from xlalog.model.errors import CaptureError
 from xlalog.model.version import CAPTURE_FORMAT, VERSION

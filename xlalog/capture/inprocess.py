@@ -8,6 +8,7 @@ from pathlib import Path
 
 from xlalog.capture.folder import Manifest, create_folder
 from xlalog.capture.probe import hook
+from xlalog.capture.probe.marks import FOLDER_VARIABLE
 from xlalog.capture.probe.switches import Settings
 from xlalog.model.errors import CaptureError
 
@@ -25,7 +26,7 @@ def start_capture(
     """
     if ir not in _IR_FORMATS:
         raise CaptureError(f"ir={ir!r} is not a graph format. Use one of {', '.join(_IR_FORMATS)}.")
-    if running := os.environ.get(hook.FOLDER_VARIABLE):
+    if running := os.environ.get(FOLDER_VARIABLE):
         if dir is None or Path(dir).resolve() == Path(running):
             return Path(running)  # The same cell, run again.
         raise CaptureError(

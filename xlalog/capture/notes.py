@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from xlalog.capture.folder import Note, ProcessFolder
-from xlalog.capture.probe.hook import FOLDER_VARIABLE
+from xlalog.capture.probe.marks import FOLDER_VARIABLE
 from xlalog.capture.probe.switches import FIRST_WITH_BLOCKS, REDIRECTED, Settings, release_of
 
 _KEEP_THE_PROBE = (

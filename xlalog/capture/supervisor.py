@@ -19,7 +19,7 @@ from xlalog.capture.job import Job, running
 from xlalog.capture.notes import closing_notes, redirected_variables
 from xlalog.capture.probe import protos
 from xlalog.capture.probe.files import process_folder
-from xlalog.capture.probe.hook import LOADED_MARK, STEPS_MARK
+from xlalog.capture.probe.marks import LOADED_MARK, STEPS_MARK
 from xlalog.capture.probe.switches import Settings, switch_on
 from xlalog.model.errors import CaptureError
 from xlalog.model.wording import listing

@@ -26,7 +26,7 @@ def diff(
       xlalog diff xlalog-capture 3a0ac96f 962b2dd8
     """
     from xlalog.analysis import lookup
-    from xlalog.report.graph_views import print_diff
+    from xlalog.report.terminal.graphs import print_diff
 
     with shared.loaded([input]) as run:
         context = shared.context_of(run)

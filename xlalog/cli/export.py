@@ -42,9 +42,9 @@ def export(
       xlalog export nodes dump.txt -o nodes.csv
     """
     from xlalog import api
-    from xlalog.analysis.stacks import StackOptions
+    from xlalog.analysis.code.stacks import StackOptions
     from xlalog.report import tables
-    from xlalog.report.csv_export import write_rows
+    from xlalog.report.tables.csv_export import write_rows
 
     outputs.refuse_to_overwrite(output, inputs)
     options = StackOptions(user_code=tuple(user_code or ()), library=tuple(library or ()))

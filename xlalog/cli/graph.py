@@ -28,7 +28,7 @@ def graph(
       xlalog graph xlalog-capture 3a0ac96f
     """
     from xlalog.analysis import lookup
-    from xlalog.report import graph_views
+    from xlalog.report.terminal import graphs as graph_views
 
     with shared.loaded([input]) as run:
         context = shared.context_of(run)

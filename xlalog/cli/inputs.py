@@ -141,8 +141,8 @@ def loaded(
 
 
 def context_of(run: Run) -> Context:
+    from xlalog.analysis.code.stacks import StackOptions
     from xlalog.analysis.context import Context
-    from xlalog.analysis.stacks import StackOptions
-    from xlalog.read.worktree import Worktree
+    from xlalog.read.files.worktree import Worktree
 
     return Context(run, StackOptions(), Worktree(os.curdir).text)

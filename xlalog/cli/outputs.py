@@ -30,7 +30,7 @@ def say_warnings(notices: Iterable[Notice], prefix: str = "") -> None:
 
 def say_losses(context: Context) -> None:
     """For the commands that print no report: what could not be read."""
-    from xlalog.analysis.caveats import unparsed
+    from xlalog.analysis.input_warnings import unparsed
 
     say_warnings([*context.run.warnings, *unparsed(context)])
 
@@ -67,10 +67,10 @@ def reader_may_leave() -> Iterator[None]:
 
 def refuse_to_overwrite(output: str | None, inputs: Sequence[str]) -> None:
     """A report inside an input folder may be replaced; a file that an input names may not."""
-    from xlalog.read import sources
+    from xlalog.read.files import inputs as files
 
     if output and os.path.isfile(output):
-        found, _ = sources.find([name for name in inputs if "://" not in name])
+        found, _ = files.find([name for name in inputs if "://" not in name])
         named = (one.name for one in found if one.named and os.path.isfile(one.name))
         if any(os.path.samefile(output, name) for name in named):
             raise OutputError(f"{output} is also an input. Choose another name after -o.")

@@ -6,11 +6,10 @@ These are named tuples because a run builds millions of them and hashes most.
 from __future__ import annotations
 
 import math
+import re
 from typing import NamedTuple
 
-from xlalog.model import patterns
-
-_BITS = patterns.lazy(r"\d+")
+_BITS = re.compile(r"\d+")
 
 
 class Frame(NamedTuple):
@@ -121,7 +120,7 @@ class Node(NamedTuple):
         return self.op in INPUT_OPS
 
 
-_LOWERED_FROM = patterns.lazy(r"(?:^|/)(aten|xla|prim)__(\w{1,80})$")
+_LOWERED_FROM = re.compile(r"(?:^|/)(aten|xla|prim)__(\w{1,80})$")
 INPUT_OPS = frozenset({"xla::device_data", "parameter"})
 
 

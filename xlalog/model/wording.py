@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
-
-from xlalog.model import patterns
 
 CUT_MARK = ".........."
 """Stands for stack frames that are not shown, as in the runtime's own logs."""
 
 # C0 and C1 controls but for tab and newline, text-direction overrides, and lone surrogates.
-_UNPRINTABLE = patterns.lazy(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
-)
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from xlalog.model.errors import InputError
 from xlalog.model.run import Notice, Run
 from xlalog.model.wording import listing, plural
-from xlalog.read import sources, workers
-from xlalog.read.merge import Graphs, merge
+from xlalog.read.files import inputs as files
+from xlalog.read.files import workers
+from xlalog.read.merge.run import Graphs, merge
 from xlalog.read.records import FileSummary
 
 Progress = Callable[[int, int | None], None]
@@ -25,7 +26,7 @@ def load(
     progress: Progress | None = None,
 ) -> Run:
     """Read and reconcile. One bad input among several is a warning; nothing usable is an error."""
-    found, problems = sources.find(inputs)
+    found, problems = files.find(inputs)
     sizes = [source.size for source in found]
     total = None if None in sizes else sum(filter(None, sizes))
     done = 0
@@ -50,7 +51,7 @@ def load(
         ):
             idle.append(parts[-1].name)
     problems += [summary.failure for summary in summaries if summary.failure]
-    summaries.sort(key=lambda summary: sources.natural(summary.name))
+    summaries.sort(key=lambda summary: files.natural(summary.name))
     run = _run(inputs, summaries, graphs, problems)
     return dataclasses.replace(run, warnings=(*run.warnings, *_notices(problems, idle)))
 
@@ -69,14 +70,14 @@ def _run(
     if len(bundles) > 1:
         raise InputError("several bundles were given. Analyse one, or use `xlalog compare`.")
     if bundles:
-        from xlalog.read.bundle import load_bundle
+        from xlalog.read.merge.bundles import load_bundle
 
         return load_bundle(bundles[0], summaries)
     raise InputError(problems[0] if problems else _nothing_found(inputs, summaries))
 
 
 def _nothing_found(inputs: Sequence[str], summaries: list[FileSummary]) -> str:
-    name = listing(["stdin" if name == sources.STDIN else name for name in inputs], 3)
+    name = listing(["stdin" if name == files.STDIN else name for name in inputs], 3)
     if not inputs:
         return "no input was given. Name a capture folder, a log file, or - for stdin."
     if all(summary.is_empty for summary in summaries):

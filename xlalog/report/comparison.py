@@ -9,9 +9,9 @@ from xlalog.model.report import Comparison, Finding
 from xlalog.model.version import REPORT_SCHEMA
 from xlalog.model.wording import printable, shorten
 from xlalog.report import json_report
-from xlalog.report.markdown_text import code, grid, prose
-from xlalog.report.screen import Screen
+from xlalog.report.markdown.text import code, grid, prose
 from xlalog.report.terminal import print_finding, print_title, where
+from xlalog.report.terminal.screen import Screen
 from xlalog.report.view.limits import first
 from xlalog.report.view.phrases import quantity
 

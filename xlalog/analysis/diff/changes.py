@@ -7,15 +7,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from xlalog.analysis.code.stacks import Place, Stacks
 from xlalog.analysis.diff import hidden
 from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed, essence, reshaped
-from xlalog.analysis.stacks import Place, Stacks
-from xlalog.model import patterns
 from xlalog.model.graph import Node, Shape
 
-_NUMBER = patterns.lazy(
-    r"(?<![A-Za-z#\d.])-?\d{1,18}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?", re.IGNORECASE
-)
+_NUMBER = re.compile(r"(?<![A-Za-z#\d.])-?\d{1,18}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?", re.IGNORECASE)
 
 # Ops that only carry a value into place. A new size alone can add or remove them.
 _PLUMBING = frozenset(
@@ -23,7 +20,7 @@ _PLUMBING = frozenset(
     "device_data parameter get-tuple-element".split()
 )
 # These divide by a count of elements, which no Python number chose.
-_COUNTS_ELEMENTS = patterns.lazy(r"constant in \w+::\w*(?:mean|var|std|avg_pool|_norm|_loss)")
+_COUNTS_ELEMENTS = re.compile(r"constant in \w+::\w*(?:mean|var|std|avg_pool|_norm|_loss)")
 _MOST_CANDIDATES = 200
 
 Step = tuple[float, float]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from xlalog.analysis.code.stacks import Stacks
 from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed, essence
 from xlalog.analysis.diff.changes import Change, Changes, differing_attributes
-from xlalog.analysis.graphs import OpenGraphs
-from xlalog.analysis.stacks import Stacks
+from xlalog.analysis.open_graphs import OpenGraphs
 from xlalog.model.diff import DiffNode, GraphDiff, Origin
 from xlalog.model.wording import listing, shorten
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from xlalog.analysis import advice
+from xlalog.analysis.advice import slow as advice
+from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context
 from xlalog.analysis.cpu_calls import CpuCall
-from xlalog.analysis.stacks import Place
 from xlalog.model.report import Cost, Finding, Kind
 from xlalog.model.run import Cause
 from xlalog.model.wording import listing, plural

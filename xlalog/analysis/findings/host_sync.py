@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xlalog.analysis import advice
+from xlalog.analysis.advice import slow as advice
+from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context, Group, SiteKey, count_steps
-from xlalog.analysis.stacks import Place
 from xlalog.model.report import Cost, Finding, Kind
 from xlalog.model.run import DEVICE_READS, SCALAR_READ, Cause, samples
 from xlalog.model.wording import duration, listing, plural

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 from collections.abc import Iterator
 
-from xlalog.model import patterns
 from xlalog.model.report import Finding, Kind
 from xlalog.model.run import Allocation, Crash, Memory
 from xlalog.model.wording import size
 
-_EXHAUSTED = patterns.lazy(r"RESOURCE_EXHAUSTED|Resource exhausted|[Oo]ut of memory|OutOfMemory")
+_EXHAUSTED = re.compile(r"RESOURCE_EXHAUSTED|Resource exhausted|[Oo]ut of memory|OutOfMemory")
 _SHOWN = 3
 _SMALLER = (
     "Lower the batch size or sequence length, checkpoint activations "

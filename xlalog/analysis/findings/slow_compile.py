@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from xlalog.analysis import advice
+from xlalog.analysis.advice import slow as advice
+from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context
-from xlalog.analysis.stacks import Place
 from xlalog.model.report import Cost, Finding, Kind
 from xlalog.model.wording import duration
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from xlalog.analysis import advice
+from xlalog.analysis.advice import slow as advice
 from xlalog.analysis.context import Context
 from xlalog.model.report import Finding, Kind
 from xlalog.model.wording import duration

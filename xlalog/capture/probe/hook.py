@@ -8,29 +8,19 @@ from __future__ import annotations
 import os
 import sys
 
+from .marks import FOLDER_VARIABLE, LOADED_MARK, leave_mark
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
-FOLDER_VARIABLE = "XLALOG_FOLDER"
-LOADED_MARK = ".probe-loaded"
-STEPS_MARK = ".steps-reached"
-
 
 def install() -> None:
     """Record this process from the moment it imports torch_xla."""
     leave_mark(os.environ[FOLDER_VARIABLE], LOADED_MARK)
     sys.meta_path.insert(0, _ImportWatcher())
-
-
-def leave_mark(folder: str, name: str) -> None:
-    """Tell the supervising process something, by an empty file."""
-    try:
-        os.close(os.open(os.path.join(folder, name), os.O_CREAT | os.O_WRONLY, 0o666))
-    except OSError:
-        return
 
 
 class _ImportWatcher:

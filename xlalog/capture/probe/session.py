@@ -23,7 +23,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .files import FAULT_FILE, process_folder
-from .hook import STEPS_MARK, leave_mark
+from .marks import STEPS_MARK, leave_mark
 from .recorder import Recorder
 from .runtime import Runtime
 from .stopping import silence_daemon_threads, wait_for_loaders

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, MutableMapping
 from typing import NamedTuple
 
-from .hook import FOLDER_VARIABLE
+from .marks import FOLDER_VARIABLE
 
 FIRST_WITH_BLOCKS = (2, 4)
 """PT_XLA_DEBUG_LEVEL came in 2.4. Before that the only switch is PT_XLA_DEBUG, which makes

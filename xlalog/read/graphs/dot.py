@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections import defaultdict
 from typing import Any
 
 from lark import Transformer
 
-from xlalog.model import patterns
 from xlalog.model.errors import ParseError
 from xlalog.model.graph import Graph, Node, Operand
 from xlalog.read.graphs import text as text_ir
 from xlalog.read.graphs.grammar import Grammar
 
-_PORT = patterns.lazy(r"\b([io])=([0-9]{1,9})")
-_STATEMENT = patterns.lazy(r"node[0-9]+ ")
+_PORT = re.compile(r"\b([io])=([0-9]{1,9})")
+_STATEMENT = re.compile(r"node[0-9]+ ")
 
 
 class _Builder(Transformer[Any, Any]):

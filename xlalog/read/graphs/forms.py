@@ -5,12 +5,12 @@ A new text form is one module with `parse`, `count_nodes` and a `Gatherer`, list
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import zstandard
 
-from xlalog.model import patterns
 from xlalog.model.errors import LimitError, ParseError
 from xlalog.model.graph import Graph
 from xlalog.model.wording import shorten
@@ -50,7 +50,7 @@ TEXT_FORMS = {
 }
 
 # What drifts between printings of one graph: scopes, locations, device ordinals, module numbers.
-_DRIFT = patterns.lazy(
+_DRIFT = re.compile(
     rb"(?:, |\\n)(?:scope|location|device)=(?:[^,\\\n\"]|,(?! [A-Za-z_]+=))*"
     rb"|, metadata=\{.*|\n#loc.*|\n at #loc.*|^#loc.*"
     rb'| "[^"\n]{0,300}"(?:\(#loc\d*\))?(?=[,)\n])| \[(?:#loc[^\]\n]{0,300}|unknown)\]'

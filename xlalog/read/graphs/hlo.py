@@ -6,25 +6,25 @@ distinct piece of a line once, and any line that resists cutting whole.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from xlalog.model import patterns
 from xlalog.model.errors import ParseError
 from xlalog.model.graph import Graph, Node, Operand, Shape, Stack
 from xlalog.read.graphs.grammar import Grammar, Memo, ShapeBuilder, source_frames
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_.\-]*"
-_HEAD = patterns.lazy(rf"(ROOT )?%?({_NAME}) = ")
-_OPCODE = patterns.lazy(r" ([a-z][a-z0-9_\-]*)\(")
-_CALL_END = patterns.lazy(r"\)(?=, [A-Za-z_][A-Za-z0-9_\-]*=|$)")
-_NEXT_KEY = patterns.lazy(r", (?=[A-Za-z_][A-Za-z0-9_\-]*=)")
-_OPERAND_NAME = patterns.lazy(rf"(?<![A-Za-z0-9_.\-])({_NAME})(?=,|$)")
-_DIGITS = patterns.lazy(r"[0-9]+")
-_SERIAL = patterns.lazy(r"%|\.[0-9]+")
-_ESCAPE = patterns.lazy(rb"\\([0-3][0-7]{2}|.)")
-_INSTRUCTION = patterns.lazy(rf"(?:ROOT )?%?{_NAME} = \(*[a-z][a-z0-9]*\[[0-9,<=?]*\]")
-_LOOSE = patterns.lazy(r"(?:ROOT )?%?[A-Za-z_][\w\-.]{0,200}\.[0-9]+ = ")
+_HEAD = re.compile(rf"(ROOT )?%?({_NAME}) = ")
+_OPCODE = re.compile(r" ([a-z][a-z0-9_\-]*)\(")
+_CALL_END = re.compile(r"\)(?=, [A-Za-z_][A-Za-z0-9_\-]*=|$)")
+_NEXT_KEY = re.compile(r", (?=[A-Za-z_][A-Za-z0-9_\-]*=)")
+_OPERAND_NAME = re.compile(rf"(?<![A-Za-z0-9_.\-])({_NAME})(?=,|$)")
+_DIGITS = re.compile(r"[0-9]+")
+_SERIAL = re.compile(r"%|\.[0-9]+")
+_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
+_INSTRUCTION = re.compile(rf"(?:ROOT )?%?{_NAME} = \(*[a-z][a-z0-9]*\[[0-9,<=?]*\]")
+_LOOSE = re.compile(r"(?:ROOT )?%?[A-Za-z_][\w\-.]{0,200}\.[0-9]+ = ")
 
 # Attributes that name other computations, whose serial numbers shift with unrelated edits.
 _COMPUTATIONS = frozenset(

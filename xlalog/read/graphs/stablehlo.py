@@ -11,19 +11,18 @@ from typing import Any, NamedTuple
 
 from lark import Transformer
 
-from xlalog.model import patterns
 from xlalog.model.errors import ParseError
 from xlalog.model.graph import Graph, Node, Operand, Shape, Stack
 from xlalog.read import limits
 from xlalog.read.graphs.grammar import Grammar, source_frames, tuple_shape
 
 _STRING = r'"(?:[^"\\]|\\.){0,2000}"'
-_TRAILING_LOCATION = patterns.lazy(rf" ({_STRING}(?:\(#loc\d*\))?|\[[#\w, ]{{0,2000}}\]|#loc\d*)$")
-_DEFINITION = patterns.lazy(r"(#loc\d*) = ")
-_OPERATION = patterns.lazy(r'(%[^=]+) = "?([\w.]+)"?')
-_VALUE = patterns.lazy(r"(%\w+)(?:#(\d{1,9}))?")
-_ARGUMENT = patterns.lazy(r"(%\w+): ")
-_HEX_ESCAPE = patterns.lazy(rb"\\([0-9A-F]{2}|.)")
+_TRAILING_LOCATION = re.compile(rf" ({_STRING}(?:\(#loc\d*\))?|\[[#\w, ]{{0,2000}}\]|#loc\d*)$")
+_DEFINITION = re.compile(r"(#loc\d*) = ")
+_OPERATION = re.compile(r'(%[^=]+) = "?([\w.]+)"?')
+_VALUE = re.compile(r"(%\w+)(?:#(\d{1,9}))?")
+_ARGUMENT = re.compile(r"(%\w+): ")
+_HEX_ESCAPE = re.compile(rb"\\([0-9A-F]{2}|.)")
 _INSIDE = ("%", "}", "^", '"', "return", "func.", "stablehlo.", "mhlo.", "reducer", "cond", "sdy.")
 _ELEMENTS = {"i1": "pred", "complex<f32>": "c64", "complex<f64>": "c128"}
 

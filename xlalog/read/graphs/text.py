@@ -10,20 +10,19 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from xlalog.model import patterns
 from xlalog.model.errors import ParseError
 from xlalog.model.graph import Graph, Node, Operand, Stack
 from xlalog.read.graphs.grammar import Grammar, Memo, ShapeBuilder, source_frames
 
 _REFERENCE = r"%[0-9]{1,18}(?:\.[0-9]{1,9})?"
-_LINE = patterns.lazy(
+_LINE = re.compile(
     r"^[ \t]*(?:%([0-9]{1,18}) = ([^ \n]+(?: (?=[^ :\n]*[\]}),])[^ \n]+)*) "
     r"([A-Za-z_][A-Za-z0-9_.]*::[A-Za-z0-9_.<>]+)"
     rf"\(((?:{_REFERENCE}(?:, {_REFERENCE})*)?)\))?(.*)",
     re.MULTILINE,
 )
-_NEXT_KEY = patterns.lazy(r", (?=[A-Za-z_][A-Za-z0-9_]*=)")
-NODE_LINE = patterns.lazy(r"%[0-9]+ = [^\n]{0,4000}? [\w.]{1,40}::[\w.<>]{1,200}\(")
+_NEXT_KEY = re.compile(r", (?=[A-Za-z_][A-Za-z0-9_]*=)")
+NODE_LINE = re.compile(r"%[0-9]+ = [^\n]{0,4000}? [\w.]{1,40}::[\w.<>]{1,200}\(")
 
 
 class Tail(NamedTuple):

@@ -1,0 +1,79 @@
+"""Says what changes from one compile to the next."""
+
+from __future__ import annotations
+
+from xlalog.analysis.context import Context
+from xlalog.analysis.diff.changes import Change
+from xlalog.analysis.findings.recompile.causes import RecompileCause
+from xlalog.model.wording import listing, shorten
+
+
+def what_changes(context: Context, cause: RecompileCause) -> str:
+    if cause.reason == "growth":
+        return _growth(context, cause)
+    if changes := cause.typical_changes:
+        return {"shape": _shape, "constant": _constant}.get(cause.reason, _structure)(changes)
+    if any(case.explained.changes for case in cause.cases):
+        return "The graphs differ in nothing that was printed."
+    return "Each runs a graph not seen before; the input does not show how they differ."
+
+
+def _values(changes: list[Change]) -> list[str]:
+    return list(dict.fromkeys(value for one in changes for value in (one.before, one.after)))
+
+
+def _shape(changes: list[Change]) -> str:
+    """`Input s64[4,N] changes: N = 47, 44.`, where one letter can stand for all that moves."""
+    node = changes[0].node
+    shapes = [side.shape for one in changes for side in (one.old, one.new) if side]
+    kind = node.shape.dtype, len(node.shape.dims)
+    sizes = list(dict.fromkeys(s.dims for s in shapes if (s.dtype, len(s.dims)) == kind))
+    moving = [axis for axis, seen in enumerate(zip(*sizes, strict=True)) if len(set(seen)) > 1]
+    if not moving or any(len({dims[axis] for axis in moving}) > 1 for dims in sizes):
+        subject = "An input" if node.is_input else f"The result of {node.label}"
+        return f"{subject} changes: {listing(_values(changes), 5)}."
+    dims = ",".join("N" if axis in moving else str(size) for axis, size in enumerate(sizes[0]))
+    pattern = f"{kind[0]}[{dims}]"
+    subject = f"Input {pattern}" if node.is_input else f"The result of {node.label}, {pattern},"
+    return f"{subject} changes: N = {listing([dims[moving[0]] for dims in sizes])}."
+
+
+def _constant(changes: list[Change]) -> str:
+    op = changes[0].node.op
+    if not changes[0].after:
+        return (
+            "The graphs print alike but hash differently, so a Python value is baked into them, "
+            f"most likely by {op}."
+        )
+    values = [shorten(value, 48) for value in _values(changes)]
+    values = [f"({value})" if "=" in value and "," in value else value for value in values]
+    holder = "the graph" if op.lower().endswith("constant") else changes[0].node.label
+    return (
+        f"A Python value is baked into {holder}: {listing(values, 4 if len(values[0]) > 8 else 8)}."
+    )
+
+
+def _structure(changes: list[Change]) -> str:
+    first = changes[0]
+    if first.old and first.new:
+        return f"{first.node.op} takes a varying number of tensors: {listing(_values(changes))}."
+    ops = listing(list(dict.fromkeys(op for change in changes for op in change.ops)), 6)
+    counted = first.ops[0]
+    counts = _values([change for change in changes if change.ops[0] == counted])
+    if len(counts) < 3:
+        return f"Some steps run ops that others do not: {ops}."
+    return f"Ops repeat a varying number of times: {ops}. {counted} runs {listing(counts)} times."
+
+
+def _growth(context: Context, cause: RecompileCause) -> str:
+    cases = cause.busiest()
+    last = max((case.explained.compile for case in cases), key=lambda one: one.position)
+    ends = [
+        context.run.graphs[c.graph] for c in (cases[0].explained.earlier, last) if c and c.graph
+    ]
+    text = "Nothing syncs between these reads, so each graph replays the last"
+    for unit in ("nodes", "inputs"):
+        sizes = [getattr(record, unit) for record in ends]
+        if len(sizes) == 2 and None not in sizes:
+            return f"{text}: {sizes[0]:,} {unit} grow to {sizes[1]:,}."
+    return f"{text}."

@@ -1,0 +1,15 @@
+"""How the job's processes find the capture folder, and tell the supervising process things."""
+
+import os
+
+FOLDER_VARIABLE = "XLALOG_FOLDER"
+LOADED_MARK = ".probe-loaded"
+STEPS_MARK = ".steps-reached"
+
+
+def leave_mark(folder: str, name: str) -> None:
+    """Tell the supervising process something, by an empty file."""
+    try:
+        os.close(os.open(os.path.join(folder, name), os.O_CREAT | os.O_WRONLY, 0o666))
+    except OSError:
+        return

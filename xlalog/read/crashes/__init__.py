@@ -1,0 +1,1 @@
+"""Reads errors: tracebacks, aborts and out-of-memory reports."""

@@ -1,0 +1,158 @@
+"""Opens compressed files and archives as streams. Nothing is ever extracted."""
+
+from __future__ import annotations
+
+import functools
+import io
+from collections.abc import Callable, Iterator
+from typing import IO, Any, cast
+
+from xlalog.model.errors import InputError, LimitError
+from xlalog.read import limits
+from xlalog.read.files.decode import whole
+
+# Small enough for a chunk and the lines made from it to stay in the processor's cache.
+CHUNK = 256 * 1024
+_HEAD = 64 * 1024
+
+Opener = Callable[[], IO[bytes]]
+
+
+class Peeked:
+    """A stream whose first bytes were read to learn what it is. Its errors become ours.
+
+    Damage ends the stream and is kept in `damage`, so that what came before it is still used.
+    """
+
+    def __init__(self, file: IO[bytes], on_read: Callable[[int], None] | None = None) -> None:
+        self.file = file
+        self.damage: str | None = None
+        self.position = 0
+        self._on_read = on_read
+        self._unread = b""
+        while len(self._unread) < _HEAD and (more := self._raw(_HEAD - len(self._unread))):
+            self._unread += more
+        self.head = self._unread
+
+    def _raw(self, size: int) -> bytes:
+        if self.damage:
+            return b""
+        try:
+            # read1 hands over what a decompressor has, where read would lose it to a later error.
+            data: bytes = getattr(self.file, "read1", self.file.read)(size)
+        except LimitError:
+            raise
+        except Exception as error:  # Each decompressor and file system has errors of its own.
+            self.damage = str(error) or type(error).__name__
+            return b""
+        self.position += len(data)
+        if self.position > limits.EXPANDED_BYTES:
+            raise LimitError(f"it is past the limit of {limits.EXPANDED_BYTES >> 30} GiB")
+        if self._on_read:
+            self._on_read(len(data))
+        return data
+
+    def read(self, size: int = CHUNK) -> bytes:
+        """`size` bytes, or fewer at the end."""
+        parts = [self._unread[:size]] if self._unread else []
+        self._unread = self._unread[size:]
+        missing = size - sum(map(len, parts))
+        while missing > 0 and (data := self._raw(missing)):
+            parts.append(data)
+            missing -= len(data)
+        return b"".join(parts)
+
+    def chunks(self) -> Iterator[bytes]:
+        return iter(self.read, b"")
+
+
+class _Zstd:
+    """zstandard's own reader takes a cut-off file for a whole one."""
+
+    def __init__(self, source: Peeked) -> None:
+        import zstandard
+
+        self._source = source
+        self._new = zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj
+        self._frame = self._new()
+        self._input = io.BytesIO()
+        self._output = io.BytesIO()
+
+    def read(self, size: int) -> bytes:
+        while not (data := self._output.read(size)):
+            # Small sips, since four bytes of input can stand for 128 KiB of output.
+            sip = (self._frame.unused_data if self._frame.eof else b"") or self._input.read(1024)
+            if not sip:
+                self._input = io.BytesIO(self._source.read(_HEAD))
+                sip = self._input.read(1024)
+            if not sip:
+                if self._frame.eof:
+                    return b""
+                raise EOFError("the compressed data ends early")
+            if self._frame.eof:
+                self._frame = self._new()
+            self._output = io.BytesIO(self._frame.decompress(sip))
+        return data
+
+
+def decompressed(source: Peeked) -> IO[bytes] | None:
+    """The stream inside a gzip, xz, bzip2 or zstd one."""
+    head, file = source.head, cast(Any, source)
+    if head.startswith(b"\x1f\x8b"):
+        import gzip
+
+        return cast(IO[bytes], gzip.GzipFile(fileobj=file))
+    if head.startswith(b"\xfd7zXZ\0"):
+        import lzma
+
+        return lzma.LZMAFile(file)
+    if head.startswith(b"BZh") and head[4:10] == b"1AY&SY":
+        import bz2
+
+        return bz2.BZ2File(file)
+    return cast(IO[bytes], _Zstd(source)) if head.startswith(b"\x28\xb5\x2f\xfd") else None
+
+
+def is_archive(head: bytes) -> bool:
+    return head.startswith((b"PK\x03\x04", b"PK\x05\x06")) or head[257:262] == b"ustar"
+
+
+def members(source: Peeked, seekable: bool) -> Iterator[tuple[str, Opener, int | None]]:
+    """The files in a zip or tar: name, how to open it, and its compressed size if known."""
+    listing = _zip_members(source, seekable) if source.head[:2] == b"PK" else _tar_members(source)
+    for count, member in enumerate(listing, 1):
+        if count > limits.ARCHIVE_MEMBERS:
+            raise LimitError(f"it holds more than the limit of {limits.ARCHIVE_MEMBERS:,} files")
+        yield member
+
+
+def _zip_members(source: Peeked, seekable: bool) -> Iterator[tuple[str, Opener, int | None]]:
+    import zipfile
+
+    file = source.file if seekable else io.BytesIO(whole(source.chunks(), "a zip in a stream"))
+    try:
+        archive = zipfile.ZipFile(file)
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
+        raise InputError(f"the zip is damaged or cut off ({error})") from None
+    if sum(info.file_size for info in archive.infolist()) > limits.EXPANDED_BYTES:
+        raise LimitError(f"it expands past the limit of {limits.EXPANDED_BYTES >> 30} GiB")
+    for info in archive.infolist():
+        if not info.is_dir():
+            name = info.filename.replace("\\", "/")
+            yield name, functools.partial(archive.open, info), info.compress_size
+
+
+def _tar_members(source: Peeked) -> Iterator[tuple[str, Opener, int | None]]:
+    import tarfile
+
+    try:
+        with tarfile.open(fileobj=cast(Any, source), mode="r|", bufsize=_HEAD) as archive:
+            for info in archive:
+                if info.isfile() and not info.issparse():
+                    yield (
+                        info.name,
+                        cast(Opener, functools.partial(archive.extractfile, info)),
+                        None,
+                    )
+    except (tarfile.TarError, ValueError, RecursionError) as error:
+        source.damage = source.damage or str(error)

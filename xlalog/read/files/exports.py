@@ -1,0 +1,135 @@
+"""Logs that a tool exported as records: notebooks, Docker's JSON, and Cloud Logging's three forms.
+
+Cloud Logging lists the newest entry first by default, and mixes the pods of a job.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from xlalog.model.errors import InputError
+from xlalog.read import limits
+from xlalog.read.files.decode import load_json, whole
+
+_MESSAGE_KEYS = ("log", "textPayload", "message", "msg", "jsonPayload.message")
+_NOTEBOOK = re.compile(rb'\s*\{\s*"(?:cells|nbformat(?:_minor)?|metadata)"\s*:')
+_ARRAY = re.compile(rb'\s*\[\s*\{\s*"')
+_CSV_HEADER = re.compile(
+    rb'(?:"?[\w./\-"]{1,200},){0,200}"?(?:textPayload|jsonPayload\.message)"?[,\r\n]'
+)
+_POD_NAME = re.compile(r"[\w.\-]{1,190}")
+
+
+def log_text(head: bytes, rest: Iterable[bytes]) -> Iterator[bytes]:
+    """The log that UTF-8 chunks hold, out of any wrapping."""
+    chunks = itertools.chain([head], rest)
+    if _NOTEBOOK.match(head) and (b'"cell_type"' in head or b'"nbformat' in head):
+        return _outputs(load_json(whole(chunks, "the notebook"), "the notebook"))
+    if _json_line(head.partition(b"\n")[0]).is_record:
+        return _json_lines(head, chunks)
+    if _ARRAY.match(head) and (b'"textPayload"' in head or b'"jsonPayload"' in head):
+        records = load_json(whole(chunks, "the export"), "the export")
+        return _oldest_first(filter(None, map(_entry, records)))
+    if head.find(b"Payload", 0, 20_000) >= 0 and _CSV_HEADER.match(head):
+        return _oldest_first(_csv_rows(whole(chunks, "the export")))
+    if b"\n" not in head and b"\r" in head:
+        return (chunk.replace(b"\r", b"\n") for chunk in chunks)
+    return chunks
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+def _items(value: Any, key: str) -> list[Any]:
+    found = value.get(key) if isinstance(value, dict) else None
+    return found if isinstance(found, list) else [found] if found else []
+
+
+def _outputs(notebook: Any) -> Iterator[bytes]:
+    for cell in _items(notebook, "cells"):
+        for output in _items(cell, "outputs"):
+            # A stream can be split mid-line between outputs, so nothing is put between them.
+            yield _encoded("".join(map(str, _items(output, "text"))))
+            for data in _items(output, "data"):
+                yield _encoded("\n" + "".join(map(str, _items(data, "text/plain"))) + "\n")
+            if lines := _items(output, "traceback"):
+                yield _encoded("\n" + "\n".join(map(str, lines)) + "\n")
+        yield b"\n\n"
+
+
+class _Entry(NamedTuple):
+    """Whole lines. `time` is an ISO timestamp, or empty."""
+
+    text: bytes
+    time: str = ""
+    is_record: bool = True
+
+
+def _field(record: Any, path: str) -> str | None:
+    """`a.b` is a column's name in CSV, and nested objects in JSON."""
+    for key in [path] if isinstance(record, dict) and path in record else path.split("."):
+        record = record.get(key) if isinstance(record, dict) else None
+    return record if isinstance(record, str) else None
+
+
+def _entry(record: Any) -> _Entry | None:
+    texts = [text for key in _MESSAGE_KEYS if (text := _field(record, key)) is not None]
+    if not texts:
+        return None
+    text = max(texts, key=len).removesuffix("\n")
+    if (pod := _field(record, "resource.labels.pod_name")) and _POD_NAME.fullmatch(pod):
+        text = "\n".join(f"[pod/{pod}] {line}" for line in text.split("\n"))
+    # Without its `Z`, a time sorts rightly against one with a longer fraction.
+    return _Entry(_encoded(text) + b"\n", (_field(record, "timestamp") or "").rstrip("Z"))
+
+
+def _json_line(line: bytes) -> _Entry:
+    try:
+        entry = _entry(json.loads(line)) if line.startswith(b'{"') else None
+    except (ValueError, RecursionError):
+        entry = None
+    return entry or _Entry(line + b"\n", is_record=False)
+
+
+def _runs_backwards(entries: list[_Entry]) -> bool:
+    times = [entry.time for entry in entries if entry.time]
+    pairs = list(itertools.pairwise(times))
+    return sum(a > b for a, b in pairs) > sum(a < b for a, b in pairs)
+
+
+def _oldest_first(entries: Iterable[_Entry]) -> Iterator[bytes]:
+    listed = list(entries)
+    if _runs_backwards(listed):
+        listed.reverse()
+    for start in range(0, len(listed), 5000):
+        yield b"".join(entry.text for entry in listed[start : start + 5000])
+
+
+def _json_lines(head: bytes, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    if _runs_backwards([_json_line(line) for line in head.split(b"\n", 2000)[:2000]]):
+        yield from _oldest_first(map(_json_line, whole(chunks, "the export").split(b"\n")))
+        return
+    held = b""
+    for chunk in itertools.chain(chunks, [b"\n"]):
+        *lines, held = (held + chunk).split(b"\n")
+        limits.check_line(len(held))
+        yield b"".join(_json_line(line).text for line in lines)
+
+
+def _csv_rows(data: bytes) -> Iterator[_Entry]:
+    import csv
+    import io
+
+    previous_limit = csv.field_size_limit(limits.LINE_BYTES)
+    try:
+        text = io.StringIO(data.decode(errors="replace").replace("\0", ""), newline="")
+        yield from filter(None, map(_entry, csv.DictReader(text)))
+    except csv.Error as error:
+        raise InputError(f"the export is not valid CSV ({error})") from None
+    finally:
+        csv.field_size_limit(previous_limit)

@@ -1,0 +1,131 @@
+"""Finds the files that the user's inputs name."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import IO, Any, NamedTuple
+
+from xlalog.model.errors import InputError
+
+STDIN = "-"
+_URL = re.compile(r"[a-z][a-z0-9+.\-]+(?:::[a-z0-9]+)*://")
+_NUMBER = re.compile(r"([0-9]{1,30})")
+
+# Met in folders and archives but never worth reading: source code, the compiler's later stages,
+# and what torch_xla's debug_run.py derives from the dump that lies beside it.
+_PASSED_OVER = re.compile(
+    r"(?:^|/)(?:\.[^/.][^/]*|__pycache__|__MACOSX|site-packages|graphdir|metrics_imgdir)(?:/|$)"
+    r"|(?:^|/)(?:graph_report|metrics_report)$|\.py$"
+    r"|(?:^|[/.])module_[0-9]+\.(?![^/]*\.before_optimizations\.(?:txt|hlo\.pb)(?:\.\w+)?$)[^/]*$"
+)
+
+
+class Source(NamedTuple):
+    """One file to read. `named` is false for those found inside a folder."""
+
+    name: str
+    size: int | None
+    named: bool = True
+    relative_to: str = ""
+
+    def open(self) -> IO[bytes]:
+        if self.name == STDIN:
+            return open(0, "rb", closefd=False)
+        if _URL.match(self.name):
+            return _fsspec().open(self.name, "rb").open()  # type: ignore[no-any-return]
+        return open(os.path.join(self.relative_to, self.name), "rb")
+
+
+def natural(text: str) -> list[tuple[int, str]]:
+    """A sort key that puts `rank2` before `rank10`."""
+    parts = _NUMBER.split(text)
+    return [(int(part), "") if at % 2 else (-1, part) for at, part in enumerate(parts)]
+
+
+def is_passed_over(relative_path: str) -> bool:
+    """Whether a file inside a folder or an archive is left unread."""
+    return bool(_PASSED_OVER.search(relative_path))
+
+
+def find(inputs: Sequence[str]) -> tuple[list[Source], list[str]]:
+    """The files to read, in an order that the order of `inputs` does not change, and problems."""
+    found: dict[str, Source] = {}
+    problems = []
+    for name in inputs:
+        try:
+            for source in _remote(name) if _URL.match(name) else _local(name):
+                plain = source.name == STDIN or _URL.match(source.name)
+                found.setdefault(source.name if plain else os.path.realpath(source.name), source)
+        except InputError as error:
+            problems.append(str(error))
+        except (OSError, ValueError) as error:
+            problems.append(f"{name}: {getattr(error, 'strerror', None) or error}.")
+    return sorted(found.values(), key=lambda source: natural(source.name)), problems
+
+
+def _file(path: str, named: bool = True) -> Source:
+    return Source(path, os.path.getsize(path) if os.path.isfile(path) else None, named)
+
+
+def _local(name: str) -> list[Source]:
+    if name == STDIN:
+        return [Source(STDIN, None)]
+    if os.path.isdir(name):
+        if not (inside := list(_walk(name))):
+            raise InputError(f"{name} holds no logs. Make some with `xlalog capture train.py`.")
+        return inside
+    # The runtime adds each device's number to the name that it was given.
+    folder, base = os.path.split(name)
+    siblings = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+    numbered = re.compile(re.escape(base) + r"\.[0-9]+")
+    paths = [os.path.join(folder, other) for other in siblings if numbered.fullmatch(other)]
+    if os.path.exists(name) and (os.path.getsize(name) or not paths):
+        return [_file(name)]
+    if not paths and any(mark in name for mark in "*?["):
+        import glob
+
+        return [source for path in glob.glob(name) for source in _local(path)] or _missing(name)
+    return [_file(path) for path in paths] or _missing(name)
+
+
+def _missing(name: str) -> list[Source]:
+    if "\n" in name:
+        raise InputError("an input is a path, not a log's text. Save the text to a file first.")
+    raise InputError(
+        f"{name} does not exist. Check the path, or record a run with `xlalog capture train.py`."
+    )
+
+
+def _walk(top: str) -> Iterator[Source]:
+    for folder, subfolders, files in os.walk(top):
+        subfolders[:] = [name for name in subfolders if not is_passed_over(name + "/")]
+        for name in files:
+            path = os.path.join(folder, name)
+            if not is_passed_over(name) and os.path.isfile(path):
+                yield _file(path, named=False)
+
+
+def _fsspec() -> Any:
+    try:
+        import fsspec
+    except ImportError:
+        raise InputError("URLs need fsspec: install xlalog with its `cluster` extra.") from None
+    return fsspec
+
+
+def _remote(url: str) -> list[Source]:
+    try:
+        system, path = _fsspec().core.url_to_fs(url)
+        tops = system.glob(path) or system.glob(path + ".[0-9]*")
+        return [
+            Source(system.unstrip_protocol(name), info.get("size"), name == top)
+            for top in tops
+            for name, info in system.find(top, detail=True).items()
+            if name == top or not is_passed_over(name[len(top) :])
+        ] or _missing(url)
+    except InputError:
+        raise
+    except Exception as error:  # Each file system has errors of its own.
+        raise InputError(f"{url}: {error}") from None

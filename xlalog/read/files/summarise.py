@@ -1,0 +1,147 @@
+"""Reads one source into summaries. Sources are independent, so any process can do this."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from xlalog.model.errors import InputError, LimitError
+from xlalog.read import limits
+from xlalog.read.files import archives, decode, exports
+from xlalog.read.files.archives import Peeked
+from xlalog.read.files.inputs import STDIN, Source, is_passed_over
+from xlalog.read.graphs import proto
+from xlalog.read.graphs.forms import StoredGraph
+from xlalog.read.records import FileSummary, Module
+from xlalog.read.text import scan
+
+_OURS = re.compile(rb'\s*\{\s*"format"\s*:\s*"xlalog-')
+_OUR_REPORT = re.compile(
+    rb'\s*(?:\{\s*"schema_version"|<!doctype html.{0,2000}?xlalog)', re.I | re.S
+)
+_MODULE = re.compile(r"(?:([0-9]{16})\.)?module_([0-9]{1,9})\.")
+
+# How many stored bytes lie behind the text being read, as far as is known.
+_Stored = Callable[[], int]
+
+
+def summarise(source: Source, on_read: Callable[[int], None] | None = None) -> list[FileSummary]:
+    """One summary, or one for each file of an archive. Failures are recorded, not raised."""
+    name = "stdin" if source.name == STDIN else source.name.replace(os.sep, "/")
+    try:
+        with source.open() as file:
+            peeked = Peeked(file, on_read)
+            seekable = source.size is not None and file.seekable()
+            return list(_contents(name, peeked, seekable, 0, lambda: peeked.position))
+    except (OSError, InputError) as error:
+        return [_failed(name, getattr(error, "strerror", None) or str(error))]
+
+
+def _failed(name: str, reason: str) -> FileSummary:
+    summary = FileSummary(name)
+    summary.failure = f"{name}: {reason}."
+    return summary
+
+
+def _contents(
+    name: str, source: Peeked, seekable: bool, depth: int, stored: _Stored
+) -> Iterator[FileSummary]:
+    if depth > limits.ARCHIVE_DEPTH:
+        raise LimitError(f"archives nest deeper than the limit of {limits.ARCHIVE_DEPTH}")
+    if inner := archives.decompressed(source):
+        yield from _contents(name, Peeked(inner), False, depth + 1, stored)
+        return
+    if archives.is_archive(source.head):
+        yield from _members(name, source, seekable, depth, stored)
+        summary = FileSummary(name)
+    else:
+        summary = _file(name, source, stored)
+    if source.damage:
+        if summary.has_records or archives.is_archive(source.head):
+            summary.cut(f"damaged data ({source.damage})")
+        else:
+            summary.failure = f"{name} is damaged ({source.damage})."
+    yield summary
+
+
+def _members(
+    name: str, source: Peeked, seekable: bool, depth: int, stored: _Stored
+) -> Iterator[FileSummary]:
+    for member, opener, size in archives.members(source, seekable):
+        if is_passed_over(member):
+            continue
+        path = f"{name}/{member.removeprefix('./')}"
+        try:
+            file = opener()
+        except Exception as error:  # A password, an unknown method, a damaged header.
+            yield _failed(path, str(error))
+            continue
+        try:
+            behind = stored if size is None else lambda size=size: size
+            yield from _contents(path, Peeked(file), False, depth + 1, behind)
+        except LimitError:
+            raise
+        except InputError as error:
+            yield _failed(path, str(error))
+
+
+def _file(name: str, source: Peeked, stored: _Stored) -> FileSummary:
+    summary = FileSummary(name)
+    chunks = source.chunks()
+    first = next(chunks, b"")
+    if proto.looks_like_proto(first):
+        data = decode.whole(itertools.chain([first], chunks), "the proto")
+        nodes, inputs, outputs = proto.describe(data)
+        summary.module = _module(
+            summary, StoredGraph.of("proto", nodes, data, name), inputs, outputs
+        )
+        return summary
+    first, chunks = decode.as_utf8(first, chunks)
+    if _OURS.match(first):
+        data = decode.whole(itertools.chain([first], chunks), "the file")
+        summary.document = decode.load_json(data, "the file")
+    elif not decode.is_binary(first) and not _OUR_REPORT.match(first):
+        text = _fruitful(exports.log_text(first, chunks), summary, stored)
+        try:
+            scan.scan(text, summary)
+        except LimitError as error:
+            if not summary.has_records:
+                raise
+            summary.note("limit", f"{error}; the rest of the file was not read.")
+        _promote_module(summary)
+    summary.is_empty = not first.strip()
+    return summary
+
+
+def _fruitful(chunks: Iterable[bytes], summary: FileSummary, stored: _Stored) -> Iterator[bytes]:
+    """The chunks, until a little input has expanded into a lot that holds nothing of ours."""
+    total = barren = records = 0
+    for chunk in chunks:
+        yield chunk
+        total, barren = total + len(chunk), barren + len(chunk)
+        if barren > limits.BARREN_BYTES:
+            if summary.records() == records and total > limits.BARREN_RATIO * stored():
+                raise LimitError(
+                    f"it expands over {limits.BARREN_RATIO} times with no XLA output in "
+                    f"{limits.BARREN_BYTES >> 20} MiB, as an archive bomb does"
+                )
+            barren, records = 0, summary.records()
+
+
+def _module(
+    summary: FileSummary, body: StoredGraph, inputs: int | None, outputs: int | None
+) -> Module:
+    found = _MODULE.match(summary.basename)
+    time = int(found[1]) / 1e6 if found and found[1] else None
+    return Module(int(found[2]) if found else 0, time, body, inputs, outputs)
+
+
+def _promote_module(summary: FileSummary) -> None:
+    """HLO text in the compiler's dump folder stands for a compile; pasted HLO does not."""
+    if _MODULE.match(summary.basename) and len(summary.loose_graphs) == 1:
+        (record,) = summary.loose_graphs.values()
+        if isinstance(record.body, StoredGraph) and not record.partial:
+            summary.module = _module(summary, record.body, None, None)
+            summary.loose_graphs.clear()

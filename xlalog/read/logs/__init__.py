@@ -1,1 +1,0 @@
-"""One reader per kind of record in a log. `xlalog.read.scan` lists them."""

@@ -1,0 +1,1 @@
+"""Reconciles what was read from all the files into one Run."""

@@ -1,0 +1,235 @@
+"""Merges the summaries of all files into one Run."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from xlalog.model.graph import Stack
+from xlalog.model.run import (
+    SCALAR_READ,
+    Crash,
+    Fallback,
+    GraphRecord,
+    Losses,
+    Notice,
+    Run,
+    Series,
+    Symptom,
+    Timeline,
+)
+from xlalog.model.wording import listing, plural
+from xlalog.read.files.inputs import natural
+from xlalog.read.graphs.forms import StoredGraph, digest
+from xlalog.read.merge.captures import Captures
+from xlalog.read.merge.hosts import Host
+from xlalog.read.merge.ranks import rank_of_tag, unique_names
+from xlalog.read.records import FileSummary, Stream
+from xlalog.read.torch_xla.profiler import keep_worst
+
+_PACKED = re.compile(r"\.(?:gz|xz|zst|bz2|zip|tar|tgz)(?=/|$)")
+
+
+class Graphs(dict[str, GraphRecord]):
+    """Every distinct graph. Ranks repeat one another, so each file's copies go as it arrives."""
+
+    def absorb(self, summary: FileSummary) -> None:
+        for key, new in summary.graphs.items():
+            old = self.setdefault(key, new)
+            if old is not new:
+                first, second = (new, old) if old.partial and new.body else (old, new)
+                merged = (a if a or a == 0 else b for a, b in zip(first, second, strict=True))
+                self[key] = GraphRecord._make(merged)
+            summary.graphs[key] = self[key]
+
+
+def merge(inputs: Sequence[str], summaries: list[FileSummary], graphs: Graphs) -> Run:
+    """`graphs` must have absorbed every summary."""
+    captures = Captures(summaries)
+    consoles = [summary for summary in summaries if captures.is_console(summary)]
+    # What a captured job prints for itself repeats what its capture recorded.
+    logs = [summary for summary in summaries if summary not in consoles]
+    hosts = [
+        Host(files, captures.processes.get(folder), graphs)
+        for folder, files in _by_host(logs, captures).items()
+    ]
+    timelines = _timelines(hosts)
+    reports = [pair for host in hosts for pair in host.reports]
+    report, stream = max(reports, key=lambda pair: pair[0].executions, default=(None, None))
+    if stream and len(homes := [s for s in logs if any(x.report for x in s.streams.values())]) == 1:
+        last = [other for other in homes[0].streams.values() if other.report]
+        stream = max(last, key=lambda other: other.report.line if other.report else 0)
+        report = stream.report
+    symptoms: dict[str, Symptom] = {}
+    for symptom in (symptom for summary in logs for symptom in summary.symptoms.values()):
+        keep_worst(symptoms, symptom)
+    named = captures.fallback_ops().union(*(summary.fallback_ops for summary in logs))
+    fallbacks = _fallbacks(logs, named)
+    compilations = sum(host.compilations for host in hosts)
+    return Run(
+        inputs=tuple(inputs),
+        timelines=timelines,
+        graphs=_graphs(graphs, logs, timelines),
+        executions=sum(host.executions for host in hosts) or None,
+        compilations=compilations if timelines or compilations else None,
+        metrics=report.metrics if report else {},
+        counters=report.counters if report else {},
+        series=_series(stream) if stream else (),
+        symptoms=tuple(symptoms.values()),
+        fallback_ops=tuple(sorted((named | {f.op for f in fallbacks if f.op}) - {SCALAR_READ})),
+        fallbacks=fallbacks,
+        crashes=tuple(_crashes(summaries)),
+        environment=captures.environment(),
+        sources=captures.sources(),
+        excerpts=captures.excerpts()
+        | _excerpts(logs, consoles)
+        | ({"metrics.txt": report.text} if report else {}),
+        unparsed=_losses(summary.unparsed for summary in logs),
+        warnings=tuple(dict.fromkeys([*captures.notices(), *_notices(logs, hosts)])),
+        only_dumps=not captures.manifests and all(summary.is_only_a_dump for summary in logs),
+    )
+
+
+def _by_host(summaries: list[FileSummary], captures: Captures) -> dict[str, list[FileSummary]]:
+    """A captured process stands alone. Loose files go together, unless folders repeat a kind."""
+    groups: dict[str, list[FileSummary]] = defaultdict(list)
+    loose = [summary for summary in summaries if captures.process_of(summary) is None]
+    kinds = {
+        (kind, summary.folder)
+        for summary in loose
+        for stream in summary.streams.values()
+        for kind in ("dump", "report")
+        if getattr(stream, kind)
+    } | {("module", summary.folder) for summary in loose if summary.module}
+    by_folder = max(Counter(kind for kind, _ in kinds).values(), default=0) > 1
+    for summary in summaries:
+        folder = captures.process_of(summary)
+        groups[folder or (f"{summary.folder}/" if by_folder else "/")].append(summary)
+    return groups
+
+
+def _timelines(hosts: list[Host]) -> tuple[Timeline, ...]:
+    ranks = [rank for host in hosts for rank in host.ranks]
+    names = unique_names([rank.identity for rank in ranks])
+    # Two captured processes of one host with the same rank ran one after the other.
+    turns: Counter[tuple[str | None, str | None]] = Counter()
+    timelines = []
+    for name, (identity, track, complete) in zip(names, ranks, strict=True):
+        turn = turns[identity.host, identity.rank]
+        turns[identity.host, identity.rank] += identity.host is not None
+        kinds = tuple(track.kinds)
+        timelines.append(Timeline(name, kinds, track.order, complete, str(turn or "")))
+    return tuple(sorted(timelines, key=lambda timeline: natural(timeline.rank)))
+
+
+def _graphs(
+    graphs: Graphs, logs: list[FileSummary], timelines: tuple[Timeline, ...]
+) -> dict[str, GraphRecord]:
+    """Those that were used, in order of first use, then any pasted without an envelope."""
+    used = {
+        event.graph: graphs[event.graph]
+        for timeline in timelines
+        for event in map(timeline.kinds.__getitem__, dict.fromkeys(timeline.order))
+        if event.graph
+    }
+    loose = {key: record for summary in logs for key, record in summary.loose_graphs.items()}
+    sizes = {record.nodes for record in loose.values()}
+    for record in used.values():
+        if record.nodes in sizes and isinstance(record.body, StoredGraph):
+            loose.pop(digest(record.body.raw()), None)
+    return used | loose
+
+
+def _series(stream: Stream) -> tuple[Series, ...]:
+    if len(stream.series) < 2:
+        return ()
+    series = [
+        Series(name, tuple((step, float(values[name])) for step, values in stream.series))
+        for name in stream.series[0][1]
+    ]
+    return tuple(one for one in series if any(value for _, value in one.points))
+
+
+def _fallbacks(logs: list[FileSummary], counted: set[str]) -> tuple[Fallback, ...]:
+    """The tracker names ops by C++ symbols, which are checked against the counters' names."""
+    streams = [stream for summary in logs for stream in summary.streams.values()]
+    tracked = any(stream.tracked for stream in streams)
+    calls: Counter[tuple[str | None, Stack]] = Counter()
+    for stream in streams:
+        calls.update(stream.tracked if tracked else stream.summarised)
+    by_symbol = {op.replace(".", "_"): op for op in counted | {SCALAR_READ}}
+    by_base = {op.partition(".")[0]: op for op in sorted(counted)}
+    seen = {by_symbol.get(op.replace(".", "_")) for op, _ in calls if op}
+    fallbacks = []
+    for (op, frames), times in calls.items():
+        known = op and (by_symbol.get(op.replace(".", "_")) or by_base.get(op.partition(".")[0]))
+        # Where a counted op is never named, an unknown symbol is that op's caller, not a new op.
+        fallbacks.append(Fallback(known or (None if counted - seen else op), frames, times))
+    return tuple(fallbacks)
+
+
+def _crashes(summaries: list[FileSummary]) -> Iterator[Crash]:
+    for summary in summaries:
+        for crash, repeats in summary.crashes.items():
+            yield crash._replace(rank=crash.rank and rank_of_tag(crash.rank), repeats=repeats)
+        for stream in summary.streams.values():
+            refused = [entry for entry in stream.blocks.entries if entry.role == "refused"]
+            for entry in refused[:1]:
+                message = "Unexpected execution happens inside the compiled function"
+                yield Crash("RuntimeError", message, entry.frames)
+
+
+def _excerpts(logs: list[FileSummary], consoles: list[FileSummary]) -> dict[str, str]:
+    records: dict[str, dict[str, None]] = defaultdict(dict)
+    for summary in logs:
+        for name, quoted in summary.excerpts.items():
+            records[name] |= quoted if len(records[name]) < 1000 else {}
+    excerpts = {name: "\n\n".join(quoted) for name, quoted in records.items()}
+    if shown := consoles or [summary for summary in logs if summary.crashes]:
+        excerpts["console.log"] = shown[0].tail.decode(errors="replace")
+    return excerpts
+
+
+def _losses(each: Iterable[Losses]) -> Losses:
+    total = Losses()
+    for losses in each:
+        total = total.plus(losses)
+    return total
+
+
+def _copies(logs: list[FileSummary]) -> str | None:
+    """A log that lies both loose and packed. Two hosts' files can be equal, but not so unlike."""
+    packed: dict[object, dict[bool, str]] = defaultdict(dict)
+    for summary in logs:
+        sizes = tuple((len(one.dump), len(one.blocks)) for one in summary.streams.values())
+        if any(map(any, sizes)):
+            key = _PACKED.sub("", summary.basename), sizes, tuple(summary.graphs)
+            names = packed[key]
+            names.setdefault(bool(_PACKED.search(summary.name)), summary.name)
+            if len(names) == 2:
+                return f"{names[False]} and {names[True]} hold the same events."
+    return None
+
+
+def _notices(logs: list[FileSummary], hosts: list[Host]) -> Iterator[Notice]:
+    cuts = _losses(summary.cuts for summary in logs)
+    if cuts.total:
+        yield Notice(
+            "truncated",
+            f"{plural(cuts.total, 'record')} cut off: {listing(cuts.places)}{cuts.shown}. "
+            "All that could be read is counted.",
+        )
+    if copied := _copies(logs):
+        yield Notice(
+            "duplicate-input",
+            f"{copied} If one is a copy, its events are counted twice: name only the other.",
+        )
+    by_code: dict[str, list[Notice]] = defaultdict(list)
+    relevant = [summary for summary in logs if summary.has_records or summary.crashes]
+    of_files = [notice for summary in relevant for notice in summary.notices]
+    for notice in of_files + [notice for host in hosts for notice in host.notices]:
+        by_code[notice.code].append(notice)
+    for code, same in by_code.items():
+        more = f" (1 of {len(same):,} such warnings)" if len(same) > 1 else ""
+        yield Notice(code, same[0].message + more)

@@ -1,0 +1,188 @@
+"""What launchers, loggers and Markdown put around a line.
+
+The patterns see lines whose digits have all become 0, so that one decision serves every line of
+the same shape. Decorations that are not listed are learned from lines that we recognise.
+"""
+
+import re
+from typing import NamedTuple
+
+from xlalog.read.torch_xla.dump import TAGS
+
+_CLOCK = r"00:00:00(?:[.,]0+)?"
+_DATE = r"(?:0000[-/]00[-/]00|00/00/0000|00/00/00|00-00|0000)"
+_LEVEL = r"(?:DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL|NOTICE)"
+_SOURCE = r"[\w./\-]{1,120}:0+"
+_BAR = (
+    r"(?:0+%(?:\|[^|]{0,200}\|)? +[0.]+[kMG]?/[0.]+[kMG]?|0+it) "
+    r"\[0+:00[^\]]{0,200}\]"
+)
+_NATIVE_LOG = (
+    rf"0000-00-00 {_CLOCK}: [IWE] +(?:0+ )?{_SOURCE}\]|\[?[IWE]0000 [0:.]+ +(?:0+ +)?{_SOURCE}\]"
+)
+_RANK_WORD = (
+    r"(?:(?:local|global)[ _]?)?(?:rank|default|worker|host|node|proc(?:ess)?|replica|task)"
+)
+
+# Fatal log lines keep their prefix, which is all that marks them as fatal.
+_PLAIN = "|".join(
+    [
+        _NATIVE_LOG,
+        rf"\[?(?:{_DATE}[T ])?{_CLOCK}(?:Z|[+-]00:?00| UTC)?\]?:?(?: std(?:out|err) [FP])?",
+        rf"\[ *0+\.0+\]|0+\.0s\s+0+(?=\s|$)|[A-Z][a-z][a-z] [ 0]0 {_CLOCK}",
+        rf"(?:- )?(?:[\w.\-]{{1,60}} - )?{_LEVEL} -(?: [\w.\-:]{{1,80}} -(?= |$))?",
+        rf"\| {_LEVEL} *\| [\w.:<>]{{1,120}} -",
+        rf"\[{_LEVEL}(?:\|{_SOURCE})?\]:?|{_LEVEL}(?::[\w.\-]{{1,80}}:|:|(?= |$))",
+        rf"\[?{_SOURCE}\]:?|pt-xla-profiler:|>+(?= |$)|>(?=[A-Z\[#%>])",
+        r"```(?:(?:python|py|text|txt|bash|sh|shell|console|log|mlir|llvm)$)?|`|~~~+\w*$",
+        r"</?(?:pre|code|details|p)>",
+        r"0+:(?=[A-Za-z\[#}*])|0{5,}:(?= |$)",  # grep -n
+        rf"(?:[^|\r]{{0,80}}?: +)?{_BAR}",
+    ]
+)
+_IDENTITY = "|".join(
+    [
+        rf"\[(?i:{_RANK_WORD}|xla|tpu|gpu)[ :=_\-]{{0,2}}0+(?:/0+)?\]:?",
+        r"\[0+,0+\]<std(?:out|err)>:|\[0{1,4}\]:?(?= |$)|0{1,4}:(?= |$)",
+        r"\([^()]{0,80}pid=0+[^()]{0,80}\)|\[pod/[^\]]{1,200}\]",
+    ]
+)
+_PIECE = re.compile(rf" *(?:(?P<who>{_IDENTITY})|(?P<native>{_NATIVE_LOG})|{_PLAIN}) ?".encode())
+_ONLY_A_BAR = re.compile(rf"\s*(?:.{{0,80}}?{_BAR})?\s*".encode())
+_TRAILER = re.compile(
+    rf"(?:`+|</(?:pre|code)>| \[repeated 0+x across cluster\].*| {_BAR})$".encode()
+)
+_WHO = re.compile(
+    rf"(?<![a-z])(?:{_RANK_WORD}|pod|pid|tpu|xla|gpu|device|w)[-_ =:]{{0,2}}0+".encode()
+    + rb"|0+\.0+\.0+\.0+",
+    re.IGNORECASE,
+)
+_A_NAME = re.compile(rb" *\[?[A-Za-z][\w.\-@/]{0,100}(?:\[0+\])?(?:\]:?| *[:|])")
+
+# Text that only torch_xla or a traceback starts a line with. CLOSED ones end the line too.
+_CLOSED = (
+    r"(?:Unexpected |Post )?(?:Execution|Compilation) Analysis: "
+    r"(?:={20,}|-{20,}|\w+ Cause|Graph Info:|Python Frame Triggered Execution:)"
+    rf"|\[(?:{TAGS})\]|TensorsGraphInfo:|## (?:BEGIN|END)_GRAPH|IR \{{|\[MetricsData; step=0+\]"
+    r"|Traceback \(most recent call last\):|TotalSamples: 0+|Value: 0+|(?:Metric|Counter): [\w:.]+"
+    r'|File "[^"]{1,300}", line 0+, in [\w<>]+|\*\*\* (?:Begin|End) stack trace \*\*\*'
+    r"|\[TAG \w+ From Thread 0+\]|C\+\+ Frames:|FRAME \(count=0+\):|Unlowered Op: \"\w+\""
+)
+_OPEN = (
+    r"(?:Unexpected |Post )?(?:Execution|Compilation) Analysis:|HloModule \w|ENTRY %?\w"
+    r"|%0+ = \(?[a-z]+0*\[|Total hbm usage|Program hbm requirement|Unpadded size:"
+)
+_ANCHOR = re.compile(rf"(?P<closed>{_CLOSED})|{_OPEN}".encode())
+_REACH = 400
+_LEARNED = 1024
+
+
+class Cut(NamedTuple):
+    """The part of a line to keep, and the parts that say which rank wrote it."""
+
+    keep: slice
+    who: tuple[slice, ...]
+
+
+def _shape(decoration: bytes) -> bytes:
+    """A pattern for a decoration, whatever the width of its numbers and padding."""
+    escaped = re.escape(b" ".join(decoration.split()))
+    return re.sub(rb"0+", b"0+", escaped).replace(b"\\ ", rb"\s+")
+
+
+class _Learned:
+    """Decorations seen beside two different anchors: once may be prose or a progress bar."""
+
+    def __init__(self, template: bytes) -> None:
+        self._template = template
+        self._sightings: dict[bytes, bytes] = {}
+        self._shapes: dict[bytes, None] = {}
+        self.pattern: re.Pattern[bytes] | None = None
+
+    def see(self, decoration: bytes, anchor: bytes) -> bool:
+        shape = _shape(decoration)
+        is_emphasis = not decoration.strip(b"* ")  # It comes in pairs, which `pasted` removes.
+        if is_emphasis or shape in self._shapes or len(self._shapes) >= _LEARNED:
+            return False
+        if len(self._sightings) > 20 * _LEARNED:
+            self._sightings.clear()
+        if self._sightings.setdefault(shape, anchor) == anchor:
+            return False
+        self._shapes[shape] = None
+        return True
+
+    def compile(self) -> None:
+        if self._shapes:
+            longest_first = sorted(self._shapes, key=len, reverse=True)
+            self.pattern = re.compile(self._template % b"|".join(longest_first))
+
+
+class Decorations:
+    """Decides where to cut each line of one file."""
+
+    def __init__(self) -> None:
+        self._prefixes = _Learned(rb" *(?:%b) ?")
+        self._suffixes = _Learned(rb"\s(?:%b)$")
+
+    def learn(self, lines: list[bytes]) -> bool:
+        """Look for unlisted decorations. True if earlier decisions may no longer hold."""
+        changed = False
+        for line in lines:
+            if not _ANCHOR.search(line, 0, 2 * _REACH):
+                continue
+            text = line[self.cut(line).keep]
+            anchor = _ANCHOR.search(text, 0, 2 * _REACH)
+            if anchor is None or anchor.start() > _REACH:
+                continue
+            rest = text[anchor.start() : anchor.start() + 60]
+            changed |= self._prefixes.see(text[: anchor.start()], rest)
+            after = text[anchor.end() :]
+            # Another anchor after it means lines that were joined, and no suffix.
+            apart = len(after) < _REACH and after[:1].isspace() and not _ANCHOR.search(after)
+            if anchor["closed"] and apart:
+                changed |= self._suffixes.see(after, anchor[0])
+        if changed:
+            self._prefixes.compile()
+            self._suffixes.compile()
+        return changed
+
+    def cut(self, line: bytes) -> Cut:
+        who: list[slice] = []
+        start, end = self._start(line, 0, who), len(line)
+        # A carriage return draws over what came before it, but not over the launcher's tag.
+        while (back := line.rfind(b"\r", start, end)) >= 0:
+            if _ONLY_A_BAR.fullmatch(line, back + 1, end) and end - back < 2 * _REACH:
+                end = back
+            else:
+                start = self._start(line, back + 1, who, end)
+        end = start + len(line[start:end].rstrip())
+        for pattern in (_TRAILER, self._suffixes.pattern):
+            # One byte back, as a blank line's suffix follows the space that ended its prefix.
+            if pattern and (found := pattern.search(line, max(start - 1, end - _REACH, 0), end)):
+                if pattern is not _TRAILER:
+                    who += [slice(*m.span()) for m in _WHO.finditer(line, found.start(), end)]
+                end = start + len(line[start : found.start()].rstrip())
+            elif pattern and not start and pattern.fullmatch(b" " + line[: min(end, _REACH)]):
+                who += [slice(*m.span()) for m in _WHO.finditer(line, 0, end)]
+                end = 0
+        return Cut(slice(start, end), tuple(who))
+
+    def _start(self, line: bytes, at: int, who: list[slice], end: int | None = None) -> int:
+        end = min(len(line) if end is None else end, at + 2 * _REACH)
+        learned = self._prefixes.pattern
+        for _ in range(12):
+            if found := _PIECE.match(line, at, end):
+                if found["native"] and b"Compiling IR graph" in line:
+                    break  # Its timestamp is the only record of how long a compile took.
+                who += [slice(*found.span("who"))] if found["who"] else []
+            elif learned and (found := learned.match(line, at, end)):
+                name = _A_NAME.match(line, at, found.end())
+                named = [slice(*name.span())] if name else []
+                who += named + [
+                    slice(*tag.span())
+                    for tag in _WHO.finditer(line, name.end() if name else at, found.end())
+                ]
+            else:
+                break
+            at = found.end()
+        return at

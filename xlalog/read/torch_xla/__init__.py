@@ -1,0 +1,1 @@
+"""One reader for each kind of record that torch_xla writes."""

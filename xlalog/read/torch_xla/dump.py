@@ -1,0 +1,262 @@
+"""The sections of XLA_SAVE_TENSORS_FILE, and graphs printed without that envelope."""
+
+from __future__ import annotations
+
+import re
+
+from xlalog.model.errors import LimitError
+from xlalog.model.graph import Frame
+from xlalog.model.run import Cause, GraphRecord
+from xlalog.read import limits
+from xlalog.read.graphs import forms
+from xlalog.read.records import Entry, FileSummary, Stream
+from xlalog.read.text.reader import HASH, Reader, clean_lines, parse_frame
+from xlalog.read.torch_xla.triggers import cause_of_stack, is_dynamo_compile
+
+TAGS = r"ScheduleSyncTensorsGraph|dynamo|GetTensorsOpByOp|SyncTensorsGraphOpByOp"
+_TAG = re.compile(rf"\[({TAGS})\]$")
+_GRAPH_HASH = re.compile(rf"Graph Hash: +({HASH})$")
+_LAST_HASH = re.compile(rf"\nGraph Hash: ({HASH})\n+## END_GRAPH\n".encode())
+_ROOT_HASHES = re.compile(r"(?:Root )?Hashes: \(([0-9a-f, ]*)")
+_ELLIPSIS = re.compile(r"[(\[<]?(?:\.{3,}|…+)[)\]>]?")
+_MARKED_NODE = re.compile(r"[-+<!] *%[\w.\-]+ = ")
+_BEGIN, _END = b"## BEGIN_GRAPH\n", b"## END_GRAPH\n"
+_WORTH_A_SHORTCUT = 16_384
+
+
+class _Section:
+    def __init__(self, tag: str | None, line: int) -> None:
+        self.tag = tag
+        self.line = line
+        self.name: str | None = None
+        self.frames: list[Frame] | None = None
+        self.roots = ""
+        self.begun = False
+        self.graph_hash: str | None = None
+
+
+class _Body:
+    """A graph being gathered. Other lines become blank ones, so that line numbers stay true."""
+
+    def __init__(self, form: str, line: int) -> None:
+        self.form = form
+        self.line = line
+        self.gatherer = forms.TEXT_FORMS[form].gatherer()
+        self._text = bytearray()
+        self._last = line - 1
+
+    def take(self, text: str, number: int) -> bool:
+        line = self.gatherer.take(text, not self._text)
+        if line is None:
+            return False
+        # A fragment has no first line of its own, but its first node must still follow a newline.
+        if not self._text and line.startswith(" "):
+            self.line, self._last = self.line - 1, self._last - 1
+        self._text += b"\n" * min(number - self._last - 1, 1000) + line.encode() + b"\n"
+        self._last = number
+        if len(self._text) > limits.GRAPH_BYTES:
+            raise LimitError(f"the graph at line {self.line} is past the limit of 1 GiB")
+        return True
+
+    def raw(self) -> bytes:
+        return bytes(self._text)
+
+
+class DumpReader(Reader):
+    """A section is an execution. A graph is stored the first time that its hash is seen."""
+
+    def __init__(self, summary: FileSummary, stream: Stream) -> None:
+        super().__init__(summary, stream)
+        self._section: _Section | None = None
+        self._body: _Body | None = None
+        self._headers: dict[bytes, _Section] = {}
+        self._by_roots: dict[int, str] = {}
+
+    def whole(self, buffer: bytes, start: int, end: int, number: int) -> bool:
+        begin = buffer.find(_BEGIN, start, end)
+        roots = buffer.rfind(b"\n\n", start, begin - 2)
+        self.close()
+        section = self._header(buffer[start : roots if roots > 0 else begin], number)
+        if section is None:
+            return False
+        begin += len(_BEGIN)
+        found = _LAST_HASH.search(buffer, max(begin - 1, end - 80), end)
+        section.graph_hash = found[1].decode() if found else None
+        known = self.summary.graphs.get(section.graph_hash or "")
+        if known and known.nodes is not None and not known.partial:
+            self._log(section, known.key)
+            return True
+        raw = buffer[begin : found.start() + 1 if found else end - len(_END)]
+        form = forms.form_of(raw[:20])
+        hashes = _ROOT_HASHES.match(buffer[roots + 2 : begin].decode(errors="replace"))
+        section.roots = hashes[1] if hashes else ""
+        if section.graph_hash or not (key := self._shortcut(section, raw)):
+            if form is None or not _is_clean(form, raw):
+                return False
+            key = self._keep(section, form, raw, number + buffer.count(b"\n", start, begin), True)
+        self._log(section, key)
+        return True
+
+    def _header(self, header: bytes, number: int) -> _Section | None:
+        if header not in self._headers:
+            lines = clean_lines(header)
+            tag = lines and _TAG.search(lines[0])
+            if not lines or not tag:
+                return None
+            section = _Section(tag[1], number)
+            if not all(self._header_line(section, line) for line in lines[1:] if line):
+                return None
+            if len(self._headers) > 10_000:
+                self._headers.clear()
+            self._headers[header] = section
+        return self._headers[header]
+
+    def _shortcut(self, section: _Section, raw: bytes) -> str | None:
+        """Before 2.2 there is no graph hash, and digesting a big graph again and again is slow."""
+        return self._by_roots.get(hash(section.roots)) if len(raw) > _WORTH_A_SHORTCUT else None
+
+    def line(self, text: str, number: int) -> bool:
+        if not text:
+            return False
+        if self._body and self._body.take(text, number):
+            return True
+        if self._envelope(text, number):
+            return True
+        form = forms.form_opened_by(text)
+        if form is None:
+            return self._stray(text, number)
+        if self._body:
+            self.close()
+        self._body = _Body(form, number)
+        return self._body.take(text, number)
+
+    def _stray(self, text: str, number: int) -> bool:
+        """Own up to the nodes that a poster left out of a graph, or marked up as a diff."""
+        if not self._body or self._body.gatherer.closed:
+            return False
+        if _ELLIPSIS.fullmatch(text):
+            self.summary.cut("the middle of a graph", number)
+        elif _MARKED_NODE.match(text):
+            self.summary.bad_line(number)
+        else:
+            return False
+        return True
+
+    def _envelope(self, text: str, number: int) -> bool:
+        section = self._section
+        if text[-1] == "]" and (tag := _TAG.search(text, max(0, len(text) - 40))):
+            self.close()
+            self._section = _Section(tag[1], number)
+        elif text.endswith("END_GRAPH") and "# " in text:
+            self._finish(ended=True, line=number)
+        elif text.endswith(("TensorsGraphInfo:", "# BEGIN_GRAPH")):
+            repeats = section and (
+                section.begun or (text[-1] == ":" and section.frames is not None)
+            )
+            if section is None or repeats:
+                self.close()
+                section = self._section = _Section(None, number)
+            section.begun = text[-1] != ":"
+            self._header_line(section, text)
+        elif section and (found := _GRAPH_HASH.match(text)):
+            section.graph_hash = found[1]
+        else:
+            return bool(section and not section.begun and self._header_line(section, text))
+        return True
+
+    @staticmethod
+    def _header_line(section: _Section, text: str) -> bool:
+        if text.endswith("TensorsGraphInfo:"):
+            section.frames = []
+        elif text.startswith("Graph Name:"):
+            section.name = text[11:].strip()
+        elif found := _ROOT_HASHES.match(text):
+            section.roots = found[1]
+        elif section.frames is not None and (frame := parse_frame(text)):
+            section.frames += [frame] if len(section.frames) < limits.STACK_FRAMES else []
+        else:
+            return False
+        return True
+
+    def interrupt(self) -> None:
+        if self._body and self._body.gatherer.closed and not self._section:
+            self.close()
+
+    def close(self) -> None:
+        self._finish(ended=False, line=0)
+
+    def _finish(self, ended: bool, line: int) -> None:
+        section, body, self._section, self._body = self._section, self._body, None, None
+        if section is None:
+            if body:
+                self._loose(body)
+            if ended:
+                self.summary.cut("the start of a dumped graph", line)
+            return
+        if section.frames is None and not section.begun and body is None:
+            if section.tag != "dynamo":  # Prose mentions `[dynamo]` for other reasons.
+                self.summary.cut("a dumped graph", section.line)
+            return
+        if not ended:
+            self.stream.dump.cut = True
+            self.summary.cut("a dumped graph", section.line)
+        key = section.graph_hash
+        if not key and section.roots and not ended:
+            key = self._by_roots.get(hash(section.roots))
+        if body and (key is None or section.graph_hash):
+            key = self._keep(section, body.form, body.raw(), body.line, body.gatherer.closed)
+        if key and key not in self.summary.graphs:
+            self.summary.hashes.add(key)
+            self.summary.describe(key)
+        if key or section.begun or section.roots:
+            self._log(section, key)
+
+    def _keep(self, section: _Section, form: str, raw: bytes, line: int, whole: bool) -> str:
+        # Early dynamo dumps print no nodes, which leaves only the root hashes to go by.
+        key = section.graph_hash or forms.digest(raw + section.roots.encode() * (len(raw) < 12))
+        if section.graph_hash:
+            self.summary.hashes.add(key)
+        known = self.summary.graphs.get(key)
+        if known is None or known.nodes is None or (known.partial and whole):
+            nodes = forms.TEXT_FORMS[form].count_nodes(raw)
+            body = self.summary.store(form, nodes, raw, line)
+            self.summary.describe(
+                key, body=body, nodes=nodes, root_hashes=section.roots, name=section.name
+            )
+            self.summary.describe(key, partial=not whole)
+        if whole and section.roots:
+            self._by_roots[hash(section.roots)] = key
+        return key
+
+    def _log(self, section: _Section, key: str | None) -> None:
+        frames = tuple(section.frames or ())
+        if section.tag == "dynamo":
+            role, cause = "replay", Cause.DYNAMO
+        else:
+            role = "compile" if is_dynamo_compile(frames) else "execute"
+            cause = Cause.UNKNOWN if section.frames is None else cause_of_stack(frames)
+        self.stream.dump.add(Entry(role, key, cause, frames))
+
+    def _loose(self, body: _Body) -> None:
+        raw = body.raw()
+        key = forms.digest(raw)
+        nodes = forms.TEXT_FORMS[body.form].count_nodes(raw)
+        if nodes and key not in self.summary.loose_graphs:
+            stored = self.summary.store(body.form, nodes, raw, body.line)
+            partial = not body.gatherer.closed
+            self.summary.loose_graphs[key] = GraphRecord(
+                key, body=stored, nodes=nodes, partial=partial
+            )
+            if partial:
+                self.summary.cut("a graph", body.line)
+
+
+def _is_clean(form: str, raw: bytes) -> bool:
+    """Whether a body can be stored as it is. The line-by-line path would store the same."""
+    if b"\r" in raw or b"\x1b" in raw or b"\0" in raw:
+        return False
+    if not raw.isascii() and clean_lines(raw) is None:
+        return False
+    if form in ("text", "dot"):
+        return raw.rstrip().endswith(b"\n}") and raw.count(b"\n  ") == raw.rstrip().count(b"\n") - 1
+    return b"\n  " in raw and b"%|" not in raw
