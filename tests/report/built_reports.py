@@ -3,12 +3,13 @@
 import dataclasses
 from collections.abc import Mapping
 
-from xlalog.model.diff import DiffNode, GraphDiff, Origin
+from xlalog.model.diff import DiffNode, DiffOrigin, GraphDiff
+from xlalog.model.finding import Cost, Finding
 from xlalog.model.graph import Frame
+from xlalog.model.memory import Allocation, Memory
+from xlalog.model.metrics import Metric, Series
 from xlalog.model.report import (
     Activity,
-    Cost,
-    Finding,
     GraphProfile,
     Lane,
     RankGroup,
@@ -17,7 +18,7 @@ from xlalog.model.report import (
     SourceLine,
     Summary,
 )
-from xlalog.model.run import Allocation, Environment, Memory, Metric, Notice, Series
+from xlalog.model.run import Environment, Notice
 
 USER = Frame("main", "/home/someone/app/train.py", 26)
 LIBRARY = Frame("mask", "transformers/masking_utils.py", 353)
@@ -31,7 +32,7 @@ DIFF = GraphDiff(
     changed=2,
     added=1,
     removed=1,
-    origins=(Origin("shape", USER, "Input s64[4,47] became s64[4,44]."),),
+    origins=(DiffOrigin("shape", USER, "Input s64[4,47] became s64[4,44]."),),
     excerpt=(
         DiffNode("a", "xla::device_data", "origin", "s64[4,47]", "s64[4,44]", USER, ()),
         DiffNode("b", "prim::Constant", "same", "f32[]", "f32[]", None, ()),

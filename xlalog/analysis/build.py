@@ -1,35 +1,23 @@
-"""A Run to a Report. A new kind of finding is one module, listed in FINDERS."""
+"""A Run to a Report."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xlalog.analysis import input_warnings as caveats
-from xlalog.analysis import overview
+from xlalog.analysis import input_warnings, overview
 from xlalog.analysis.code.source_text import SourceFinder
 from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.context import Context
-from xlalog.analysis.findings import (
-    cpu_fallback,
-    host_sync,
-    rank_divergence,
-    slow_compile,
-    slow_execution,
-)
-from xlalog.analysis.findings.crash import finder as crash
-from xlalog.analysis.findings.recompile import finder as recompile
+from xlalog.analysis.finder import finders
 from xlalog.analysis.gates import skipped_input
+from xlalog.analysis.ranking import ranked
 from xlalog.model.errors import InputError, ParseError
+from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
-from xlalog.model.report import Finding, Kind, RankGroup, Report, Summary
+from xlalog.model.report import RankGroup, Report, Summary
 from xlalog.model.run import Run
+from xlalog.model.terms import Kind
 from xlalog.model.wording import duration, plural
-
-FINDERS = (crash, rank_divergence, recompile, cpu_fallback, host_sync, slow_compile, slow_execution)
-
-# Rough seconds on a TPU. They only rank findings of different kinds, and are never shown.
-_WEIGHTS = {"compilations": 10.0, "calls": 0.1, "reads": 0.05}
-_SEVERITIES = ("error", "warning", "info")
 
 
 def build_report(
@@ -40,12 +28,13 @@ def build_report(
 ) -> Report:
     """`strict` parses every graph, and raises ParseError if any line of the input failed."""
     context = Context(run, options, find_source)
-    findings = sorted((one for finder in FINDERS for one in finder.find(context)), key=_rank)
+    findings = ranked([one for finder in finders().values() for one in finder.find(context)])
+    checked = [kind for kind, finder in finders().items() if finder.could_show(context)]
     sites = overview.sites(context)
     busiest = overview.busiest_graph(context)
     profile = overview.profile(context, busiest) if busiest else None
     context.graphs.check(everything=strict)
-    if strict and (unparsed := caveats.unparsed(context)):
+    if strict and (unparsed := input_warnings.unparsed(context)):
         raise ParseError(f"{unparsed[0].message} Drop --strict to analyse the rest.")
     if strict and (skipped := skipped_input(run.warnings)):
         raise InputError(f"{skipped.message} Drop --strict to analyse the rest.")
@@ -60,27 +49,25 @@ def build_report(
         fallback_ops=run.fallback_ops,
         metrics=run.metrics,
         counters=run.counters,
-        warnings=(*run.warnings, *caveats.caveats(context, options)),
+        warnings=(
+            *run.warnings,
+            *(one for finder in finders().values() for one in finder.warnings(context)),
+            *input_warnings.caveats(context, options),
+        ),
         inputs=run.inputs,
         environment=run.environment,
         rank_groups=tuple(RankGroup(tuple(g.ranks), g.runs.total()) for g in context.groups),
         activity=overview.activity(context, list(sites)),
         series=run.series,
         profile=profile,
-        blind_to=_blind_to(run, summary),
+        blind_to=tuple(kind for kind in finders() if kind not in checked),
+        checked=tuple(checked),
     )
-
-
-def _rank(finding: Finding) -> tuple[int, float]:
-    cost = finding.cost
-    guess = (cost.times or 1) * _WEIGHTS.get(cost.unit, 0)
-    return _SEVERITIES.index(finding.severity), -max(guess, cost.compile_seconds or 0)
 
 
 def _summary(context: Context) -> Summary:
     run = context.run
     sizes = [record.nodes for record in run.graphs.values() if record.nodes is not None]
-    timed = run.metrics.get("CompileTime")
     return Summary(
         executions=run.executions,
         compilations=run.compilations,
@@ -88,18 +75,8 @@ def _summary(context: Context) -> Summary:
         nodes=sum(sizes) if sizes else None,
         ranks=len(run.timelines) or None,
         steps=context.steps,
-        compile_seconds=(timed and timed.total) or context.compile_seconds(context.compiled),
+        compile_seconds=run.totals.compile_seconds or context.compile_seconds(context.compiled),
     )
-
-
-def _blind_to(run: Run, summary: Summary) -> tuple[str, ...]:
-    could_show = dict.fromkeys(Kind.ALL, summary.executions is not None)
-    could_show[Kind.RECOMPILE] = summary.compilations is not None
-    could_show[Kind.SLOW_COMPILE] = summary.compile_seconds is not None
-    could_show[Kind.RANK_DIVERGENCE] &= bool(run.environment.command) or len(run.timelines) > 1
-    for kind in (Kind.CPU_FALLBACK, Kind.CRASH, Kind.OUT_OF_MEMORY, Kind.SLOW_EXECUTION):
-        could_show[kind] &= not run.only_dumps
-    return tuple(kind for kind, could in could_show.items() if not could)
 
 
 def _totals(summary: Summary) -> str:
@@ -146,6 +123,9 @@ def _doubt(context: Context, summary: Summary) -> str | None:
         if context.has_whole_timeline and ran_to_the_end and not summary.steps:
             return f"{_totals(summary)} and no sync. Call torch_xla.sync() after each step"
         return f"{_totals(summary)}: too few to see it settle. Record ten steps or more"
+    for finder in finders().values():
+        if doubt := finder.doubt(context):
+            return f"{_totals(summary)}: {doubt}"
     if summary.compilations is None:
         return f"{_totals(summary)}, and no count of compilations. `xlalog capture` records it"
     if context.sites and not context.run.graphs and not compilations:

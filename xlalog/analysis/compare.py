@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
-from xlalog.model.report import Comparison, Finding, Kind, Report
+from xlalog.model.report import Comparison, Report
+from xlalog.model.terms import Kind
 
 
 def _file(finding: Finding) -> str | None:
@@ -17,18 +19,14 @@ def _library(finding: Finding) -> tuple[str, str] | None:
     return frame and (frame.basename, frame.function)
 
 
-def _ops(finding: Finding) -> list[str]:
-    return [word.rstrip(",.:") for word in finding.message.split() if word.startswith("aten::")]
-
-
 # What two findings of one kind and reason must share, from the surest sign to the weakest.
 _SIGNS: tuple[Callable[[Finding], object], ...] = (
     lambda f: f.source and (_file(f), f.function, f.source, _library(f)),
     lambda f: f.source and (f.source, _library(f)),
-    lambda f: (_file(f), f.line, f.function, _library(f), _ops(f)),
-    lambda f: (_file(f), f.function, _library(f), _ops(f)),
+    lambda f: (_file(f), f.line, f.function, _library(f), f.ops),
+    lambda f: (_file(f), f.function, _library(f), f.ops),
     _library,
-    lambda f: f.kind == Kind.CPU_FALLBACK and _ops(f),
+    lambda f: f.kind == Kind.CPU_FALLBACK and f.ops,
     lambda f: f.message,
 )
 

@@ -5,17 +5,19 @@ from __future__ import annotations
 import itertools
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar, cast
 
 from xlalog.analysis.code.source_text import SourceFinder, Sources
 from xlalog.analysis.code.stacks import Place, StackOptions, Stacks
 from xlalog.analysis.cpu_calls import Read, Spot, cpu_calls, spot
 from xlalog.analysis.open_graphs import OpenGraphs
+from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
-from xlalog.model.report import Finding
-from xlalog.model.run import Cause, Event, Run, Timeline
+from xlalog.model.run import Event, Run, Timeline
+from xlalog.model.terms import STEP_CAUSES, Cause
 
+T = TypeVar("T")
 _FORCED = (Cause.READ, Cause.BACKWARD)
 _GROUPS_EXAMINED = 16
 
@@ -23,7 +25,7 @@ _GROUPS_EXAMINED = 16
 class SiteKey(NamedTuple):
     user: Frame | None
     library: Frame | None
-    cause: str
+    cause: Cause
 
 
 class Tally:
@@ -66,7 +68,7 @@ def count_steps(runs: Mapping[SiteKey, int]) -> int:
 
     One line may also sync twice a step. A loader never does, and misses at most the last step.
     """
-    counts = [times for site, times in runs.items() if site.cause in Cause.STEPS]
+    counts = [times for site, times in runs.items() if site.cause in STEP_CAUSES]
     loader = max((times for site, times in runs.items() if site.cause == Cause.LOADER), default=0)
     return max((times for times in counts if loader < 3 or times <= loader * 1.25 + 1), default=0)
 
@@ -74,6 +76,7 @@ def count_steps(runs: Mapping[SiteKey, int]) -> int:
 class Context:
     def __init__(self, run: Run, options: StackOptions, find_source: SourceFinder | None) -> None:
         self.run = run
+        self._results: dict[object, Any] = {}
         self.graphs = OpenGraphs(run.graphs)
         self.sources = Sources(run.sources, find_source)
         self.counts = [timeline.counts() for timeline in run.timelines]
@@ -87,6 +90,12 @@ class Context:
         self.sites = self._tallies()
         self.groups = self._groups()
         self.compiled = {key for tally in self.sites.values() for key in tally.compiled}
+
+    def once(self, compute: Callable[[Context], T]) -> T:
+        """The result of `compute(self)`, which is shared by all who ask for it."""
+        if compute not in self._results:
+            self._results[compute] = compute(self)
+        return cast(T, self._results[compute])
 
     def _counted(self) -> Iterator[tuple[Event, int]]:
         return itertools.chain.from_iterable(self.counts)
@@ -154,7 +163,7 @@ class Context:
         """Steps on one rank. An empty sync runs no graph, so the counter can know of more."""
         seen = max((group.steps for group in self.groups), default=0)
         complaints = max((symptom.steps or 0 for symptom in self.run.symptoms), default=0)
-        return seen or self.run.counters.get("MarkStep") or complaints or None
+        return seen or self.run.totals.syncs or complaints or None
 
     def per_step(self, times: int) -> float | None:
         return times / self.steps if self.steps else None

@@ -109,9 +109,10 @@ class _Guess:
         return 0 if read is None or read.scalar is None else -1 if read.scalar else 1
 
     def match(self, candidates: list[tuple[Place, int]]) -> list[CpuCall]:
-        counters = self._run.counters
+        totals = self._run.totals
+        counters = totals.calls
         # The summary lists only fallbacks and .item(), so with no .item() all of it is fallbacks.
-        no_reads = bool(self._run.fallbacks and counters) and SCALAR_READ not in counters
+        no_reads = bool(self._run.fallbacks) and totals.has_counters and not totals.scalar_reads
         ranked = sorted(candidates, key=lambda pair: -self._likelihood(pair[0]))
         forward = [op for op in self._ops if "backward" not in op]
         expected = sum(counters.get(op, 0) for op in forward)

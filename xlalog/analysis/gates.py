@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from xlalog.model.report import Comparison, Kind, Report
+from xlalog.analysis.finder import finders
+from xlalog.model.report import Comparison, Report
 from xlalog.model.run import Notice
+from xlalog.model.terms import Kind
 from xlalog.model.wording import plural
 
 ANY = "any"
@@ -23,7 +25,7 @@ def tripped(
     """Why the gates fail. A gate must not pass because the run showed too little to judge."""
     if not fail_on and max_compilations is None:
         return
-    for kind in Kind.ALL if ANY in fail_on else fail_on:
+    for kind in finders() if ANY in fail_on else fail_on:
         if count := sum(finding.kind == kind for finding in report.problems):
             yield plural(count, f"{kind} finding")
     compilations = report.summary.compilations

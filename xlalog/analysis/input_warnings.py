@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.context import Context
-from xlalog.model.run import Cause, Notice
+from xlalog.model.run import Notice
+from xlalog.model.terms import Cause
 from xlalog.model.wording import plural
 
 _COLLECTIVES = ("rendezvous", "xla_rendezvous", "mesh_reduce", "barrier", "all_gather_object")

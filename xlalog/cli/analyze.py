@@ -35,13 +35,13 @@ _OTHER_COMMANDS = {".zip": "bundle", ".csv": "export"}
 
 
 def _kinds(options: list[str]) -> list[str]:
+    from xlalog.analysis.finder import finders
     from xlalog.analysis.gates import ANY
-    from xlalog.model.report import Kind
 
     kinds = [kind.strip() for text in options for kind in text.split(",") if kind.strip()]
-    if options and (not kinds or not set(kinds) <= {ANY, *Kind.ALL}):
+    if options and (not kinds or not set(kinds) <= {ANY, *finders()}):
         raise typer.BadParameter(
-            f"use `{ANY}`, or some of {', '.join(Kind.ALL)}.", param_hint="--fail-on"
+            f"use `{ANY}`, or some of {', '.join(finders())}.", param_hint="--fail-on"
         )
     return list(dict.fromkeys(kinds))
 

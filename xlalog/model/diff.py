@@ -21,7 +21,7 @@ class DiffNode(NamedTuple):
     operands: tuple[str, ...]
 
 
-class Origin(NamedTuple):
+class DiffOrigin(NamedTuple):
     """A place where a difference starts. `reason` is shape, constant or structure."""
 
     reason: str
@@ -38,5 +38,5 @@ class GraphDiff(NamedTuple):
     changed: int
     added: int
     removed: int
-    origins: tuple[Origin, ...]
+    origins: tuple[DiffOrigin, ...]
     excerpt: tuple[DiffNode, ...]

@@ -4,33 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from xlalog.model.diff import GraphDiff
+from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame, Stack
-from xlalog.model.run import Environment, Memory, Metric, Notice, Series
-
-
-class Kind:
-    """The kinds of finding."""
-
-    RECOMPILE = "recompile"
-    HOST_SYNC = "host-sync"
-    CPU_FALLBACK = "cpu-fallback"
-    RANK_DIVERGENCE = "rank-divergence"
-    SLOW_COMPILE = "slow-compile"
-    SLOW_EXECUTION = "slow-execution"
-    CRASH = "crash"
-    OUT_OF_MEMORY = "out-of-memory"
-
-    ALL = (
-        RECOMPILE,
-        HOST_SYNC,
-        CPU_FALLBACK,
-        RANK_DIVERGENCE,
-        SLOW_COMPILE,
-        SLOW_EXECUTION,
-        CRASH,
-        OUT_OF_MEMORY,
-    )
+from xlalog.model.memory import PeakMemory
+from xlalog.model.metrics import Metric, Series
+from xlalog.model.run import Environment, Notice
+from xlalog.model.step_time import StepTime
+from xlalog.model.terms import Kind
 
 
 class Summary(NamedTuple):
@@ -65,52 +45,6 @@ class Site(NamedTuple):
     library_frame: Frame | None = None
     compile_seconds: float | None = None
     source: str | None = None
-
-
-class Cost(NamedTuple):
-    """What a finding costs: how many `times`, of `unit` ("compilations", "reads", "calls").
-
-    `trend` is bounded if it had stopped for long enough to tell, and otherwise growing.
-    """
-
-    times: int | None = None
-    unit: str = ""
-    per_step: float | None = None
-    compile_seconds: float | None = None
-    trend: str | None = None
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One cause of trouble. `severity` is info, warning or error.
-
-    `source` is the text of the named line and `excerpt` the numbered lines around it. `frames` is
-    the stack behind the line, cut as a site's is. `graphs` holds the keys of the graphs it cites.
-    """
-
-    kind: str
-    severity: str
-    message: str
-    advice: str
-    reason: str | None = None
-    file: str | None = None
-    line: int | None = None
-    function: str | None = None
-    library_frame: Frame | None = None
-    source: str | None = None
-    excerpt: tuple[tuple[int, str], ...] = ()
-    evidence: tuple[str, ...] = ()
-    cost: Cost = field(default_factory=Cost)
-    frames: Stack = ()
-    cut: bool = False
-    graphs: tuple[str, ...] = ()
-    diff: GraphDiff | None = None
-    memory: Memory | None = None
-
-    @property
-    def is_problem(self) -> bool:
-        """Whether it counts against the verdict."""
-        return self.severity != "info"
 
 
 class RankGroup(NamedTuple):
@@ -177,7 +111,7 @@ class Report:
 
     Findings come costliest first, sites and rank groups largest first. `profile` describes the
     graph that did the most work. `blind_to` lists the kinds of finding that the input could not
-    have shown.
+    have shown, and `checked` the others.
     """
 
     verdict: str
@@ -196,6 +130,9 @@ class Report:
     series: tuple[Series, ...] = ()
     profile: GraphProfile | None = None
     blind_to: tuple[str, ...] = ()
+    checked: tuple[str, ...] = ()
+    time: StepTime | None = None
+    peak_memory: PeakMemory | None = None
 
     @property
     def problems(self) -> tuple[Finding, ...]:

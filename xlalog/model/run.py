@@ -5,32 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
-from xlalog.model.graph import Frame, Graph, Stack
+from xlalog.model.crash import Crash
+from xlalog.model.graph import Graph, Stack
+from xlalog.model.metrics import Metric, Series, Symptom, Totals
+from xlalog.model.terms import Cause
 
-
-class Cause:
-    """Why a graph ran. The values are the `cause` strings of a report."""
-
-    SYNC = "explicit sync"
-    LOADER = "loader step end"
-    STEP_TRACE = "StepTrace exit"
-    COMPILED_STEP = "torch_xla.compile"
-    COMPILED_ENTRY = "torch_xla.compile entry"
-    DYNAMO_INPUTS = "dynamo input sync"
-    DYNAMO = "dynamo graph"
-    READ = "tensor value read"
-    FALLBACK = "CPU fallback"
-    BACKWARD = "backward pass"
-    EAGER = "eager op"
-    UNKNOWN = "unknown"
-
-    SYNCS = frozenset({SYNC, LOADER, STEP_TRACE, COMPILED_STEP, COMPILED_ENTRY, DYNAMO_INPUTS})
-    """Causes that compute every pending tensor."""
-
-    STEPS = frozenset({SYNC, LOADER, STEP_TRACE, COMPILED_STEP, DYNAMO})
-    """Causes that mark the end of a step."""
+T = TypeVar("T")
 
 
 class Event(NamedTuple):
@@ -41,7 +23,7 @@ class Event(NamedTuple):
     """
 
     graph: str | None
-    cause: str
+    cause: Cause
     frames: Stack
     executed: bool = True
     compiled: bool = False
@@ -132,45 +114,6 @@ class Losses(NamedTuple):
         return f" ({len(self.places)} of {self.total:,})" if self.total > len(self.places) else ""
 
 
-class Metric(NamedTuple):
-    """A runtime metric. `unit` is "s", "B" or empty; `peak` is its highest percentile."""
-
-    samples: int
-    total: float | None
-    unit: str = ""
-    peak: float | None = None
-
-
-COMPILES = ("CompileTime", "EagerOpCompileTime")
-EXECUTIONS = ("ExecuteTime", "ExecuteReplicatedTime", "EagerOpExecuteTime")
-DEVICE_READS = ("TransferFromDeviceTime", "TransferFromServerTime")
-
-
-def samples(metrics: Mapping[str, Metric], names: Sequence[str]) -> int:
-    """How many samples the named metrics have between them."""
-    return sum(metrics[name].samples for name in names if name in metrics)
-
-
-class Series(NamedTuple):
-    """A cumulative number after each sync, as (step, value) pairs."""
-
-    name: str
-    points: tuple[tuple[int, float], ...]
-
-
-class Symptom(NamedTuple):
-    """The runtime's own complaint: `metric` was too frequent, or took `seconds` once.
-
-    `steady_since` is the first step at which it gave this many `times`.
-    """
-
-    metric: str
-    times: int | None = None
-    steps: int | None = None
-    seconds: float | None = None
-    steady_since: int | None = None
-
-
 class Fallback(NamedTuple):
     """Calls from one stack that ran on the CPU. `op` is None where the log does not name it."""
 
@@ -181,48 +124,6 @@ class Fallback(NamedTuple):
 
 SCALAR_READ = "aten::_local_scalar_dense"
 """What `.item()` is counted as. It is a value read, not a missing lowering."""
-
-
-class Allocation(NamedTuple):
-    """One entry of an out-of-memory report. Sizes are in bytes."""
-
-    size: int
-    shape: str | None = None
-    unpadded: int | None = None
-    label: str | None = None
-    frames: Stack = ()
-
-
-class Memory(NamedTuple):
-    """An out-of-memory report. `phase` is compile, load or run; sizes are in bytes."""
-
-    phase: str
-    space: str = "hbm"
-    needed: int | None = None
-    available: int | None = None
-    breakdown: tuple[tuple[str, int], ...] = ()
-    allocations: tuple[Allocation, ...] = ()
-
-
-class Crash(NamedTuple):
-    """One error as printed.
-
-    `code` holds the source line that the traceback shows for each frame. `caused_by_previous`
-    marks a `raise ... from` chain. `origin` is the line that made the failing op, if the message
-    names it. `handled` says that the log shows the job going on afterwards.
-    """
-
-    error: str
-    message: str
-    frames: Stack = ()
-    code: tuple[str | None, ...] = ()
-    rank: str | None = None
-    native_frames: int = 0
-    memory: Memory | None = None
-    caused_by_previous: bool = False
-    repeats: int = 1
-    origin: Frame | None = None
-    handled: bool = False
 
 
 class Notice(NamedTuple):
@@ -253,6 +154,13 @@ class Environment:
     signal: str | None = None
 
 
+class Recorded(NamedTuple):
+    """A fact of any type that `xlalog.store.keys` spells out, and the ranks that it is about."""
+
+    ranks: tuple[str, ...]
+    fact: object
+
+
 @dataclass(frozen=True)
 class Run:
     """Everything read from the inputs.
@@ -261,7 +169,8 @@ class Run:
     when the metrics count events that no log shows. `metrics` and `counters` are the last report
     of the busiest process. `sources` maps a path to its text. `excerpts` maps a file name to a
     sample of the logs as they were written, for a bundle to carry. `only_dumps` says that the
-    inputs hold graph dumps and nothing else.
+    inputs hold graph dumps and nothing else. `recorded` holds every other kind of fact, so that a
+    new kind needs no field here.
     """
 
     inputs: tuple[str, ...] = ()
@@ -282,3 +191,12 @@ class Run:
     unparsed: Losses = field(default_factory=Losses)
     warnings: tuple[Notice, ...] = ()
     only_dumps: bool = False
+    totals: Totals = field(default_factory=Totals)
+    recorded: tuple[Recorded, ...] = ()
+
+    def facts(self, kind: type[T]) -> list[T]:
+        """The recorded facts of one type: usually one from each process."""
+        return [fact for _, fact in self.facts_by_rank(kind)]
+
+    def facts_by_rank(self, kind: type[T]) -> list[tuple[tuple[str, ...], T]]:
+        return [(ranks, fact) for ranks, fact in self.recorded if isinstance(fact, kind)]

@@ -4,6 +4,6 @@ Raise a format's number only when an older reader would misread it, and keep rea
 """
 
 VERSION = "0.1.0"
-CAPTURE_FORMAT = 1
-BUNDLE_FORMAT = 1
+CAPTURE_FORMAT = 2
+BUNDLE_FORMAT = 2
 REPORT_SCHEMA = 1

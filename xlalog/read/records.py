@@ -4,21 +4,14 @@ from array import array
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from xlalog.model.crash import Crash
 from xlalog.model.graph import Stack
-from xlalog.model.run import (
-    COMPILES,
-    EXECUTIONS,
-    Cause,
-    Crash,
-    GraphRecord,
-    Losses,
-    Metric,
-    Notice,
-    Symptom,
-    samples,
-)
+from xlalog.model.metrics import Metric, Symptom
+from xlalog.model.run import GraphRecord, Losses, Notice
+from xlalog.model.terms import Cause
 from xlalog.read import limits
 from xlalog.read.graphs.forms import StoredGraph
+from xlalog.read.torch_xla.totals import COMPILES, EXECUTIONS, samples
 
 _EXCERPTS = 300
 
@@ -29,7 +22,7 @@ class Entry(NamedTuple):
 
     role: str
     graph: str | None
-    cause: str = Cause.UNKNOWN
+    cause: Cause = Cause.UNKNOWN
     frames: Stack = ()
     capped: bool = False
 
@@ -112,6 +105,7 @@ class FileSummary:
         self.loose_graphs: dict[str, GraphRecord] = {}
         self.module: Module | None = None
         self.document: dict[str, Any] | None = None
+        self.facts: list[object] = []
         self.symptoms: dict[str, Symptom] = {}
         self.fallback_ops: set[str] = set()
         self.crashes: dict[Crash, int] = {}
@@ -141,6 +135,7 @@ class FileSummary:
             self.graphs
             or self.loose_graphs
             or self.module
+            or self.facts
             or self.symptoms
             or self.fallback_ops
             or (self.crashes and self.mentions_xla)

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import zipfile
 import zlib
-from array import array
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from xlalog.model.errors import OutputError
 from xlalog.model.report import Report
-from xlalog.model.run import GraphBody, Notice, Run
-from xlalog.model.version import BUNDLE_FORMAT, VERSION
+from xlalog.model.run import Notice, Run
 from xlalog.report import html, json_report, markdown
 from xlalog.report.redact import Redactor, without_source
+from xlalog.store import bundle
 
 GITHUB_LIMIT = 25_000_000
 _RESERVE = 0.98
@@ -29,21 +27,6 @@ class Bundled(NamedTuple):
     graphs: int
     total: int
     removed: tuple[str, ...]
-
-
-def _plain(value: Any) -> Any:
-    """Model values as JSON. Graph bodies go in files of their own."""
-    if hasattr(value, "export"):
-        return None
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
-    if hasattr(value, "_asdict"):
-        return {name: _plain(item) for name, item in value._asdict().items()}
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, array):
-        return value.tolist()
-    return [_plain(item) for item in value] if isinstance(value, tuple | list) else value
 
 
 def _quoted_sources(report: Report) -> dict[str, str]:
@@ -76,9 +59,8 @@ def _by_worth(run: Run, report: Report) -> list[str]:
 
 def _graph_files(run: Run, key: str, rewrite: Callable[[str], str]) -> Iterator[tuple[str, bytes]]:
     record = run.graphs[key]
-    bodies: dict[str, GraphBody | None] = {"graphs": record.body, "compiled": record.detail}
-    for folder, body in bodies.items():
-        if body:
+    for folder, field in bundle.GRAPH_FOLDERS.items():
+        if body := getattr(record, field):
             yield (
                 f"{folder}/{key}.{'hlo.pb' if body.form == 'proto' else 'txt'}",
                 body.export(rewrite),
@@ -86,15 +68,9 @@ def _graph_files(run: Run, key: str, rewrite: Callable[[str], str]) -> Iterator[
 
 
 def _documents(run: Run, report: Report, removed: tuple[str, ...]) -> dict[str, bytes]:
-    index = {
-        "format": "xlalog-bundle",
-        "format_version": BUNDLE_FORMAT,
-        "xlalog": VERSION,
-        "removed": removed,
-        "run": _plain(dataclasses.replace(run, excerpts={}, sources=_quoted_sources(report))),
-    }
+    stored = dataclasses.replace(run, excerpts={}, sources=_quoted_sources(report))
     texts = {
-        "bundle.json": json.dumps(index, separators=(",", ":")),
+        bundle.INDEX: bundle.index_text(stored, removed),
         "report.md": markdown.render(report, removed=removed),
         "report.html": html.render(report, removed=removed),
         "report.json": json_report.render(report),

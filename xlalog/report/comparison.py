@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from typing import TextIO
 
-from xlalog.model.report import Comparison, Finding
+from xlalog.model.finding import Finding
+from xlalog.model.report import Comparison
 from xlalog.model.version import REPORT_SCHEMA
 from xlalog.model.wording import printable, shorten
 from xlalog.report import json_report

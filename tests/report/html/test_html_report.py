@@ -11,8 +11,8 @@ from built_reports import DIFF, FULL, RECOMPILE, oversized_reports, rebuilt
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from xlalog.model.metrics import Series
 from xlalog.model.report import Activity, Lane, Report
-from xlalog.model.run import Series
 from xlalog.report import html, markdown
 from xlalog.report.html import diagram
 from xlalog.report.view.findings import NodeView

@@ -9,7 +9,7 @@ from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context
 from xlalog.analysis.diff.changes import op_name
 from xlalog.analysis.findings.recompile.causes import Case, RecompileCause
-from xlalog.model.run import Cause
+from xlalog.model.terms import Cause
 
 CAPTURE = "To find the line, run the job with `xlalog capture train.py`."
 USUAL_CAUSE = f"The usual cause is a shape that changes from step to step. {CAPTURE}"

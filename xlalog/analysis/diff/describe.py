@@ -6,7 +6,7 @@ from xlalog.analysis.code.stacks import Stacks
 from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed, essence
 from xlalog.analysis.diff.changes import Change, Changes, differing_attributes
 from xlalog.analysis.open_graphs import OpenGraphs
-from xlalog.model.diff import DiffNode, GraphDiff, Origin
+from xlalog.model.diff import DiffNode, DiffOrigin, GraphDiff
 from xlalog.model.wording import listing, shorten
 
 _EXCERPT_ORIGINS = 3
@@ -72,7 +72,7 @@ def describe(
         changed,
         added,
         len(alignment.removed),
-        tuple(Origin(c.reason, c.place.user or c.place.inner, sentence(c)) for c in origins),
+        tuple(DiffOrigin(c.reason, c.place.user or c.place.inner, sentence(c)) for c in origins),
         _excerpt(alignment, origins[:_EXCERPT_ORIGINS]),
     )
 

@@ -1,1 +1,1 @@
-"""One module per kind of finding, each with `find(context)`. `analysis.build` lists them."""
+"""A module for each kind of finding, or a folder with a `finder` module. See `analysis.finder`."""

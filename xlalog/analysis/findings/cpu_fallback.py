@@ -9,8 +9,9 @@ from xlalog.analysis.advice import slow as advice
 from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context
 from xlalog.analysis.cpu_calls import CpuCall
-from xlalog.model.report import Cost, Finding, Kind
-from xlalog.model.run import Cause
+from xlalog.analysis.finder import Finder
+from xlalog.model.finding import Cost, Finding
+from xlalog.model.terms import Cause, Kind
 from xlalog.model.wording import listing, plural
 
 
@@ -77,12 +78,13 @@ def _placed(context: Context, calls: list[CpuCall]) -> Finding:
         advice=advice.for_fallback(context, place, ops or context.run.fallback_ops),
         evidence=tuple(evidence),
         cost=Cost(total, "calls", context.per_step(total)),
+        ops=tuple(ops or context.run.fallback_ops),
         graphs=tuple(key for tally in sites for key in tally.graphs)[:2],
     )
 
 
 def _unplaced(context: Context, ops: list[str]) -> Finding:
-    counters = context.run.counters
+    counters = context.run.totals.calls
     total = sum(counters[op] for op in ops) if all(op in counters for op in ops) else None
     during = "" if total is None else f", {_during(context, total)}"
     return Finding(
@@ -91,4 +93,12 @@ def _unplaced(context: Context, ops: list[str]) -> Finding:
         message=f"{listing(ops)} {_run(ops)} on the CPU{during}.",
         advice=f"{advice.for_fallback(context, Place(), ops)} {advice.CAPTURE}",
         cost=Cost(total, "calls", context.per_step(total) if total else None),
+        ops=tuple(ops),
     )
+
+
+def could_show(context: Context) -> bool:
+    return context.run.executions is not None and not context.run.only_dumps
+
+
+FINDER = Finder(Kind.CPU_FALLBACK, find, could_show, unit_seconds=0.1)

@@ -9,8 +9,10 @@ from typing import NamedTuple
 from xlalog.analysis.advice import slow as advice
 from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context, Group, SiteKey, count_steps
-from xlalog.model.report import Cost, Finding, Kind
-from xlalog.model.run import DEVICE_READS, SCALAR_READ, Cause, samples
+from xlalog.analysis.finder import Finder
+from xlalog.model.finding import Cost, Finding
+from xlalog.model.run import SCALAR_READ
+from xlalog.model.terms import STEP_CAUSES, Cause, Kind
 from xlalog.model.wording import duration, listing, plural
 
 _FEWEST = 3
@@ -64,7 +66,7 @@ def _reads(group: Group) -> Iterator[tuple[SiteKey, _Reads]]:
     syncs: Counter[SiteKey] = Counter()
     position = 0
     for position, (site, event) in enumerate(group.walk()):
-        if site.cause in Cause.STEPS:
+        if site.cause in STEP_CAUSES:
             syncs[site] += event.executed
         elif site.cause == Cause.READ and event.executed:
             seen[site] += 1
@@ -89,7 +91,7 @@ def _splits_steps(context: Context, reads: _Reads) -> bool:
         return True
     # Syncs that found nothing left to run, because a read just before had run it all.
     ran_none = not any(group.steps for group in context.groups)
-    return ran_none and context.run.counters.get("MarkStep", 0) * 2 >= reads.times
+    return ran_none and (context.run.totals.syncs or 0) * 2 >= reads.times
 
 
 def _finding(
@@ -153,10 +155,9 @@ def _waits(context: Context) -> Iterator[Finding]:
 def _from_totals(context: Context) -> Iterator[Finding]:
     """Metrics and profiler lines count reads; the tracker or its summary may say where."""
     run = context.run
-    complaint = next((s for s in run.symptoms if s.metric in DEVICE_READS and s.times), None)
-    transfers = samples(run.metrics, DEVICE_READS)
-    total = (complaint and complaint.times) or max(transfers, run.counters.get(SCALAR_READ, 0))
-    steps = (complaint and complaint.steps) or run.counters.get("MarkStep") or 0
+    totals, complaint = run.totals, run.totals.frequent_reads
+    total = (complaint and complaint.times) or max(totals.reads or 0, totals.scalar_reads or 0)
+    steps = (complaint and complaint.steps) or totals.syncs or 0
     executions = run.executions or 0
     tracked = _tracked_reads(context)
     places = [
@@ -169,7 +170,7 @@ def _from_totals(context: Context) -> Iterator[Finding]:
         places = [(Place(), total)]
     # A read after the sync, as in a step closure, runs no graph of its own.
     harmless = 0 < executions <= (1.25 * steps or total / 4)
-    waited = sum(run.metrics[name].total or 0 for name in DEVICE_READS if name in run.metrics)
+    waited = totals.read_seconds or 0
     verdict = _HARMLESS
     if waited >= 10:
         verdict = (
@@ -187,3 +188,10 @@ def _from_totals(context: Context) -> Iterator[Finding]:
             advice=verdict if harmless else cure,
             cost=Cost(times, "reads", times / steps if steps else None),
         )
+
+
+def could_show(context: Context) -> bool:
+    return context.run.executions is not None
+
+
+FINDER = Finder(Kind.HOST_SYNC, find, could_show, unit_seconds=0.05)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from xlalog.analysis.context import Context, Group, SiteKey
 from xlalog.analysis.diff.describe import Differ, describe, sentence
-from xlalog.model.report import Finding, Kind
-from xlalog.model.run import Cause
+from xlalog.analysis.finder import Finder
+from xlalog.model.finding import Finding
+from xlalog.model.terms import STEP_CAUSES, SYNC_CAUSES, Kind
 from xlalog.model.wording import plural, rank_list
 
 _HANG = "On a TPU, ranks that disagree wait for one another's collectives, and the job hangs."
@@ -126,7 +127,7 @@ def _sides(split: _Split, alike: list[Group], majority: Group) -> list[_Side]:
         )
     ]
     return sorted(
-        sides, key=lambda s: (not s.step, not s.extra, s.step and s.step[0].cause in Cause.SYNCS)
+        sides, key=lambda s: (not s.step, not s.extra, s.step and s.step[0].cause in SYNC_CAUSES)
     )
 
 
@@ -139,7 +140,7 @@ def _finding(
     if rest.step is None:
         what = f"went on ({odd.action}) after {rest.who} had finished."
         remaining = itertools.islice(_steps(odd.group), split.execution, None)
-        if all(site.cause not in Cause.STEPS for site, _ in remaining):
+        if all(site.cause not in STEP_CAUSES for site, _ in remaining):
             severity, cure = "info", "Harmless unless that work needs the other ranks."
         else:
             cure = "Give every rank the same number of steps: use a sampler with drop_last=True."
@@ -171,3 +172,12 @@ def _finding(
         graphs=tuple(side.step[1] for side in sides if side.step and side.step[1]),
         diff=diff,
     )
+
+
+def could_show(context: Context) -> bool:
+    return context.run.executions is not None and (
+        bool(context.run.environment.command) or len(context.run.timelines) > 1
+    )
+
+
+FINDER = Finder(Kind.RANK_DIVERGENCE, find, could_show)

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from xlalog.analysis.advice import slow as advice
 from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context
-from xlalog.model.report import Cost, Finding, Kind
+from xlalog.analysis.finder import Finder
+from xlalog.model.finding import Cost, Finding
+from xlalog.model.terms import Kind
 from xlalog.model.wording import duration
 
 # The point at which torch_xla's own profiler complains.
@@ -37,14 +39,9 @@ def find(context: Context) -> Iterator[Finding]:
                 cost=Cost(len(slow), "compilations", None, context.compile_seconds(slow)),
                 graphs=tuple(slow),
             )
-    timed = context.run.metrics.get("CompileTime")
-    complaints = [
-        s.seconds or 0
-        for s in context.run.symptoms
-        if s.metric == "CompileTime" and s.times is None
-    ]
-    longest = max([*complaints, (timed and timed.peak) or 0])
-    if not found and (complaints or longest >= SLOW_SECONDS):
+    complaint = context.run.totals.slow_compile
+    longest = max((complaint and complaint.seconds) or 0, context.run.totals.longest_compile or 0)
+    if not found and (complaint or longest >= SLOW_SECONDS):
         compiling = [tally.place for tally in context.sites.values() if tally.compilations]
         place = compiling[0] if len(compiling) == 1 else Place()
         yield context.finding(
@@ -55,3 +52,10 @@ def find(context: Context) -> Iterator[Finding]:
             advice=_ADVICE if place.frames else f"{_ADVICE} {advice.CAPTURE}",
             cost=Cost(1, "compilations", None, longest or None),
         )
+
+
+def could_show(context: Context) -> bool:
+    return bool(context.run.totals.compile_seconds or context.compile_seconds(context.compiled))
+
+
+FINDER = Finder(Kind.SLOW_COMPILE, find, could_show, unit_seconds=10)

@@ -22,12 +22,13 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .files import FAULT_FILE, process_folder
+from .files import FAULT_FILE, process_folder, write_json
 from .marks import STEPS_MARK, leave_mark
 from .recorder import Recorder
 from .runtime import Runtime
 from .stopping import silence_daemon_threads, wait_for_loaders
 from .switches import Settings, release_of, switch_on
+from .watcher import Process, Watcher, watcher_classes
 
 _SAVE_EVERY = 1.0
 _EXIT_WAIT = 5.0
@@ -41,6 +42,7 @@ class Session:
         self._settings: Settings | None = None
         self._folder: str | None = None
         self._recorder: Recorder | None = None
+        self._watchers: list[Watcher] = []
         self._lock = threading.RLock()
         self._syncs: dict[str, int] = {}
         self._is_stopping = False
@@ -58,6 +60,7 @@ class Session:
         if self._folder is None:
             return
         with self._shielded():
+            self._torch_xla = torch_xla
             self._runtime = Runtime(torch_xla._XLAC)
             self._start_recording(self._folder)
             self._watch_syncs(torch_xla._XLAC)
@@ -99,6 +102,11 @@ class Session:
 
     def _start_recording(self, folder: str) -> None:
         self._recorder = Recorder(folder, self._runtime)
+        assert self._settings
+        process = Process(folder, self._settings, self._runtime, self._torch_xla)
+        for watcher in watcher_classes():
+            with self._shielded():
+                self._watchers.append(watcher(process))
         # A job may never sync, and may be killed. A bare thread is not in `threading.enumerate()`.
         _thread.start_new_thread(self._save_periodically, ())
         self._recorder.save(sys._getframe())
@@ -109,6 +117,18 @@ class Session:
             with self._shielded():
                 if self._recorder is not None:
                     self._recorder.save()
+            self._tell_watchers(lambda watcher: watcher.each_second())
+            self._tell_watchers(self._save_facts)
+
+    def _tell_watchers(self, call: Callable[[Watcher], None]) -> None:
+        for watcher in self._watchers:
+            with self._shielded():
+                call(watcher)
+
+    def _save_facts(self, watcher: Watcher) -> None:
+        if (facts := watcher.facts()) is not None:
+            path = os.path.join(watcher.process.folder, f"{watcher.name}.json")
+            write_json(path, {"format": f"xlalog-{watcher.name}", **facts})
 
     def _watch_syncs(self, bindings: Any) -> None:
         set_token = bindings._set_all_reduce_token
@@ -136,6 +156,8 @@ class Session:
         with self._shielded():
             if self._recorder is not None:
                 self._recorder.at_sync(count, sys._getframe())
+        caller = sys._getframe().f_back
+        self._tell_watchers(lambda watcher: watcher.at_sync(count, caller))
         if self._settings and self._settings.steps and count >= self._settings.steps:
             leave_mark(self._settings.folder, STEPS_MARK)
             if not self._is_stopping:
@@ -147,6 +169,7 @@ class Session:
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
         self._recorder = None
+        self._watchers = []
         self._syncs = {}
         with self._shielded():
             # A child of a started runtime, such as a data loader's worker, cannot use the device,
@@ -160,6 +183,7 @@ class Session:
             if self._recorder is not None:
                 self._recorder.report_in_full()
                 self._recorder.save()
+        self._tell_watchers(self._save_facts)
 
     def _finish_with_worker(self) -> None:
         # Forked multiprocessing workers leave through os._exit, which skips atexit.
@@ -167,10 +191,12 @@ class Session:
 
     def _finish(self, wait: float = 0) -> None:
         with self._shielded():
-            recorder, self._recorder = self._recorder, None
-            if recorder is not None:
+            if recorder := self._recorder:
                 if wait:
                     self._runtime.wait_for_device(wait)
+                self._tell_watchers(lambda watcher: watcher.at_exit())
+                self._tell_watchers(self._save_facts)
+                self._recorder, self._watchers = None, []
                 recorder.report_in_full(even_if_idle=True)
                 recorder.save(final=True)
         if self._is_stopping:

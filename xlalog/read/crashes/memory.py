@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from xlalog.model.run import Allocation, Memory
+from xlalog.model.memory import Allocation, Memory
 from xlalog.read.graphs.grammar import source_frames
 
 _SIZE = r"(\d{1,15}(?:\.\d{1,9})?)([BKMGT])"
@@ -16,6 +16,7 @@ _TOO_LARGE = re.compile(
     r"Allocation \(size=(\d{1,18})\) would exceed memory \(size=(\d{1,18})\)"
     r"(?:.{0,80}?shape = '([^']{1,200})')?"
 )
+_EXHAUSTED = re.compile(r"RESOURCE_EXHAUSTED|Resource exhausted|[Oo]ut of memory")
 _FREE = re.compile(rf"There are {_SIZE} free")
 _PART = re.compile(rf"(reserved|program|arguments) +{_SIZE}")
 _ENTRY = re.compile(rf"\d{{1,6}}\. Size: {_SIZE}")
@@ -89,3 +90,8 @@ def _allocations(lines: list[str]) -> tuple[Allocation, ...]:
         if source := _SOURCE.search(line):
             found[-1] = found[-1]._replace(frames=source_frames(source[1], int(source[2])))
     return tuple(found)
+
+
+def is_exhausted(error: str, message: str) -> bool:
+    """Whether an error is for lack of device memory, though it may give no figures."""
+    return "OutOfMemory" in error or bool(_EXHAUSTED.search(message))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from xlalog.model.run import Crash
+from xlalog.model.crash import Crash
 from xlalog.read.crashes import memory
 from xlalog.read.crashes.error_text import EXCEPTION, NAMED_LIKE_ONE, ErrorText, announced
 from xlalog.read.crashes.tracebacks import Traceback, may_be_frame
@@ -142,6 +142,7 @@ class CrashReader(Reader):
             report,
             self._error_is_chained,
             origin=error.origin,
+            out_of_memory=bool(report) or memory.is_exhausted(error.name, message),
             handled=went_on and bool(frames) and not about_xla,
         )
         crashes = self.summary.crashes

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from xlalog.model.run import Cause, Event, GraphRecord, Notice
+from xlalog.model.run import Event, GraphRecord, Notice
+from xlalog.model.terms import Cause
 from xlalog.model.wording import plural
 from xlalog.read.files.inputs import natural
 from xlalog.read.merge import joining, modules
-from xlalog.read.merge.captures import compile_times, value
+from xlalog.read.merge.captures import compile_times
 from xlalog.read.merge.joining import Join, Track
 from xlalog.read.merge.ranks import Identity, rank_of
 from xlalog.read.records import FileSummary, Log, MetricsReport, Stream
+from xlalog.store.capture import Process
 
 
 class Rank(NamedTuple):
@@ -27,10 +29,10 @@ class Host:
     def __init__(
         self,
         summaries: list[FileSummary],
-        process: Mapping[str, Any] | None,
+        process: Process | None,
         graphs: dict[str, GraphRecord],
     ) -> None:
-        self._summaries = summaries
+        self.summaries = summaries
         self._process = process
         self._graphs = graphs
         found = [(summary, stream) for summary in summaries for stream in summary.streams.values()]
@@ -45,10 +47,11 @@ class Host:
 
     def _identity(self, summary: FileSummary, stream: Stream) -> Identity:
         rank = rank_of(summary, stream)
-        launched_as = value(self._process, "rank", int)
+        launched_as = self._process.rank if self._process else None
         if launched_as is not None and len(self._dumps) <= 1:
             rank = str(launched_as)
-        return Identity(rank, value(self._process, "host", str), summary.name, stream.label)
+        host = self._process.host if self._process else None
+        return Identity(rank, host, summary.name, stream.label)
 
     def _reports(self) -> list[tuple[MetricsReport, Stream]]:
         """The last report of each process. Untagged ones are taken to come from the same one."""
@@ -83,7 +86,7 @@ class Host:
         # Threads of one process share its metrics, so they count more than any one rank ran.
         counted = max((report.executions for report, _ in self.reports), default=0)
         shared = counted > 1.4 * max(len(stream.dump) for _, stream in self._dumps)
-        hashed = {key for summary in self._summaries for key in summary.hashes}
+        hashed = {key for summary in self.summaries for key in summary.hashes}
         blocks = [stream.blocks for _, stream in self._blocks]
         join = Join(blocks, hashed, shared or self._process is not None, self._is_eager(hashed))
         ranks = [
@@ -111,7 +114,7 @@ class Host:
 
     def _is_eager(self, hashed: set[str]) -> bool:
         """Eager mode dumps a graph for every op, with no analysis block."""
-        if self._process is not None and self._process.get("eager"):
+        if self._process is not None and self._process.eager:
             return True
         if self.reports:
             return any("EagerOpExecuteTime" in report.metrics for report, _ in self.reports)
@@ -139,7 +142,7 @@ class Host:
             )
 
     def _attach_modules(self) -> None:
-        files = [summary for summary in self._summaries if summary.module]
+        files = [summary for summary in self.summaries if summary.module]
         found = modules.in_order(summary.module for summary in files if summary.module)
         if not found:
             return

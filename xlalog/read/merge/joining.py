@@ -11,7 +11,8 @@ from array import array
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 
-from xlalog.model.run import Cause, Event
+from xlalog.model.run import Event
+from xlalog.model.terms import Cause
 from xlalog.read.records import Entry, Log
 
 _RUNS = ("execute", "replay")

@@ -6,27 +6,28 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from xlalog.model.crash import Crash
 from xlalog.model.graph import Stack
+from xlalog.model.metrics import Series, Symptom
 from xlalog.model.run import (
     SCALAR_READ,
-    Crash,
     Fallback,
     GraphRecord,
     Losses,
     Notice,
+    Recorded,
     Run,
-    Series,
-    Symptom,
     Timeline,
 )
 from xlalog.model.wording import listing, plural
 from xlalog.read.files.inputs import natural
 from xlalog.read.graphs.forms import StoredGraph, digest
 from xlalog.read.merge.captures import Captures
-from xlalog.read.merge.hosts import Host
+from xlalog.read.merge.hosts import Host, Rank
 from xlalog.read.merge.ranks import rank_of_tag, unique_names
 from xlalog.read.records import FileSummary, Stream
 from xlalog.read.torch_xla.profiler import keep_worst
+from xlalog.read.torch_xla.totals import totals
 
 _PACKED = re.compile(r"\.(?:gz|xz|zst|bz2|zip|tar|tgz)(?=/|$)")
 
@@ -54,7 +55,9 @@ def merge(inputs: Sequence[str], summaries: list[FileSummary], graphs: Graphs) -
         Host(files, captures.processes.get(folder), graphs)
         for folder, files in _by_host(logs, captures).items()
     ]
-    timelines = _timelines(hosts)
+    ranks = [rank for host in hosts for rank in host.ranks]
+    names = unique_names([rank.identity for rank in ranks])
+    timelines = _timelines(ranks, names)
     reports = [pair for host in hosts for pair in host.reports]
     report, stream = max(reports, key=lambda pair: pair[0].executions, default=(None, None))
     if stream and len(homes := [s for s in logs if any(x.report for x in s.streams.values())]) == 1:
@@ -67,14 +70,17 @@ def merge(inputs: Sequence[str], summaries: list[FileSummary], graphs: Graphs) -
     named = captures.fallback_ops().union(*(summary.fallback_ops for summary in logs))
     fallbacks = _fallbacks(logs, named)
     compilations = sum(host.compilations for host in hosts)
+    metrics, counters = (report.metrics, report.counters) if report else ({}, {})
     return Run(
         inputs=tuple(inputs),
         timelines=timelines,
         graphs=_graphs(graphs, logs, timelines),
         executions=sum(host.executions for host in hosts) or None,
         compilations=compilations if timelines or compilations else None,
-        metrics=report.metrics if report else {},
-        counters=report.counters if report else {},
+        metrics=metrics,
+        counters=counters,
+        totals=totals(metrics, counters, list(symptoms.values())),
+        recorded=tuple(_recorded(hosts, names)),
         series=_series(stream) if stream else (),
         symptoms=tuple(symptoms.values()),
         fallback_ops=tuple(sorted((named | {f.op for f in fallbacks if f.op}) - {SCALAR_READ})),
@@ -109,9 +115,15 @@ def _by_host(summaries: list[FileSummary], captures: Captures) -> dict[str, list
     return groups
 
 
-def _timelines(hosts: list[Host]) -> tuple[Timeline, ...]:
-    ranks = [rank for host in hosts for rank in host.ranks]
-    names = unique_names([rank.identity for rank in ranks])
+def _recorded(hosts: list[Host], names: list[str]) -> Iterator[Recorded]:
+    """`names` are those of all the hosts' ranks, in order."""
+    unused = iter(names)
+    for host in hosts:
+        own = tuple(next(unused) for _ in host.ranks)
+        yield from (Recorded(own, fact) for summary in host.summaries for fact in summary.facts)
+
+
+def _timelines(ranks: list[Rank], names: list[str]) -> tuple[Timeline, ...]:
     # Two captured processes of one host with the same rank ran one after the other.
     turns: Counter[tuple[str | None, str | None]] = Counter()
     timelines = []

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from xlalog.model.graph import Frame
-from xlalog.model.run import Cause
+from xlalog.model.terms import Cause
 from xlalog.read import limits
 from xlalog.read.records import Entry, FileSummary, Stream
 from xlalog.read.text.reader import HASH, Reader, clean_lines, parse_frame
@@ -31,7 +31,7 @@ class _Block:
         self.line = line
         self.opened = opened
         self.awaits_cause = False
-        self.cause: str | None = None
+        self.cause: Cause | None = None
         self.graph: str | None = None
         self.facts: dict[str, Any] = {}
         self.sizes: list[tuple[str, float]] = []

@@ -6,7 +6,8 @@ import re
 
 from xlalog.model.errors import LimitError
 from xlalog.model.graph import Frame
-from xlalog.model.run import Cause, GraphRecord
+from xlalog.model.run import GraphRecord
+from xlalog.model.terms import Cause
 from xlalog.read import limits
 from xlalog.read.graphs import forms
 from xlalog.read.records import Entry, FileSummary, Stream

@@ -6,9 +6,11 @@ import bisect
 import math
 import re
 
-from xlalog.model.run import DEVICE_READS, SCALAR_READ, Metric, samples
+from xlalog.model.metrics import Metric
+from xlalog.model.run import SCALAR_READ
 from xlalog.read.records import FileSummary, MetricsReport, Stream
 from xlalog.read.text.reader import Reader
+from xlalog.read.torch_xla.totals import DEVICE_READS, samples
 
 _HEADING = re.compile(r"(Metric|Counter): +([A-Za-z_][\w:.\-]{0,200})(?:$| +(?:<[-=]|#|\(|←))")
 _STEP = re.compile(r"\[MetricsData; step=([0-9]{1,12})\]")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from xlalog.model.run import SCALAR_READ, Symptom
+from xlalog.model.metrics import Symptom
+from xlalog.model.run import SCALAR_READ
 from xlalog.read.text.reader import Reader
 from xlalog.read.torch_xla.metrics import parse_time
 

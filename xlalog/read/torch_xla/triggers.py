@@ -6,7 +6,7 @@ The stack is asked first: only one rank in a host gets the words, and ranks must
 from __future__ import annotations
 
 from xlalog.model.graph import Stack
-from xlalog.model.run import Cause
+from xlalog.model.terms import Cause
 
 _PHRASES = (
     ("access tensor value", Cause.READ),
@@ -31,12 +31,12 @@ _CALLERS = {
 }
 
 
-def cause_of_phrase(phrase: str) -> str | None:
+def cause_of_phrase(phrase: str) -> Cause | None:
     """The cause that a block's cause line gives, if it is one that torch_xla is known to print."""
     return next((cause for words, cause in _PHRASES if words in phrase), None)
 
 
-def cause_of_sync(frames: Stack) -> str | None:
+def cause_of_sync(frames: Stack) -> Cause | None:
     """Which kind of sync the stack ends in, if it ends in one."""
     if not frames or frames[0].function not in ("mark_step", "sync"):
         return None
@@ -63,7 +63,7 @@ def is_dynamo_compile(frames: Stack) -> bool:
     )
 
 
-def cause_of_stack(frames: Stack) -> str:
+def cause_of_stack(frames: Stack) -> Cause:
     """The cause of a dumped graph, whose stack is always whole."""
     if not frames:
         return Cause.BACKWARD

@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from xlalog.model.metrics import Series
 from xlalog.model.report import Report
-from xlalog.model.run import Series
 from xlalog.report.view.limits import Limits, Part, first
 from xlalog.report.view.phrases import quantity
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from xlalog.model.report import Kind, Report
+from xlalog.model.report import Report
+from xlalog.model.terms import Kind
 from xlalog.report.markdown.text import code, fenced, grid, prose
 from xlalog.report.view.findings import DiffView, FindingView, NodeView
 from xlalog.report.view.limits import Limits, fit

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 from xlalog.model.report import Report
 from xlalog.model.run import Environment
+from xlalog.model.terms import Term
 from xlalog.report.redact import addresses, secrets
 from xlalog.report.redact.names import Names
 from xlalog.report.redact.spans import MASK, SECRET, Numbering, splice
@@ -105,7 +106,7 @@ class _Copier:
 
     def copy(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self._rewrite(value)
+            return value if isinstance(value, Term) else self._rewrite(value)
         if isinstance(value, int | float | None) or hasattr(value, "export"):
             return value  # A GraphBody is redacted as it is exported.
         if isinstance(value, Environment):

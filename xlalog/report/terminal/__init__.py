@@ -7,7 +7,8 @@ import itertools
 from collections.abc import Iterator
 from typing import TextIO
 
-from xlalog.model.report import Finding, Report, Site
+from xlalog.model.finding import Finding
+from xlalog.model.report import Report, Site
 from xlalog.model.wording import plural, shorten
 from xlalog.report.terminal.screen import Screen
 from xlalog.report.view import phrases

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xlalog.model.diff import DiffNode, GraphDiff
-from xlalog.model.report import Cost, Finding
+from xlalog.model.finding import Cost, Finding
 from xlalog.model.wording import listing
 from xlalog.report.view import phrases, tables
 from xlalog.report.view.limits import Limits, Part, first

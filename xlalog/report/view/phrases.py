@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame, Stack
-from xlalog.model.report import Finding, Site
+from xlalog.model.report import Site
 from xlalog.model.wording import CUT_MARK, duration, rank_list, size
 from xlalog.report.view.limits import Limits
 

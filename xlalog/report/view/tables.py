@@ -6,8 +6,10 @@ import shlex
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
+from xlalog.model.memory import Allocation, Memory
+from xlalog.model.metrics import Metric
 from xlalog.model.report import GraphProfile, RankGroup, Report, Site, SourceLine
-from xlalog.model.run import Allocation, Environment, Memory, Metric
+from xlalog.model.run import Environment
 from xlalog.model.wording import listing
 from xlalog.report.view import phrases
 from xlalog.report.view.limits import Limits, Part, first

@@ -7,13 +7,24 @@ from collections.abc import Iterator
 from xlalog.analysis.advice import crashes as crash_advice
 from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context
-from xlalog.analysis.findings import out_of_memory
+from xlalog.analysis.finder import Finder
 from xlalog.analysis.findings.crash.root_errors import RootError, message_lines, root_errors
-from xlalog.model.report import Finding, Kind
+from xlalog.model.crash import Crash
+from xlalog.model.finding import Finding
+from xlalog.model.terms import Kind
 from xlalog.model.wording import plural, rank_list, shorten
 
 
 def find(context: Context) -> Iterator[Finding]:
+    return (one for one, crash in context.once(errors) if not (crash and crash.out_of_memory))
+
+
+def errors(context: Context) -> list[tuple[Finding, Crash | None]]:
+    """Each root error as a crash, whatever its kind, and the error itself if one was printed."""
+    return list(_errors(context))
+
+
+def _errors(context: Context) -> Iterator[tuple[Finding, Crash | None]]:
     environment = context.run.environment
     stopped = environment.signal in ("SIGINT", "SIGTERM", "SIGHUP") or environment.ended == "steps"
     roots = [
@@ -23,20 +34,24 @@ def find(context: Context) -> Iterator[Finding]:
     ]
     for root in roots:
         finding = _finding(context, root, _excuse(context, root, roots))
-        yield out_of_memory.refine(finding, root.crash)
+        yield finding, root.crash
     if not roots and not stopped and (environment.signal or environment.exit_status):
         ending = (
             f"was killed by {environment.signal}"
             if environment.signal
             else f"exited with status {environment.exit_status}"
         )
-        yield context.finding(
-            Place(),
-            kind=Kind.CRASH,
-            severity="error",
-            message=f"The job {ending}, and printed no error that xlalog knows.",
-            advice=crash_advice.known_cure(ending) or "Read the end of console.log in the capture.",
-            evidence=tuple(_last_graph(context)),
+        yield (
+            context.finding(
+                Place(),
+                kind=Kind.CRASH,
+                severity="error",
+                message=f"The job {ending}, and printed no error that xlalog knows.",
+                advice=crash_advice.known_cure(ending)
+                or "Read the end of console.log in the capture.",
+                evidence=tuple(_last_graph(context)),
+            ),
+            None,
         )
 
 
@@ -102,3 +117,10 @@ def _last_graph(context: Context) -> Iterator[str]:
         size = f" ({plural(nodes, 'node')})" if nodes else ""
         origin = f", from {site.user.place}" if site.user else ""
         yield f"The last graph was {key[:8]}{size}{origin}."
+
+
+def could_show(context: Context) -> bool:
+    return context.run.executions is not None and not context.run.only_dumps
+
+
+FINDER = Finder(Kind.CRASH, find, could_show, ends_job=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from xlalog.analysis.code.stacks import Place, Stacks
-from xlalog.model.run import Crash
+from xlalog.model.crash import Crash
 
 _NOISE = re.compile(
     r"\d+ root error|\[\[|\d+ successful operations|\d+ derived errors|Hint: If you want|\(\d+\) .*"
@@ -64,11 +64,13 @@ class RootError:
     def add(self, crash: Crash, place: Place) -> None:
         self.printings.append(crash)
         memories = [one.memory for one in (self.crash, crash) if one.memory]
+        exhausted = self.crash.out_of_memory or crash.out_of_memory
         if (bool(place.user), bool(crash.frames)) > (
             bool(self.place.user),
             bool(self.crash.frames),
         ):
             self.crash, self.place = crash, place
+        self.crash = self.crash._replace(out_of_memory=exhausted)
         if memories:
             self.crash = self.crash._replace(memory=max(memories, key=lambda m: len(m.allocations)))
 
@@ -79,6 +81,8 @@ class RootError:
             self.crash, crash = crash, self.crash
             places.reverse()
         self.chained.append(crash)
+        if crash.out_of_memory:
+            self.crash = self.crash._replace(out_of_memory=True)
         self.place = next((one for one in places if one.user), places[0])
 
     @property

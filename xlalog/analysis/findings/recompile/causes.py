@@ -11,7 +11,7 @@ from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context, SiteKey
 from xlalog.analysis.diff.changes import Change, follows
 from xlalog.analysis.findings.recompile.compiles import Explained
-from xlalog.model.run import Cause
+from xlalog.model.terms import SYNC_CAUSES, Cause
 
 _MERGED_AMONG = 64
 
@@ -235,7 +235,7 @@ def _merged(context: Context, causes: list[RecompileCause]) -> list[RecompileCau
             keys = (case.explained.compile.graph for case in cause.cases)
             work = sum(map(context.graphs.size, filter(None, keys)))
             return False, -len(cause.cases), -work
-        return cause.at_trigger, cause.at_trigger and site.cause in Cause.SYNCS, -len(cause.cases)
+        return cause.at_trigger, cause.at_trigger and site.cause in SYNC_CAUSES, -len(cause.cases)
 
     kept: list[RecompileCause] = []
     for cause in sorted(causes, key=precedence):

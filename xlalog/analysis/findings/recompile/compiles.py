@@ -8,7 +8,7 @@ from xlalog.analysis.context import Context, Group, SiteKey
 from xlalog.analysis.diff.changes import Changes
 from xlalog.analysis.diff.describe import Differ
 from xlalog.analysis.open_graphs import NODE_BUDGET
-from xlalog.model.run import Cause
+from xlalog.model.terms import SYNC_CAUSES
 
 _SAME_SITE, _OTHER_SITES = 8, 4
 _FEWEST_PER_SITE = 6
@@ -55,7 +55,7 @@ def _first_uses(context: Context, group: Group) -> Iterator[Compile]:
             if len(seen) == expected:
                 return
         turns[site] += event.executed
-        syncs += site.cause in Cause.SYNCS
+        syncs += site.cause in SYNC_CAUSES
 
 
 def _sample(context: Context, compiles: list[Compile]) -> set[str]:

@@ -8,12 +8,13 @@ from xlalog.analysis.advice import slow as advice
 from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context, SiteKey
 from xlalog.analysis.diff.describe import describe
+from xlalog.analysis.finder import Finder
 from xlalog.analysis.findings.recompile.causes import RecompileCause, driver, gather
 from xlalog.analysis.findings.recompile.compiles import Explained, explain
 from xlalog.analysis.findings.recompile.sweeps import sweeps
 from xlalog.analysis.findings.recompile.wording import what_changes
-from xlalog.model.report import Cost, Finding, Kind
-from xlalog.model.run import EXECUTIONS, samples
+from xlalog.model.finding import Cost, Finding
+from xlalog.model.terms import Kind
 from xlalog.model.wording import listing, plural
 
 _CITED = 400
@@ -51,9 +52,9 @@ def _finding(context: Context, cause: RecompileCause, driven_by: RecompileCause 
     graphs = [one.graph for one in compiles if one.graph]
     evidence = list(_evidence(context, cause))
     seconds = context.compile_seconds(graphs)
-    timed = context.run.metrics.get("CompileTime")
-    if seconds is None and timed and timed.total and timed.samples:
-        seconds = timed.total * min(1, len(compiles) / timed.samples)
+    totals = context.run.totals
+    if seconds is None and totals.compile_seconds and totals.compilations:
+        seconds = totals.compile_seconds * min(1, len(compiles) / totals.compilations)
         evidence.append("The compile time is an estimate, from the mean in the metrics.")
     compared = [case for case in cause.cases if case.explained.changes]
     shown = [case for case in cause.busiest() if case.explained.changes] or compared
@@ -133,15 +134,13 @@ def _evidence(context: Context, cause: RecompileCause) -> Iterator[str]:
 def _from_totals(context: Context) -> Iterator[Finding]:
     """Metrics and profiler lines count compiles without saying where."""
     run = context.run
-    timed = run.metrics.get("CompileTime")
-    complaint = next((s for s in run.symptoms if s.metric == "CompileTime" and s.times), None)
-    counted = timed.samples if timed else run.counters.get("UncachedCompile", 0)
-    compiles = max(counted, (complaint and complaint.times) or 0)
+    totals, complaint = run.totals, run.totals.frequent_compiles
+    compiles = max(totals.compilations or 0, (complaint and complaint.times) or 0)
     logged = sum(tally.compilations for tally in context.sites.values())
     if compiles <= 2 * logged + 2:
         return
-    executions = samples(run.metrics, EXECUTIONS) or compiles + run.counters.get("CachedCompile", 0)
-    steps = (complaint and complaint.steps) or run.counters.get("MarkStep")
+    executions = totals.executions or compiles + (totals.cache_hits or 0)
+    steps = (complaint and complaint.steps) or totals.syncs
     frequent = compiles >= 6 and compiles > 0.4 * (steps or executions)
     if not (complaint or frequent or compiles >= 100):
         return
@@ -155,7 +154,7 @@ def _from_totals(context: Context) -> Iterator[Finding]:
         trend = "bounded"
         evidence.append(f"None came after step {since:,}, so they may all be start-up.")
     during = plural(steps, "step") if steps else ""
-    if not during and (run.executions or "CachedCompile" in run.counters):
+    if not during and (run.executions or totals.cache_hits is not None):
         during = plural(executions, "execution")
     yield Finding(
         kind=Kind.RECOMPILE,
@@ -169,7 +168,14 @@ def _from_totals(context: Context) -> Iterator[Finding]:
             compiles,
             "compilations",
             compiles / steps if steps else None,
-            timed and timed.total,
+            totals.compile_seconds,
             trend,
         ),
     )
+
+
+def could_show(context: Context) -> bool:
+    return context.run.compilations is not None
+
+
+FINDER = Finder(Kind.RECOMPILE, find, could_show, unit_seconds=10)

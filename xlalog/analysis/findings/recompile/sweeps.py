@@ -12,7 +12,7 @@ from collections import defaultdict
 from xlalog.analysis.context import Context, SiteKey
 from xlalog.analysis.diff.changes import Change
 from xlalog.analysis.findings.recompile.compiles import Explained
-from xlalog.model.run import Cause
+from xlalog.model.terms import STEP_CAUSES, Cause
 
 _FEWEST = 4
 _WARM_UP_STEPS = 2
@@ -23,7 +23,7 @@ def sweeps(context: Context, everything: list[Explained]) -> dict[SiteKey, list[
     stepping = {
         site
         for site, tally in context.sites.items()
-        if site.cause in Cause.STEPS and tally.executions >= 3
+        if site.cause in STEP_CAUSES and tally.executions >= 3
     }
     by_site: dict[SiteKey, list[Explained]] = defaultdict(list)
     for one in everything:

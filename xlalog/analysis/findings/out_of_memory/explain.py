@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import re
 from collections.abc import Iterator
 
-from xlalog.model.report import Finding, Kind
-from xlalog.model.run import Allocation, Crash, Memory
+from xlalog.model.crash import Crash
+from xlalog.model.finding import Finding
+from xlalog.model.memory import Allocation, Memory
+from xlalog.model.terms import Kind
 from xlalog.model.wording import size
 
-_EXHAUSTED = re.compile(r"RESOURCE_EXHAUSTED|Resource exhausted|[Oo]ut of memory|OutOfMemory")
 _SHOWN = 3
 _SMALLER = (
     "Lower the batch size or sequence length, checkpoint activations "
@@ -25,11 +25,9 @@ _BY_PHASE = {
 }
 
 
-def refine(finding: Finding, crash: Crash) -> Finding:
-    """The crash as an out-of-memory finding if it is one; otherwise as it is."""
+def explain(finding: Finding, crash: Crash) -> Finding:
+    """The crash as an out-of-memory finding."""
     memory = crash.memory
-    if memory is None and not _EXHAUSTED.search(finding.message):
-        return finding
     cure = _advice(memory) if memory else _SMALLER
     return dataclasses.replace(
         finding,

@@ -1,0 +1,1 @@
+"""Crashes for lack of device memory."""

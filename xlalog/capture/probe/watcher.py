@@ -1,0 +1,53 @@
+"""What a module in `watchers` is. Adding one touches no list."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from types import FrameType
+from typing import Any, NamedTuple
+
+from . import watchers
+from .runtime import Runtime
+from .switches import Settings
+
+
+class Process(NamedTuple):
+    """The process being recorded. `folder` is its own, inside the capture."""
+
+    folder: str
+    settings: Settings
+    runtime: Runtime
+    torch_xla: Any
+
+
+class Watcher:
+    """Records one subject, from just after `import torch_xla`.
+
+    The session never calls two of these methods at once, and keeps their errors from the job. A
+    forked child that may use the device gets new watchers.
+    """
+
+    name = ""
+    """Its facts go to `NAME.json`, whose format `xlalog-NAME` is spelled out in `store/keys`."""
+
+    def __init__(self, process: Process) -> None:
+        self.process = process
+
+    def at_sync(self, count: int, caller: FrameType | None) -> None:
+        """On the thread that synced, after the graph was started. Every step pays for this."""
+
+    def each_second(self) -> None:
+        """On the probe's own thread."""
+
+    def at_exit(self) -> None:
+        """After the device has finished."""
+
+    def facts(self) -> dict[str, object] | None:
+        """JSON to replace the file with, or None to leave it. Asked each second and at the end."""
+        return None
+
+
+def watcher_classes() -> list[type[Watcher]]:
+    names = (f"{watchers.__name__}.{one.name}" for one in pkgutil.iter_modules(watchers.__path__))
+    return [importlib.import_module(name).WATCHER for name in names]

@@ -1,0 +1,1 @@
+"""Every stored key, by subject. `store.codec` finds the `STORED` list of each module here."""

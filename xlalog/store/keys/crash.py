@@ -1,0 +1,13 @@
+"""The stored form of errors."""
+
+from xlalog.model.crash import Crash
+from xlalog.store.spelling import Keys
+
+STORED = [
+    Keys(
+        Crash,
+        "error message frames code rank native_frames memory caused_by_previous repeats origin "
+        "handled",
+        since_2="out_of_memory",
+    ),
+]
