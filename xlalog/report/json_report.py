@@ -8,12 +8,18 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from xlalog.model.diff import DiffNode, GraphDiff
+from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame, Stack
-from xlalog.model.report import Activity, Finding, GraphProfile, Report, Site, Summary
-from xlalog.model.run import Environment, Memory, Metric
+from xlalog.model.memory import Memory, PeakMemory
+from xlalog.model.metrics import Metric
+from xlalog.model.origin import Origin
+from xlalog.model.report import Activity, GraphProfile, Report, Site, Summary
+from xlalog.model.run import Environment
+from xlalog.model.step_time import Parts, StepTime
 from xlalog.model.version import REPORT_SCHEMA, VERSION
 
 Object = dict[str, Any]
@@ -49,6 +55,9 @@ def to_dict(report: Report) -> Object:
         "timeline": _timeline(report.activity),
         "series": {series.name: series.points for series in report.series},
         "profile": _profile(report.profile) if report.profile else None,
+        "checked": report.checked,
+        "time": _time(report.time) if report.time else None,
+        "peak_memory": _peak_memory(report.peak_memory) if report.peak_memory else None,
     }
     return {key: _strict(value) for key, value in document.items()}
 
@@ -56,7 +65,7 @@ def to_dict(report: Report) -> Object:
 def _strict(value: Any) -> Any:
     """The value without what strict parsers reject: NaN, infinities and lone surrogates."""
     if isinstance(value, str):
-        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+        return str(value) if value.isascii() else value.encode(errors="backslashreplace").decode()
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, dict):
@@ -78,8 +87,12 @@ def _summary(summary: Summary) -> Object:
     }
 
 
+def _located(frame: Frame) -> Object:
+    return {"function": frame.function, "file": frame.file, "line": frame.line}
+
+
 def _frame(frame: Frame | None) -> Object | None:
-    return {"function": frame.function, "file": frame.file, "line": frame.line} if frame else None
+    return _located(frame) if frame else None
 
 
 def _frames(frames: Stack) -> list[Object | None]:
@@ -125,13 +138,86 @@ def _finding(finding: Finding) -> Object:
             "per_step": cost.per_step,
             "compile_seconds": cost.compile_seconds,
             "trend": cost.trend,
+            "step_seconds": cost.step_seconds,
         },
-        "excerpt": [{"line": line, "text": text} for line, text in finding.excerpt],
+        "excerpt": _excerpt(finding.excerpt),
         "frames": _frames(finding.frames),
         "frames_cut": finding.cut,
         "graph_hashes": finding.graphs,
         "diff": _diff(finding.diff) if finding.diff else None,
         "memory": _memory(finding.memory) if finding.memory else None,
+        "group": finding.group,
+        "is_symptom": finding.is_symptom,
+        "origin": _origin(finding.origin) if finding.origin else None,
+        "library_lines": [
+            {**_located(line.frame), "source": line.source, "class": line.owner}
+            for line in finding.library_lines
+        ],
+        "ops": finding.ops,
+    }
+
+
+def _origin(origin: Origin) -> Object:
+    return {
+        "file": origin.file,
+        "line": origin.line,
+        "function": origin.function,
+        "source": origin.source,
+        "name": origin.name,
+        "excerpt": _excerpt(origin.excerpt),
+    }
+
+
+def _excerpt(lines: Sequence[tuple[int, str]]) -> list[Object]:
+    return [{"line": line, "text": text} for line, text in lines]
+
+
+def _parts(parts: Parts) -> Object:
+    return {
+        "input": parts.input,
+        "host": parts.host,
+        "upload": parts.upload,
+        "compile": parts.compile,
+        "device": parts.device,
+        "capture": parts.capture,
+    }
+
+
+def _time(time: StepTime) -> Object:
+    slow = time.straggler
+    return {
+        "steps": time.steps,
+        "step_seconds": time.step_seconds,
+        "device_seconds": time.device_seconds,
+        "parts": _parts(time.parts),
+        "lines": [
+            {**_located(line.location), "seconds": line.seconds, "source": line.source}
+            for line in time.lines
+        ],
+        "bars": [
+            {"first_step": bar.first, "steps": bar.steps, "parts": _parts(bar.parts)}
+            for bar in time.bars
+        ],
+        "straggler": slow and {"rank": slow.rank, "part": slow.part, "seconds": slow.seconds},
+    }
+
+
+def _peak_memory(peak: PeakMemory) -> Object:
+    return {
+        "graph_hash": peak.graph,
+        "bytes": peak.bytes,
+        "estimated": peak.estimated,
+        "lines": [
+            {
+                **_located(line.location),
+                "bytes": line.bytes,
+                "backward": line.backward,
+                "source": line.source,
+            }
+            for line in peak.lines
+        ],
+        "parts": [{"name": name, "bytes": size} for name, size in peak.parts],
+        "curve": peak.curve,
     }
 
 
