@@ -12,6 +12,7 @@ from xlalog.analysis.finder import Finder
 from xlalog.analysis.findings.recompile.causes import RecompileCause, driver, gather
 from xlalog.analysis.findings.recompile.compiles import Explained, explain
 from xlalog.analysis.findings.recompile.sweeps import sweeps
+from xlalog.analysis.findings.recompile.variation import variation
 from xlalog.analysis.findings.recompile.wording import what_changes
 from xlalog.model.finding import Cost, Finding
 from xlalog.model.terms import Kind
@@ -92,6 +93,8 @@ def _finding(context: Context, cause: RecompileCause, driven_by: RecompileCause 
         ),
         graphs=tuple(dict.fromkeys(filter(None, cited or graphs)))[:_CITED],
         diff=diff,
+        variation=variation(context, cause),
+        compiled=tuple(graphs),
     )
 
 
