@@ -46,11 +46,15 @@ class Runtime:
         return sum(self.samples(metric)[0] for metric in _SIGNS_OF_LIFE)
 
     def fallback_ops(self) -> set[str]:
-        """Since the counters were last cleared. `_local_scalar_dense` is only `.item()`."""
+        """Since the counters were last cleared. `_local_scalar_dense` is only `.item()`.
+
+        A fallback is counted under the op's own name, and a lowered op under `xla::`.
+        """
         return {
             name
             for name in self._xlac._xla_counter_names()
-            if name.startswith("aten::")
+            if "::" in name
+            and not name.startswith("xla::")
             and name != "aten::_local_scalar_dense"
             and self._xlac._xla_counter_value(name)
         }
