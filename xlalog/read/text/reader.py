@@ -13,7 +13,15 @@ _FRAME_END = re.compile(r":(-?[0-9]{1,9})\)")
 
 
 class Reader:
-    """Turns one rank's cleaned lines into records."""
+    """Turns one rank's cleaned lines into records.
+
+    Most of a log is the job's own output, which no reader wants. So while `is_idle` holds, a
+    reader may be shown only the lines that contain one of its ANCHORS. It never sees the lines
+    before an anchor, and sees those after one for as long as it is not idle.
+    """
+
+    ANCHORS: tuple[str, ...] = ("",)
+    """Plain text, found anywhere in a line. Digits are ignored. The default matches every line."""
 
     def __init__(self, summary: FileSummary, stream: Stream) -> None:
         self.summary = summary
@@ -22,6 +30,10 @@ class Reader:
     def line(self, text: str, number: int) -> bool:
         """Read one line, stripped at both ends. True if it was this reader's."""
         raise NotImplementedError
+
+    def is_idle(self) -> bool:
+        """Whether `line` would now refuse any line without an anchor, and learn nothing from it."""
+        return True
 
     def whole(self, buffer: bytes, start: int, end: int, number: int) -> bool:
         """Read a record that `framing` found intact. False sends it the long way, line by line."""
