@@ -2,16 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 READY := $(VENV)/.ready
-EXTRAS := .[xla,cluster,dev]
+EXTRAS := .[xla,cluster,advice,dev]
 
-.PHONY: demo test lint bench releases fuzz
+.PHONY: demo test advice lint bench releases fuzz
 
 # Captures examples/train.py on the CPU, or reads its recording where torch_xla has no wheel.
 demo: $(READY)
 	@$(BIN)/python examples/demo.py
 
 test: $(READY)
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m 'not advice'
+
+# Applies each cure to a broken script, on real torch_xla and real libraries.
+advice: $(READY)
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m advice
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -17,6 +17,7 @@ settings.load_profile("seeded")
 
 NEEDS = {
     "live": ("torch_xla", lambda: importlib.util.find_spec("torch_xla")),
+    "advice": ("torch_xla", lambda: importlib.util.find_spec("torch_xla")),
     "browser": ("chromium", lambda: shutil.which("chromium") or shutil.which("chromium-browser")),
 }
 

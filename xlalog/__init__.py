@@ -4,7 +4,7 @@
     for finding in report.problems:
         print(finding.file, finding.line, finding.message)
 
-The names here are the whole public API. They load on first use, and never import torch.
+The names here are the whole public API. They load on first use, and none imports torch for that.
 """
 
 from __future__ import annotations
@@ -16,18 +16,39 @@ from xlalog.model.errors import XlalogError
 from xlalog.model.version import VERSION
 
 if TYPE_CHECKING:
-    from xlalog.api import Report, Run, analyze, load, parse_ir
-    from xlalog.capture.inprocess import start_capture
+    from xlalog.api.bundles import Bundle as Bundle
+    from xlalog.api.bundles import bundle as bundle
+    from xlalog.api.comparisons import Comparison as Comparison
+    from xlalog.api.comparisons import compare as compare
+    from xlalog.api.graphs import Diff as Diff
+    from xlalog.api.graphs import diff as diff
+    from xlalog.api.graphs import graph as graph
+    from xlalog.api.reports import Report as Report
+    from xlalog.api.reports import analyze as analyze
+    from xlalog.api.runs import Run as Run
+    from xlalog.api.runs import load as load
+    from xlalog.api.runs import parse_ir as parse_ir
+    from xlalog.capture.inprocess import start_capture as start_capture
 
-__all__ = ["Report", "Run", "XlalogError", "analyze", "load", "parse_ir", "start_capture"]
+_NAMES = {
+    "api.bundles": "Bundle bundle",
+    "api.comparisons": "Comparison compare",
+    "api.graphs": "Diff diff graph",
+    "api.reports": "Report analyze",
+    "api.runs": "Run load parse_ir",
+    "capture.inprocess": "start_capture",
+}
+_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
+
+__all__ = ["XlalogError"]
+__all__ += _MODULES
 __version__ = VERSION
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(f"module 'xlalog' has no attribute {name!r}")
-    module = "xlalog.capture.inprocess" if name == "start_capture" else "xlalog.api"
-    return getattr(importlib.import_module(module), name)
+    return getattr(importlib.import_module(f"xlalog.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

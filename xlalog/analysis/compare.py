@@ -43,7 +43,7 @@ def _may_be_same(one: Finding, other: Finding) -> bool:
     return any(f.reason == "unknown" or not (f.file or f.library_frame) for f in (one, other))
 
 
-def compare(before: Report, after: Report) -> Comparison:
+def pair_up(before: Report, after: Report) -> Comparison:
     old, new = list(before.problems), list(after.problems)
     unchanged = []
     for same in (*map(_same_by, _SIGNS), _may_be_same):

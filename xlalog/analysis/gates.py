@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from xlalog.analysis.finder import finders
+from xlalog.analysis.verdict import loss
 from xlalog.model.report import Comparison, Report
 from xlalog.model.run import Notice
 from xlalog.model.terms import Kind
@@ -12,6 +13,19 @@ from xlalog.model.wording import plural
 
 ANY = "any"
 _SKIPS = ("unreadable-input", "limit")
+
+
+def names() -> list[str]:
+    """What a gate can be set on."""
+    return [ANY, *finders()]
+
+
+def _incomplete(report: Report) -> Iterator[str]:
+    if not report.complete:
+        yield (
+            loss(report.warnings)
+            or "the job was stopped or is still running, or its log is cut off"
+        )
 
 
 def skipped_input(warnings: Collection[Notice]) -> Notice | None:
@@ -31,8 +45,7 @@ def tripped(
     compilations = report.summary.compilations
     if max_compilations is not None and (compilations or 0) > max_compilations:
         yield f"{plural(compilations or 0, 'compilation')}, over the limit of {max_compilations:,}"
-    if skipped_input(report.warnings):
-        yield "part of the input was not read"
+    yield from _incomplete(report)
     if report.verdict in ("inconclusive", "crashed"):
         yield "the run crashed" if report.verdict == "crashed" else "the input is inconclusive"
         return
@@ -47,7 +60,6 @@ def regressed(comparison: Comparison) -> Iterator[str]:
     """Why the second run is worse than the first, or may be."""
     if comparison.new:
         yield plural(len(comparison.new), "new finding")
-    if skipped_input(comparison.after.warnings):
-        yield "part of the input was not read"
+    yield from _incomplete(comparison.after)
     if not comparison.is_conclusive:
         yield "the second run is inconclusive"

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import enum
-import io
 import os
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from xlalog.cli import inputs as shared
 from xlalog.cli import outputs
-
-if TYPE_CHECKING:
-    from xlalog.api import Report
 
 _GATES = "Gates (exit 3)"
 
@@ -35,15 +31,12 @@ _OTHER_COMMANDS = {".zip": "bundle", ".csv": "export"}
 
 
 def _kinds(options: list[str]) -> list[str]:
-    from xlalog.analysis.finder import finders
-    from xlalog.analysis.gates import ANY
+    from xlalog.api.reports import gate_names
 
     kinds = [kind.strip() for text in options for kind in text.split(",") if kind.strip()]
-    if options and (not kinds or not set(kinds) <= {ANY, *finders()}):
-        raise typer.BadParameter(
-            f"use `{ANY}`, or some of {', '.join(finders())}.", param_hint="--fail-on"
-        )
-    return list(dict.fromkeys(kinds))
+    if options and (not kinds or not set(kinds) <= set(gate_names())):
+        raise typer.BadParameter(f"use some of {', '.join(gate_names())}.", param_hint="--fail-on")
+    return kinds
 
 
 def _format_of(output: str | None) -> Format:
@@ -99,14 +92,13 @@ def analyze(
       kubectl logs my-pod | xlalog analyze - --format markdown
       xlalog analyze xlalog-capture --fail-on recompile,host-sync
     """
-    from xlalog import api
-    from xlalog.analysis.gates import tripped
+    import xlalog
 
     kinds = _kinds(fail_on or [])
     chosen = format or _format_of(output)
     outputs.refuse_to_overwrite(output, inputs)
     with shared.loaded(inputs, jobs, scheduler) as run:
-        report = api.analyze(
+        report = xlalog.analyze(
             run,
             full_stacks=full_stacks,
             entry_point=entry_point,
@@ -115,25 +107,9 @@ def analyze(
             strict=strict,
         )
     with outputs.reader_may_leave():
-        if chosen is Format.text:
-            _print(report, output, full_stacks, no_source)
+        if chosen is Format.text and output in (None, "-"):
+            report.print(outputs.stdout(), source=not no_source)
         else:
             redact = False if no_redact else None
             outputs.write(report.render(chosen.value, redact=redact, source=not no_source), output)
-    outputs.exit_if_tripped(tripped(report, kinds, max_compilations))
-
-
-def _print(report: Report, output: str | None, full_stacks: bool, no_source: bool) -> None:
-    from xlalog.model import report as model
-    from xlalog.report.terminal import print_report
-
-    shown: model.Report = report
-    if no_source:
-        from xlalog.report.redact import without_source
-
-        shown = without_source(report)
-    if output in (None, "-"):
-        print_report(shown, outputs.stdout(), full_stacks=full_stacks)
-    else:
-        print_report(shown, text := io.StringIO(), full_stacks=full_stacks)
-        outputs.write(text.getvalue(), output)
+    outputs.exit_if_tripped(report.failed_gates(kinds, max_compilations))

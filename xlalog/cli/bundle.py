@@ -17,6 +17,8 @@ def bundle(
     ],
     no_redact: shared.NoRedact = False,
     no_source: shared.NoSource = False,
+    user_code: shared.UserCode = None,
+    library: shared.Library = None,
     jobs: shared.Jobs = None,
     scheduler: shared.Scheduler = None,
 ) -> None:
@@ -28,15 +30,15 @@ def bundle(
     Example:
       xlalog bundle xlalog-capture -o report.zip
     """
-    from xlalog import api
-    from xlalog.model.wording import plural
-    from xlalog.report.bundle import write_bundle
+    import xlalog
 
-    outputs.refuse_to_overwrite(output, inputs)
-    with shared.loaded(inputs, jobs, scheduler) as run, outputs.opened(output) as file:
-        done = write_bundle(run, api.analyze(run), file, not no_redact, not no_source)
-    graphs = plural(done.total, "graph")
-    if done.graphs < done.total:
-        graphs = f"{done.graphs:,} of {graphs} (to fit 25 MB; those that findings cite come first)"
-    removed = f" Removed: {', '.join(done.removed)}." if done.removed else ""
-    outputs.say(f"wrote {output}, with {graphs}.{removed}")
+    with shared.loaded(inputs, jobs, scheduler) as run:
+        done = xlalog.bundle(
+            run,
+            outputs.stdout().buffer if output == "-" else output,
+            redact=not no_redact,
+            source=not no_source,
+            user_code=user_code or (),
+            library=library or (),
+        )
+    outputs.say(str(done))

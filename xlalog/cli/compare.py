@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from xlalog.cli import inputs as shared
 from xlalog.cli import outputs
-
-if TYPE_CHECKING:
-    from xlalog.model.report import Comparison
 
 
 class Format(str, enum.Enum):
@@ -42,31 +38,17 @@ def compare(
       xlalog compare xlalog-capture xlalog-capture-2
       xlalog compare main.zip xlalog-capture --format markdown --fail-on-new
     """
-    from xlalog import api
-    from xlalog.analysis.compare import compare as pair_up
-    from xlalog.analysis.gates import regressed
-    from xlalog.report import comparison
+    import xlalog
 
     reports = []
     for name in (before, after):
         with shared.loaded([name]) as run:
-            reports.append(api.analyze(run, user_code=user_code or (), library=library or ()))
+            reports.append(xlalog.analyze(run, user_code=user_code or (), library=library or ()))
         outputs.say_warnings(reports[-1].warnings, prefix=f"{name}: ")
-    result = pair_up(*reports)
+    result = xlalog.compare(*reports)
     with outputs.reader_may_leave():
-        if format is Format.json:
-            outputs.write(comparison.render_json(result), None)
-        elif format is Format.markdown:
-            shown = result if no_redact else _redacted(result)
-            outputs.write(comparison.render_markdown(shown), None)
+        if format is Format.text:
+            result.print(outputs.stdout())
         else:
-            comparison.print_comparison(result, outputs.stdout())
-    outputs.exit_if_tripped(regressed(result) if fail_on_new else ())
-
-
-def _redacted(result: Comparison) -> Comparison:
-    from xlalog.report.redact import Redactor
-
-    one, other = result.before.environment, result.after.environment
-    names = {key: getattr(one, key) + getattr(other, key) for key in ("homes", "users", "hosts")}
-    return Redactor(dataclasses.replace(other, **names)).apply(result)
+            outputs.write(result.render(format.value, redact=False if no_redact else None), None)
+    outputs.exit_if_tripped(result.failed_gates() if fail_on_new else ())

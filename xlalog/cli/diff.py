@@ -11,13 +11,17 @@ from xlalog.cli import outputs
 
 
 def diff(
-    input: shared.Input,
+    inputs: shared.Inputs,
     before: Annotated[
         str, typer.Argument(metavar="HASH", help="The start of the earlier graph's hash.")
     ],
     after: Annotated[
         str, typer.Argument(metavar="HASH", help="The start of the later graph's hash.")
     ],
+    user_code: shared.UserCode = None,
+    library: shared.Library = None,
+    jobs: shared.Jobs = None,
+    scheduler: shared.Scheduler = None,
 ) -> None:
     """Show where two graphs start to differ. `xlalog graph` lists the hashes.
 
@@ -25,11 +29,9 @@ def diff(
     Example:
       xlalog diff xlalog-capture 3a0ac96f 962b2dd8
     """
-    from xlalog.analysis import lookup
-    from xlalog.report.terminal.graphs import print_diff
+    import xlalog
 
-    with shared.loaded([input]) as run:
-        context = shared.context_of(run)
-        result = lookup.diff(context, before, after)
-    print_diff(result, outputs.stdout())
-    outputs.say_losses(context)
+    with shared.loaded(inputs, jobs, scheduler) as run:
+        result = xlalog.diff(run, before, after, user_code=user_code or (), library=library or ())
+    result.print(outputs.stdout())
+    outputs.say_warnings(result.warnings)

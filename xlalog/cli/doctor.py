@@ -34,8 +34,7 @@ def doctor(
       xlalog doctor
       xlalog doctor --python .venv/bin/python
     """
-    from xlalog.capture.command import interpreter
-    from xlalog.capture.doctor import examine
+    from xlalog.api.captures import examine, interpreter
 
     failures = 0
     for check in examine(interpreter(python)):

@@ -41,28 +41,26 @@ def export(
       xlalog export sites xlalog-capture
       xlalog export nodes dump.txt -o nodes.csv
     """
-    from xlalog import api
-    from xlalog.analysis.code.stacks import StackOptions
-    from xlalog.report import tables
-    from xlalog.report.tables.csv_export import write_rows
+    import xlalog
+    from xlalog.api import tables
 
     outputs.refuse_to_overwrite(output, inputs)
-    options = StackOptions(user_code=tuple(user_code or ()), library=tuple(library or ()))
+    globs = user_code or (), library or ()
     with contextlib.ExitStack() as progress:
         run = progress.enter_context(shared.loaded(inputs, jobs, scheduler))
         # Strictly speaking only sites need the analysis, but its warnings tell of any loss.
-        report = api.analyze(run, user_code=options.user_code, library=options.library)
-        columns, rows = {
-            Table.nodes: (tables.NODE_COLUMNS, tables.node_rows(run)),
-            Table.events: (tables.EVENT_COLUMNS, api.event_rows(run, options)),
-            Table.sites: (tables.SITE_COLUMNS, tables.site_rows(report)),
-            Table.metrics: (tables.METRIC_COLUMNS, tables.metric_rows(report)),
+        report = xlalog.analyze(run, user_code=globs[0], library=globs[1])
+        rows = {
+            Table.nodes: tables.nodes(run),
+            Table.events: tables.events(run, *globs),
+            Table.sites: tables.sites(report),
+            Table.metrics: tables.metrics(report),
         }[table]
         with outputs.opened(output) as file:
             if file.isatty():
                 progress.close()  # The bar would be drawn over the rows.
             text = io.TextIOWrapper(file, "utf-8", "replace", newline="")
-            write_rows(columns, rows, text)
+            rows.write_csv(text)
             text.detach()
     if table is Table.nodes and report.summary.nodes is None:
         outputs.say("the input holds no graphs. `xlalog capture train.py` records them.")

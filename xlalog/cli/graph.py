@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from typing import Annotated
 
 import typer
@@ -11,14 +13,21 @@ from xlalog.cli import outputs
 
 
 def graph(
-    input: shared.Input,
-    hash: Annotated[
-        str | None,
-        typer.Argument(metavar="HASH", help="The start of a graph's hash.", show_default=False),
-    ] = None,
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="INPUT... [HASH]",
+            help="Inputs as for `analyze`, and the start of a graph's hash.",
+            show_default=False,
+        ),
+    ],
     every_node: Annotated[
         bool, typer.Option("--all", help="List every node of each line.")
     ] = False,
+    user_code: shared.UserCode = None,
+    library: shared.Library = None,
+    jobs: shared.Jobs = None,
+    scheduler: shared.Scheduler = None,
 ) -> None:
     """List the distinct graphs, or show one graph's nodes by source line.
 
@@ -27,14 +36,22 @@ def graph(
       xlalog graph xlalog-capture
       xlalog graph xlalog-capture 3a0ac96f
     """
-    from xlalog.analysis import lookup
-    from xlalog.report.terminal import graphs as graph_views
+    import xlalog
 
-    with shared.loaded([input]) as run:
-        context = shared.context_of(run)
-        contents = None if hash is None else lookup.contents(context, hash)
+    names, hash = (words[:-1], words[-1]) if _ends_in_a_hash(words) else (words, None)
+    globs = {"user_code": user_code or (), "library": library or ()}
+    with shared.loaded(names, jobs, scheduler) as run:
+        contents = None if hash is None else xlalog.graph(run, hash, **globs)
+        result = contents or xlalog.graph(run, **globs)
     if contents:
-        graph_views.print_graph(*contents, outputs.stdout(), every_node)
+        contents.print(outputs.stdout(), every_node=every_node)
     else:
-        graph_views.print_graphs(lookup.uses(context), outputs.stdout())
-    outputs.say_losses(context)
+        result.print(outputs.stdout())
+    outputs.say_warnings(result.warnings)
+
+
+def _ends_in_a_hash(words: list[str]) -> bool:
+    """A file whose name could be a hash, such as `0` or `face`, is written `./face`."""
+    last = words[-1]
+    is_plain_word = re.fullmatch(r"\w*", last) and not os.path.exists(last)
+    return len(words) > 1 and bool(is_plain_word or re.fullmatch(r"[0-9a-fA-F]+", last))

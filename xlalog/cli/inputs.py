@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from xlalog.analysis.context import Context
     from xlalog.model.run import Run
 
 _INPUT_HELP = "A capture folder, log file, archive, bundle or URL, or - for stdin."
@@ -132,17 +130,9 @@ def loaded(
     inputs: Sequence[str], jobs: int | None = None, scheduler: str | None = None
 ) -> Iterator[Run]:
     """The run, with the bar kept up while the block works on it. Print after the block."""
-    from xlalog.read.load import load
+    import xlalog
 
     with Progress() as progress:
-        run = load(inputs, jobs, scheduler, progress.read)
+        run = xlalog.load(*inputs, jobs=jobs, scheduler=scheduler, progress=progress.read)
         progress.stage("Analysing")
         yield run
-
-
-def context_of(run: Run) -> Context:
-    from xlalog.analysis.code.stacks import StackOptions
-    from xlalog.analysis.context import Context
-    from xlalog.read.files.worktree import Worktree
-
-    return Context(run, StackOptions(), Worktree(os.curdir).text)

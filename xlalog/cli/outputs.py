@@ -12,7 +12,6 @@ from xlalog.model.errors import OutputError
 from xlalog.model.wording import printable
 
 if TYPE_CHECKING:
-    from xlalog.analysis.context import Context
     from xlalog.model.run import Notice
 
 GATE_TRIPPED = 3
@@ -26,13 +25,6 @@ def say(message: str) -> None:
 def say_warnings(notices: Iterable[Notice], prefix: str = "") -> None:
     for notice in notices:
         say(f"{prefix}warning {notice.code}: {notice.message}")
-
-
-def say_losses(context: Context) -> None:
-    """For the commands that print no report: what could not be read."""
-    from xlalog.analysis.input_warnings import unparsed
-
-    say_warnings([*context.run.warnings, *unparsed(context)])
 
 
 def exit_if_tripped(reasons: Iterable[str]) -> None:
@@ -67,13 +59,10 @@ def reader_may_leave() -> Iterator[None]:
 
 def refuse_to_overwrite(output: str | None, inputs: Sequence[str]) -> None:
     """A report inside an input folder may be replaced; a file that an input names may not."""
-    from xlalog.read.files import inputs as files
+    from xlalog.api.runs import is_named_by
 
-    if output and os.path.isfile(output):
-        found, _ = files.find([name for name in inputs if "://" not in name])
-        named = (one.name for one in found if one.named and os.path.isfile(one.name))
-        if any(os.path.samefile(output, name) for name in named):
-            raise OutputError(f"{output} is also an input. Choose another name after -o.")
+    if output and is_named_by(inputs, output):
+        raise OutputError(f"{output} is also an input. Choose another name after -o.")
 
 
 @contextlib.contextmanager
@@ -82,7 +71,7 @@ def opened(output: str | None) -> Iterator[BinaryIO]:
     if output is None or output == "-":
         yield stdout().buffer
         return
-    from xlalog.report.output import replacing
+    from xlalog.api.files import replacing
 
     with replacing(output) as file:
         yield file

@@ -105,13 +105,25 @@ class GraphUse(NamedTuple):
     cause: str | None
 
 
+def grouped(findings: Sequence[Finding]) -> tuple[tuple[Finding, ...], ...]:
+    """Findings in a report's order, by root cause. A symptom without its cause stands alone."""
+    groups: list[list[Finding]] = []
+    for finding in findings:
+        if finding.is_symptom and groups and groups[-1][0].group == finding.group:
+            groups[-1].append(finding)
+        else:
+            groups.append([finding])
+    return tuple(map(tuple, groups))
+
+
 @dataclass(frozen=True)
 class Report:
     """`verdict` is healthy, problems, crashed or inconclusive; `headline` says it in one line.
 
     Findings come costliest first, sites and rank groups largest first. `profile` describes the
     graph that did the most work. `blind_to` lists the kinds of finding that the input could not
-    have shown, and `checked` the others.
+    have shown, and `checked` the others. `complete` is false if the job was stopped or is still
+    running, or some input was lost. `full_stacks` says that no stack was cut, nor should be.
     """
 
     verdict: str
@@ -133,6 +145,8 @@ class Report:
     checked: tuple[str, ...] = ()
     time: StepTime | None = None
     peak_memory: PeakMemory | None = None
+    complete: bool = True
+    full_stacks: bool = False
 
     @property
     def problems(self) -> tuple[Finding, ...]:
@@ -140,12 +154,18 @@ class Report:
         return tuple(finding for finding in self.findings if finding.is_problem)
 
     @property
+    def groups(self) -> tuple[tuple[Finding, ...], ...]:
+        """Each root cause, followed by its symptoms."""
+        return grouped(self.findings)
+
+    @property
     def has_many_ranks(self) -> bool:
         """Whether the rank groups hold more than one rank between them."""
         return sum(len(group.ranks) for group in self.rank_groups) > 1
 
 
-class Comparison(NamedTuple):
+@dataclass(frozen=True)
+class Comparison:
     """Two reports' problems, paired. `unchanged` holds each one as it was and as it is."""
 
     before: Report
@@ -162,6 +182,6 @@ class Comparison(NamedTuple):
         stopped_sooner = after.environment.ended in ("steps", "signal", "unknown") and (
             (after.summary.executions or 0) <= (before.summary.executions or 0)
         )
-        if stopped_sooner and kinds & {Kind.CRASH, Kind.OUT_OF_MEMORY}:
+        if stopped_sooner and kinds & {Kind.CRASH, Kind.OUT_OF_MEMORY, Kind.HANG}:
             return False
         return kinds.isdisjoint(after.blind_to) and after.verdict in ("healthy", "problems")

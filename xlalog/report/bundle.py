@@ -9,10 +9,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
 from xlalog.model.errors import OutputError
-from xlalog.model.report import Report
+from xlalog.model.finding import Finding
+from xlalog.model.origin import Origin
+from xlalog.model.report import Report, Site
 from xlalog.model.run import Notice, Run
 from xlalog.report import html, json_report, markdown
-from xlalog.report.redact import Redactor, without_source
+from xlalog.report.redact import Redactor
+from xlalog.report.without_source import report_without_source, run_without_source
 from xlalog.store import bundle
 
 GITHUB_LIMIT = 25_000_000
@@ -32,16 +35,17 @@ class Bundled(NamedTuple):
 def _quoted_sources(report: Report) -> dict[str, str]:
     """Only the lines that the report shows, each at its own number."""
     files: dict[str, dict[int, str]] = {}
-    profile = report.profile.lines if report.profile else ()
-    single = [
-        (line.location.file, line.location.line, line.source) for line in profile if line.location
-    ]
-    for file, number, text in (*single, *((s.file, s.line, s.source) for s in report.sites)):
-        if file and number and text:
-            files.setdefault(file, {})[number] = text
-    for finding in report.findings:
-        if finding.file and finding.excerpt:
-            files.setdefault(finding.file, {}).update(finding.excerpt)
+    for part in (report.profile, report.time, report.peak_memory):
+        for line in part.lines if part else ():
+            if line.location and line.source:
+                files.setdefault(line.location.file, {})[line.location.line] = line.source
+    origins = [finding.origin for finding in report.findings if finding.origin]
+    quoting: list[Site | Finding | Origin] = [*report.sites, *report.findings, *origins]
+    for place in quoting:
+        if place.file and place.line and place.source:
+            lines = files.setdefault(place.file, {})
+            lines.setdefault(place.line, place.source)
+            lines.update(() if isinstance(place, Site) else place.excerpt)
     return {
         file: "\n".join(lines.get(number, "") for number in range(1, max(lines) + 1))
         for file, lines in files.items()
@@ -53,8 +57,10 @@ def _by_worth(run: Run, report: Report) -> list[str]:
     shown = [key for f in report.findings if f.diff for key in (f.diff.before, f.diff.after)]
     cited = [key for finding in report.findings for key in finding.graphs]
     profiled = [report.profile.key] if report.profile else []
+    profiled += [report.peak_memory.graph] if report.peak_memory else []
     wanted = dict.fromkeys([*shown, *cited, *profiled, *run.graphs])
-    return [key for key in wanted if run.graphs[key].body or run.graphs[key].detail]
+    records = {key: run.graphs[key] for key in wanted if key in run.graphs}
+    return [key for key, record in records.items() if record.body or record.detail]
 
 
 def _graph_files(run: Run, key: str, rewrite: Callable[[str], str]) -> Iterator[tuple[str, bytes]]:
@@ -96,20 +102,13 @@ def _write(archive: zipfile.ZipFile, files: Mapping[str, bytes]) -> int:
     return cost
 
 
-def _without_source(run: Run, report: Report) -> tuple[Run, Report]:
-    """Tracebacks quote source lines too, in the console's text and in the parsed errors."""
-    excerpts = {name: text for name, text in run.excerpts.items() if name != "console.log"}
-    crashes = tuple(crash._replace(code=()) for crash in run.crashes)
-    return dataclasses.replace(run, excerpts=excerpts, crashes=crashes), without_source(report)
-
-
 def write_bundle(
     run: Run, report: Report, file: BinaryIO, redact: bool, source: bool, limit: int = GITHUB_LIMIT
 ) -> Bundled:
     """Write a zip of at most `limit` bytes, leaving out graphs if it must."""
     run = dataclasses.replace(run, sources={})
     if not source:
-        run, report = _without_source(run, report)
+        run, report = run_without_source(run), report_without_source(report)
     redactor = Redactor(run.environment)
     keys, original = _by_worth(run, report), run
     if redact:

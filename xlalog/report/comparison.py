@@ -116,27 +116,27 @@ def render_markdown(comparison: Comparison) -> str:
 
 
 def render_json(comparison: Comparison) -> str:
+    return json.dumps(to_dict(comparison), indent=2) + "\n"
+
+
+def to_dict(comparison: Comparison) -> json_report.Object:
     """Findings are as in the report's JSON."""
     reports = comparison.before, comparison.after
     documents = [json_report.to_dict(report) for report in reports]
-    as_json = {
-        id(finding): item
+    old, new = (
+        dict(zip(map(id, report.findings), document["findings"], strict=True))
         for report, document in zip(reports, documents, strict=True)
-        for finding, item in zip(report.findings, document["findings"], strict=True)
-    }
-    before, after = (
-        {key: one[key] for key in ("verdict", "headline", "summary")} for one in documents
     )
-    document = {
+    kept = ("verdict", "headline", "summary", "complete", "time", "peak_memory")
+    before, after = ({key: one[key] for key in kept} for one in documents)
+    return {
         "schema_version": REPORT_SCHEMA,
         "conclusive": comparison.is_conclusive,
         "before": before,
         "after": after,
-        "fixed": [as_json[id(finding)] for finding in comparison.fixed],
-        "new": [as_json[id(finding)] for finding in comparison.new],
+        "fixed": [old[id(finding)] for finding in comparison.fixed],
+        "new": [new[id(finding)] for finding in comparison.new],
         "unchanged": [
-            {"before": as_json[id(was)], "after": as_json[id(now)]}
-            for was, now in comparison.unchanged
+            {"before": old[id(was)], "after": new[id(now)]} for was, now in comparison.unchanged
         ],
     }
-    return json.dumps(document, indent=2) + "\n"

@@ -55,6 +55,7 @@ def to_dict(report: Report) -> Object:
         "timeline": _timeline(report.activity),
         "series": {series.name: series.points for series in report.series},
         "profile": _profile(report.profile) if report.profile else None,
+        "complete": report.complete,
         "checked": report.checked,
         "time": _time(report.time) if report.time else None,
         "peak_memory": _peak_memory(report.peak_memory) if report.peak_memory else None,

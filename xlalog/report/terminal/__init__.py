@@ -22,10 +22,8 @@ _VERDICT_STYLES = {"healthy": "bold green", "inconclusive": "bold yellow"}
 SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "dim"}
 
 
-def print_report(
-    report: Report, file: TextIO, brief: bool = False, full_stacks: bool = False
-) -> None:
-    """`brief` stops after the problems. `full_stacks` shortens neither sites nor stacks."""
+def print_report(report: Report, file: TextIO, brief: bool = False) -> None:
+    """`brief` stops after the problems."""
     screen = Screen(file)
     screen.paragraph(report.headline, style=_VERDICT_STYLES.get(report.verdict, "bold red"))
     findings = report.problems if brief else report.findings
@@ -46,7 +44,7 @@ def print_report(
     screen.shown(20, len(report.warnings), "warnings")
     if not brief:
         _ranks(screen, report)
-        _sites(screen, report.sites, _EVERYTHING if full_stacks else _LIMITS)
+        _sites(screen, report.sites, _EVERYTHING if report.full_stacks else _LIMITS)
         if not report.sites:
             _totals(screen, report)
 

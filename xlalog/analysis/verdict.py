@@ -1,0 +1,95 @@
+"""The verdict, and the line that says it. "Healthy" is a claim, and has to be earned."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from xlalog.analysis.context import Context
+from xlalog.analysis.finder import finders
+from xlalog.analysis.thresholds.verdict import FEWEST_CACHED_RUNS, FEWEST_RUNS_PER_RANK
+from xlalog.model.finding import Finding
+from xlalog.model.graph import Frame
+from xlalog.model.report import Summary, grouped
+from xlalog.model.run import Notice
+from xlalog.model.terms import Kind, Verdict
+from xlalog.model.wording import duration, plural
+
+_LOSSES = {
+    "unreadable-input": "part of the input was not read",
+    "limit": "part of the input was not read",
+    "disk-full": "the capture lost data to a full disk",
+    "damaged-capture": "part of the capture is damaged",
+}
+_UNFINISHED = ("ended-early", "truncated")
+_ENDINGS: dict[str, str] = {Kind.OUT_OF_MEMORY: "Ran out of device memory", Kind.HANG: "Hung"}
+
+
+def loss(warnings: Collection[Notice]) -> str | None:
+    """What was lost, if the warnings tell of input that may have held a problem."""
+    return next((_LOSSES[notice.code] for notice in warnings if notice.code in _LOSSES), None)
+
+
+def is_unfinished(context: Context, warnings: Collection[Notice]) -> bool:
+    """Whether the job was stopped or is still running, so that more may have come."""
+    job = context.run.environment
+    still_open = bool(job.command) and job.ended != "exit"
+    return still_open or any(notice.code in _UNFINISHED for notice in warnings)
+
+
+def judge(
+    context: Context, findings: Sequence[Finding], summary: Summary, warnings: Collection[Notice]
+) -> tuple[Verdict, str]:
+    problems = [finding for finding in findings if finding.is_problem]
+    totals = _totals(summary)
+    so_far = " so far" if is_unfinished(context, warnings) else ""
+    if death := next((one for one in problems if finders()[one.kind].ends_job), None):
+        return Verdict.CRASHED, f"{_ending(death)}{totals and f' after {totals}'}"
+    if problems:
+        count = plural(len(grouped(problems)), "problem")
+        return Verdict.PROBLEMS, f"{count}{so_far}{totals and f' in {totals}'}"
+    if lost := loss(warnings):
+        return Verdict.INCONCLUSIVE, f"Inconclusive: {lost}{totals and f'. The rest has {totals}'}"
+    if doubt := _doubt(context, summary):
+        return Verdict.INCONCLUSIVE, f"Inconclusive{so_far}: {doubt}"
+    return Verdict.HEALTHY, f"Healthy{so_far}: {totals}"
+
+
+def _ending(death: Finding) -> str:
+    how = _ENDINGS.get(death.kind, "Crashed")
+    if death.file and death.line:
+        how += f" at {Frame('', death.file, death.line).place}"
+    return how
+
+
+def _totals(summary: Summary) -> str:
+    known = ((summary.executions, "execution"), (summary.compilations, "compilation"))
+    text = ", ".join(plural(count, noun) for count, noun in known if count is not None)
+    if text and summary.ranks and summary.ranks > 1:
+        text += f" on {summary.ranks:,} ranks"
+    if text and summary.compile_seconds:
+        text += f" ({duration(summary.compile_seconds)} compiling)"
+    return text
+
+
+def _doubt(context: Context, summary: Summary) -> str | None:
+    """Why a run with no problem in sight still cannot be called healthy."""
+    executions, compilations = summary.executions or 0, summary.compilations or 0
+    totals = _totals(summary)
+    if not executions:
+        if context.run.environment.command and not compilations:
+            return "the job ran no XLA graph"
+        return "the input shows no executions. `xlalog capture train.py` records them"
+    fewest = max(compilations + FEWEST_CACHED_RUNS, FEWEST_RUNS_PER_RANK * (summary.ranks or 1))
+    if executions < fewest:
+        ran_to_the_end = context.run.environment.ended in (None, "exit")
+        if context.has_whole_timeline and ran_to_the_end and not summary.steps:
+            return f"{totals} and no sync. Call torch_xla.sync() after each step"
+        return f"{totals}: too few to see it settle. Record ten steps or more"
+    for finder in finders().values():
+        if doubt := finder.doubt(context):
+            return f"{totals}: {doubt}"
+    if summary.compilations is None:
+        return f"{totals}, and no count of compilations. `xlalog capture` records it"
+    if context.sites and not context.run.graphs and not compilations:
+        return f"{totals}, without graph hashes. `xlalog capture` records them"
+    return None

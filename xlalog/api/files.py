@@ -1,0 +1,5 @@
+"""Writing a command's output to a file."""
+
+from xlalog.report.output import replacing
+
+__all__ = ["replacing"]
