@@ -35,8 +35,8 @@ _LIBRARY_READS = (
     (r"transformers/generation/", _GENERATE),
     (
         r"transformers/(?:masking_utils|modeling_attn_mask_utils)",
-        "transformers reads a 2-D attention mask to see whether it is all ones. Pass a 4-D one, "
-        "which it takes as it is: mask[:, None, None, :].bool() for an encoder.",
+        "transformers reads the attention mask to see whether SDPA can do without it. Build the "
+        'model with attn_implementation="eager", which gives the same results.',
     ),
     (
         r"transformers/trainer\.py:_(?:inner_training_loop|run_epoch)",
