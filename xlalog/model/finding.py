@@ -55,6 +55,10 @@ class Variation(NamedTuple):
     read_at: Stack = ()
     job_syncs: bool = False
 
+    @property
+    def by_dynamo(self) -> bool:
+        return self.trigger == Cause.DYNAMO
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -67,6 +71,8 @@ class Finding:
     `library_lines` quotes the library: any conditions that lead to `library_frame`, then that line.
     `ops` names the ops that fall back to the CPU. `variation` is what changes in a recompile.
     `compiled` holds the keys of all the graphs whose compilation it is charged for.
+    `other_stacks` holds the other reads or fallbacks that the same call makes. `after_sync` marks
+    a read that splits no graph.
     """
 
     kind: str
@@ -94,6 +100,8 @@ class Finding:
     ops: tuple[str, ...] = ()
     variation: Variation | None = None
     compiled: tuple[str, ...] = ()
+    other_stacks: tuple[Stack, ...] = ()
+    after_sync: bool = False
 
     @property
     def is_problem(self) -> bool:

@@ -1,0 +1,166 @@
+"""Puts findings that have one root into one group."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+
+from xlalog.analysis.context import Context
+from xlalog.model.finding import Finding
+from xlalog.model.graph import Frame, Stack
+from xlalog.model.terms import Cause, Kind, Reason
+
+# Who leads a group: what ends the job, then what the user can act on, costliest first.
+_LEADS: list[str] = [
+    Kind.CRASH,
+    Kind.OUT_OF_MEMORY,
+    Kind.GRAPH_BREAK,
+    Kind.RECOMPILE,
+    Kind.RANK_DIVERGENCE,
+    Kind.CPU_FALLBACK,
+    Kind.HOST_SYNC,
+    Kind.SLOW_COMPILE,
+]
+_ROUND_TRIPS = (Kind.HOST_SYNC, Kind.CPU_FALLBACK)
+_UNDER_DYNAMO = (Cause.DYNAMO, Cause.DYNAMO_INPUTS)
+
+
+def group(context: Context, findings: list[Finding]) -> list[Finding]:
+    """Numbers the groups, marks their symptoms, and charges each compilation once.
+
+    Findings that come with the same non-zero `group` stay together.
+    """
+    root = list(range(len(findings)))
+
+    def root_of(at: int) -> int:
+        while root[at] != at:
+            root[at] = at = root[root[at]]
+        return at
+
+    for one, other in _links(context, findings):
+        root[root_of(one)] = root_of(other)
+    groups: dict[int, list[Finding]] = defaultdict(list)
+    for at, finding in enumerate(findings):
+        groups[root_of(at)].append(finding)
+    return [
+        dataclasses.replace(finding, group=number, is_symptom=at > 0)
+        for number, members in enumerate(groups.values(), 1)
+        for at, finding in enumerate(_charged_once(sorted(members, key=_precedence)))
+    ]
+
+
+def _precedence(finding: Finding) -> tuple[object, ...]:
+    return (
+        not finding.is_problem,
+        finding.is_symptom,
+        _LEADS.index(finding.kind) if finding.kind in _LEADS else -1,
+        finding.reason != Reason.GUARD,
+        -(finding.cost.times or 0),
+    )
+
+
+def _charged_once(members: list[Finding]) -> Iterator[Finding]:
+    """A missed guard is charged for the XLA compilations that follow from it."""
+    guard = next((one for one in members if one.reason == Reason.GUARD), None)
+    followers = [one for one in members if guard and one.variation and one is not guard]
+    seconds = sum(one.cost.compile_seconds or 0 for one in followers)
+    for one in members:
+        if one is guard and seconds and not one.cost.compile_seconds:
+            yield dataclasses.replace(one, cost=one.cost._replace(compile_seconds=seconds))
+        elif any(one is follower for follower in followers):
+            free = one.cost._replace(times=0, per_step=None, compile_seconds=None)
+            yield dataclasses.replace(one, cost=free, compiled=())
+        else:
+            yield one
+
+
+def _links(context: Context, findings: list[Finding]) -> Iterator[tuple[int, int]]:
+    """Pairs of positions in `findings` that have one root."""
+    given: dict[tuple[str, int], int] = {}
+    by_line: dict[tuple[str | None, int | None], list[int]] = defaultdict(list)
+    for at, finding in enumerate(findings):
+        if finding.group:
+            yield at, given.setdefault((finding.kind, finding.group), at)
+        if finding.frames or finding.file:
+            by_line[finding.file, finding.line].append(at)
+    for together in by_line.values():
+        for one, other in itertools.permutations(together, 2):
+            if _causes_at_its_line(context, findings[one], findings[other]):
+                yield one, other
+    yield from _values_read(findings)
+    yield from _guard_misses(findings)
+
+
+def _causes_at_its_line(context: Context, one: Finding, other: Finding) -> bool:
+    """Whether `one` leads to `other`, which names the same line."""
+    if one.kind == Kind.CPU_FALLBACK and other.kind == Kind.CRASH:
+        return one.frames[:1] == other.frames[:1]
+    if not (one.is_problem and other.is_problem):
+        return False
+    if one.kind == Kind.GRAPH_BREAK:
+        return other.kind in _ROUND_TRIPS
+    if one.kind == Kind.RECOMPILE and other.kind == Kind.RANK_DIVERGENCE:
+        return other.diff is not None
+    if one.kind in _ROUND_TRIPS and other.kind in _ROUND_TRIPS:
+        return _in_one_call(context, one, other)
+    if one.kind in _ROUND_TRIPS and other.variation:
+        # A batch of another size is not the doing of a library that happens to read it.
+        is_batch = other.variation.is_input and not other.variation.sized_by
+        return other.reason == Reason.GROWTH or (not is_batch and _in_one_call(context, one, other))
+    return False
+
+
+def _in_one_call(context: Context, one: Finding, other: Finding) -> bool:
+    """Whether both arise in the line itself, or in one file of a library that it calls."""
+    files = [{_library_file(context, stack) for stack in _stacks(f)} for f in (one, other)]
+    return not files[0].isdisjoint(files[1])
+
+
+def _stacks(finding: Finding) -> tuple[Stack, ...]:
+    changing = finding.variation.stacks if finding.variation else ()
+    return finding.frames, *finding.other_stacks, *changing
+
+
+def _library_file(context: Context, stack: Stack) -> str | None:
+    """The innermost third-party file above the user's line, or else torch's."""
+    place = context.stacks.place(stack)
+    frame = place.library or place.inner
+    return None if frame is None or frame == place.user else frame.basename
+
+
+def _values_read(findings: list[Finding]) -> Iterator[tuple[int, int]]:
+    """A recompile, and the read or fallback that brings its changing value into Python."""
+    trips: dict[tuple[Frame, ...], int] = {
+        stack: at
+        for at, finding in enumerate(findings)
+        if finding.kind in _ROUND_TRIPS and finding.is_problem
+        for stack in _stacks(finding)
+    }
+    for at, finding in enumerate(findings):
+        stack = finding.variation.read_at if finding.variation else ()
+        if stack and stack in trips and finding.is_problem:
+            yield at, trips[stack]
+
+
+def _guard_misses(findings: list[Finding]) -> Iterator[tuple[int, int]]:
+    """An XLA recompile under torch.compile, and the missed guard that accounts for it best."""
+    guards = [at for at, one in enumerate(findings) if one.reason == Reason.GUARD]
+    for at, finding in enumerate(findings):
+        if finding.variation and guards:
+            graphs = set(finding.compiled)
+            ranked = [
+                (
+                    len(graphs.intersection(findings[guard].compiled)),
+                    finding.variation.trigger in _UNDER_DYNAMO and not findings[guard].compiled,
+                    findings[guard].is_problem,
+                    (findings[guard].file, findings[guard].function)
+                    == (finding.file, finding.function),
+                    guard,
+                )
+                for guard in guards
+            ]
+            shared, could_be, *_, best = max(ranked)
+            if (shared or could_be) and (findings[best].is_problem or not finding.is_problem):
+                yield at, best
