@@ -11,6 +11,7 @@ from xlalog.model.report import Activity, GraphProfile, Lane, Site, SourceLine
 
 _COLUMNS = 120
 _LANES = 24
+_GROUPS_DRAWN = 16
 
 
 def sites(context: Context) -> dict[SiteKey, Site]:
@@ -38,7 +39,7 @@ def sites(context: Context) -> dict[SiteKey, Site]:
 def activity(context: Context, order: list[SiteKey]) -> Activity:
     """`order` is that of the report's sites."""
     index = {key: at for at, key in enumerate(order)}
-    groups = context.examined_groups
+    groups = context.groups[:_GROUPS_DRAWN]
     bucket = max(1, -(-max((len(group.timeline.order) for group in groups), default=0) // _COLUMNS))
     lanes = []
     for number, group in enumerate(groups):

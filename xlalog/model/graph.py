@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 _BITS = re.compile(r"\d+")
 
+LARGE_CONSTANT = 16
+"""A constant with more values than this may be weights, so only its digest is ever shown."""
+
 
 class Frame(NamedTuple):
     """A Python frame. `function` is empty where the format does not record it."""
@@ -114,6 +117,10 @@ class Node(NamedTuple):
         found = _LOWERED_FROM.search((self.scope or "")[-100:])
         return f"{self.op} in {found[1]}::{found[2]}" if found else self.op
 
+    def attribute(self, key: str) -> str | None:
+        """An attribute's text, without any quotes around it."""
+        return next((value.strip('"') for name, value in self.attributes if name == key), None)
+
     @property
     def is_input(self) -> bool:
         """Whether its value is passed in at run time."""
@@ -124,17 +131,46 @@ _LOWERED_FROM = re.compile(r"(?:^|/)(aten|xla|prim)__(\w{1,80})$")
 INPUT_OPS = frozenset({"xla::device_data", "parameter"})
 
 
+class Buffer(NamedTuple):
+    """Device memory that holds one node's value from time `start` until just before `end`.
+
+    Times only put a graph's buffers in order. `node` is None where the compiler does not say.
+    """
+
+    node: int | None
+    bytes: int
+    start: int
+    end: int
+    is_input: bool = False
+    is_output: bool = False
+
+
+class Assignment(NamedTuple):
+    """A graph's buffers on one device. `bytes` is all that is reserved, with any gaps."""
+
+    bytes: int
+    buffers: tuple[Buffer, ...]
+
+
 class Graph(NamedTuple):
     """Nodes in dependency order. `form` is text, dot, hlo, stablehlo or proto.
 
     `hides_constants` is set where graphs that differ in a constant print alike.
     `unparsed` holds the lines that failed to parse, counted from 1 within the graph's text.
+
+    The compiler's forms add more. `names[i]` is the instruction behind node `i`, as error messages
+    call it. `inputs` holds the ids of the input nodes in argument order, and `updated` those whose
+    memory an output takes over. `assignment` is there once the compiler has placed the buffers.
     """
 
     nodes: tuple[Node, ...]
     form: str = "text"
     hides_constants: bool = False
     unparsed: tuple[int, ...] = ()
+    names: tuple[str, ...] = ()
+    inputs: tuple[int, ...] = ()
+    updated: frozenset[int] = frozenset()
+    assignment: Assignment | None = None
 
     @property
     def roots(self) -> tuple[Node, ...]:

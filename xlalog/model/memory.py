@@ -18,7 +18,10 @@ class Allocation(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """An out-of-memory report. `phase` is compile, load or run; sizes are in bytes."""
+    """An out-of-memory report. `phase` is compile, load or run; sizes are in bytes.
+
+    `largest_free` is the largest contiguous part of `available`.
+    """
 
     phase: str
     space: str = "hbm"
@@ -26,6 +29,7 @@ class Memory(NamedTuple):
     available: int | None = None
     breakdown: tuple[tuple[str, int], ...] = ()
     allocations: tuple[Allocation, ...] = ()
+    largest_free: int | None = None
 
 
 class MemoryLine(NamedTuple):
