@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from xlalog.model.diff import DiffNode, DiffOrigin, GraphDiff
 from xlalog.model.finding import Cost, Finding
 from xlalog.model.graph import Frame
-from xlalog.model.memory import Allocation, Memory
+from xlalog.model.memory import Allocation, Memory, MemoryLine, PeakMemory
 from xlalog.model.metrics import Metric, Series
+from xlalog.model.origin import LibraryLine, Origin
 from xlalog.model.report import (
     Activity,
     GraphProfile,
@@ -19,11 +20,14 @@ from xlalog.model.report import (
     Summary,
 )
 from xlalog.model.run import Environment, Notice
+from xlalog.model.step_time import Parts, StepBar, StepTime, Straggler, TimedLine
 
 USER = Frame("main", "/home/someone/app/train.py", 26)
 LIBRARY = Frame("mask", "transformers/masking_utils.py", 353)
 SYNC = Frame("sync", "/opt/venv/site-packages/torch_xla/torch_xla.py", 87)
 SOURCE = "loss = model(**batch).loss"
+ORIGIN_SOURCE = "norm = nn.BatchNorm1d(8, momentum=None)"
+CONDITION = "if self.momentum is None:"
 
 DIFF = GraphDiff(
     "a1" * 16,
@@ -73,11 +77,64 @@ OUT_OF_MEMORY = Finding(
         allocations=(Allocation(4 << 30, "f32[8,8]", 1 << 30, "fusion.3", (USER,)),),
     ),
 )
+OPTION = Finding(
+    "recompile",
+    "warning",
+    "9 avoidable compilations. A Python value is baked into the graph.",
+    "Give `momentum` a number.",
+    reason="constant",
+    file=USER.file,
+    line=USER.line,
+    library_frame=Frame("forward", "torch/nn/modules/batchnorm.py", 175),
+    source=SOURCE,
+    cost=Cost(9, "compilations", 0.9, 16.0, "growing", 1.35),
+    group=3,
+    origin=Origin(
+        USER.file, 12, "main", ORIGIN_SOURCE, "momentum", ((11, "# Model"), (12, ORIGIN_SOURCE))
+    ),
+    library_lines=(
+        LibraryLine(Frame("forward", "torch/nn/modules/batchnorm.py", 174), CONDITION, "Norm"),
+    ),
+)
+READ = Finding(
+    "host-sync",
+    "warning",
+    "Reads a tensor value before the step's sync.",
+    "Keep it on the device.",
+    file=USER.file,
+    line=USER.line,
+    cost=Cost(10, "reads", 1.0),
+    group=3,
+    is_symptom=True,
+    origin=OPTION.origin,
+)
+STEP = Parts(input=0.42, host=0.08, upload=0.01, compile=1.35, device=0.04, capture=0.3)
+TIME = StepTime(
+    10,
+    2.2,
+    0.06,
+    STEP,
+    (TimedLine(USER, 0.07, SOURCE),),
+    (StepBar(1, 1, STEP._replace(compile=40.0)), *(StepBar(at, 1, STEP) for at in range(2, 6))),
+    Straggler("1", "input", 0.4),
+)
+PEAK = PeakMemory(
+    DIFF.after,
+    3 << 30,
+    True,
+    (MemoryLine(USER, 2 << 30, True, SOURCE),),
+    (("weights", 1 << 30), ("temporaries", 2 << 30)),
+    (1 << 30, 3 << 30, 2 << 30),
+)
 FULL = Report(
     "problems",
     "2 problems in 29 executions",
     Summary(29, 13, 12, 4000, 3, 10, 140.5),
-    findings=(RECOMPILE, OUT_OF_MEMORY),
+    findings=(RECOMPILE, OUT_OF_MEMORY, OPTION, READ),
+    blind_to=("hang",),
+    checked=("recompile",),
+    time=TIME,
+    peak_memory=PEAK,
     sites=(
         Site(
             USER.file,

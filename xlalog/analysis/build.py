@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xlalog.analysis import input_warnings, overview
+from xlalog.analysis import grouping, input_warnings, overview
 from xlalog.analysis.code.source_text import SourceFinder
 from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.context import Context
@@ -23,7 +23,8 @@ def build_report(
 ) -> Report:
     """`strict` parses every graph, and raises ParseError if any line of the input failed."""
     context = Context(run, options, find_source)
-    findings = ranked([one for finder in finders().values() for one in finder.find(context)])
+    findings = [one for finder in finders().values() for one in finder.find(context)]
+    findings = ranked(grouping.group(context, findings))
     checked = [kind for kind, finder in finders().items() if finder.could_show(context)]
     sites = overview.sites(context)
     busiest = overview.busiest_graph(context)

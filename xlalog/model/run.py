@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
 
+from xlalog.model.census import Census
 from xlalog.model.crash import Crash
 from xlalog.model.graph import Graph, Stack
 from xlalog.model.metrics import Metric, Series, Symptom, Totals
@@ -74,6 +75,9 @@ class GraphBody(Protocol):
     def parse(self) -> Graph:
         """Build its nodes."""
 
+    def census(self) -> Census:
+        """Count its nodes by label, which is far cheaper than `parse`."""
+
     def export(self, rewrite: Callable[[str], str]) -> bytes:
         """The runtime's own bytes, with `rewrite` applied to the text in them."""
 
@@ -83,7 +87,8 @@ class GraphRecord(NamedTuple):
 
     `key` is the runtime's graph hash, or a digest of the text where there is none. `body` is the
     graph as dumped; `detail` is the same graph from the compiler, with constants and whole stacks.
-    `partial` means that the end of `body` was cut off.
+    `partial` means that the end of `body` was cut off. `optimised` is the graph after the
+    compiler's passes, with its buffers.
     """
 
     key: str
@@ -97,6 +102,7 @@ class GraphRecord(NamedTuple):
     detail: GraphBody | None = None
     nodes: int | None = None
     partial: bool = False
+    optimised: GraphBody | None = None
 
 
 class Losses(NamedTuple):

@@ -52,6 +52,17 @@ def _quoted_sources(report: Report) -> dict[str, str]:
     }
 
 
+def _only_cited(run: Run, report: Report) -> Run:
+    """A fact about many lines of code has a `cited_by` method, which keeps those that matter."""
+    stacks = (stack for one in report.findings for stack in (one.frames, *one.other_stacks))
+    cited = {frame for stack in stacks for frame in stack}
+    recorded = tuple(
+        one._replace(fact=one.fact.cited_by(cited)) if hasattr(one.fact, "cited_by") else one
+        for one in run.recorded
+    )
+    return dataclasses.replace(run, sources={}, recorded=recorded)
+
+
 def _by_worth(run: Run, report: Report) -> list[str]:
     """Graphs that findings cite, then the one that is profiled, then the rest in order."""
     shown = [key for f in report.findings if f.diff for key in (f.diff.before, f.diff.after)]
@@ -106,7 +117,7 @@ def write_bundle(
     run: Run, report: Report, file: BinaryIO, redact: bool, source: bool, limit: int = GITHUB_LIMIT
 ) -> Bundled:
     """Write a zip of at most `limit` bytes, leaving out graphs if it must."""
-    run = dataclasses.replace(run, sources={})
+    run = _only_cited(run, report)
     if not source:
         run, report = run_without_source(run), report_without_source(report)
     redactor = Redactor(run.environment)

@@ -11,7 +11,7 @@ from xlalog.store import codec
 
 FORMAT = "xlalog-bundle"
 INDEX = "bundle.json"
-GRAPH_FOLDERS = {"graphs": "body", "compiled": "detail"}
+GRAPH_FOLDERS = {"graphs": "body", "compiled": "detail", "optimised": "optimised"}
 """The folder for each field of a GraphRecord that holds a graph."""
 
 _INDEX_KEYS = {"format", "format_version", "xlalog", "removed", "run"}

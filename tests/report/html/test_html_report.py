@@ -44,9 +44,12 @@ def test_findings_come_first_and_every_link_stays_in_the_page():
     text = html.render(FULL, removed=("host names", "secrets"))
     page = Page(text)
     sections = [attributes["id"] for tag, attributes in page.elements if tag == "section"]
-    assert " ".join(sections) == "findings warnings timeline sites ranks lines metrics environment"
+    assert (
+        " ".join(sections)
+        == "findings warnings time memory timeline sites ranks lines metrics environment"
+    )
     links = [attributes["href"] for _, attributes in page.elements if "href" in attributes]
-    assert len(links) == 8
+    assert len(links) == 10
     assert all(page.having("id", link.removeprefix("#")) for link in links)
     assert not re.search(r"src=|url\(|@import|https?:", text)
     assert "Removed before sharing: host names, secrets." in text
@@ -90,7 +93,7 @@ def test_stays_small_whatever_the_input(name):
 
 def test_shortened_lists_say_how_many_of_how_many():
     text = html.render(OVERSIZED["long lists"])
-    assert f"Showing {text.count('<article')} of 4,000 findings." in text
+    assert f"Showing {text.count('<article')} of 6,000 findings." in text
     assert f"Showing {text.count('<tr id=')} of 4,000 sites." in text
     for noun in ("rows", "lines", "series", "points", "metrics", "nodes", "allocations", "frames"):
         assert re.search(rf"howing \d+ of \d+,000 {noun}", text), noun

@@ -71,7 +71,7 @@ def test_fits_an_issue_whatever_the_input(name):
 def test_shortened_lists_say_how_many_of_how_many():
     text = markdown.render(OVERSIZED["long lists"])
     shown = text.count("\n#### ")
-    assert f"Showing {shown} of 4,000 findings." in text
+    assert f"Showing {shown} of 6,000 findings." in text
     for noun in (
         "sites",
         "metrics",
@@ -118,7 +118,7 @@ def test_log_text_never_comes_alive(prefix, suffix):
             assert OUR_HTML.fullmatch(token.content)
         for at, child in enumerate(token.children or ()):
             if child.type == "strong_open":
-                assert token.children[at + 1].content in ("What to do:", "Cost:")
+                assert token.children[at + 1].content in ("What to do:", "Cost:", "It also causes:")
             elif child.type != "code_inline":
                 assert child.type in ("text", "strong_close")
                 assert not LIVE.search(child.content)

@@ -12,7 +12,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from xlalog.model.report import Report
-from xlalog.report.html import charts, diagram, markup, timeline
+from xlalog.report.html import charts, diagram, markup, step_bars, timeline
 from xlalog.report.view.limits import Limits, fit
 from xlalog.report.view.report import report_view
 
@@ -30,6 +30,8 @@ def render(report: Report, *, removed: Sequence[str] = ()) -> str:
             view=report_view(report, removed, limits),
             timeline=timeline.draw(report, limits),
             charts=charts.draw(report, limits),
+            step_bars=step_bars.draw(report.time),
+            memory_curve=charts.memory_curve(report.peak_memory),
         )
 
     return fit(within, _LIMITS, MOST_BYTES)

@@ -1,4 +1,4 @@
-"""Metrics over steps: a small line chart for each series."""
+"""Line charts: each metric over the steps, and memory over one program."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from xlalog.model.memory import PeakMemory
 from xlalog.model.metrics import Series
 from xlalog.model.report import Report
 from xlalog.report.view.limits import Limits, Part, first
@@ -54,3 +55,16 @@ def _chart(series: Series, limits: Limits) -> Chart:
     )
     note = Part(shown, len(points), "points").note
     return Chart(name, line, quantity(points[-1][1]), quantity(start), quantity(end), note)
+
+
+def memory_curve(peak: PeakMemory | None) -> str:
+    """The points of a polyline for the memory in use, op by op. Thinning keeps each peak."""
+    curve = peak.curve if peak else ()
+    if len(curve) < 2 or max(curve) <= 0:
+        return ""
+    stride = math.ceil(len(curve) / _MOST_POINTS)
+    shown = [max(curve[at : at + stride]) for at in range(0, len(curve), stride)]
+    top, last = max(shown), len(shown) - 1
+    return " ".join(
+        f"{100 * at / last:.1f},{100 - 100 * used / top:.1f}" for at, used in enumerate(shown)
+    )

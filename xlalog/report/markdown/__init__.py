@@ -45,6 +45,8 @@ def _folded(title: str, *blocks: str) -> str:
 def _report(view: ReportView) -> Iterator[str]:
     yield f"## xlalog: {prose(view.verdict)}"
     yield prose(view.headline)
+    yield prose(view.time.sentence)
+    yield prose(view.unchecked)
     names, values = zip(*view.totals, strict=True)
     yield grid(names, ["--:"] * len(names), [values])
     findings = (_joined(_finding(finding)) for finding in view.findings.items)
@@ -53,6 +55,12 @@ def _report(view: ReportView) -> Iterator[str]:
         yield f"Ran on the CPU: {prose(view.fallback_ops)}"
     warnings = (f"- {code(name)} {prose(message)}" for name, message in view.warnings.items)
     yield _section("About the input", "\n".join(warnings), view.warnings.note)
+    time, memory = view.time, view.memory
+    if time.parts:
+        tables = _table(time.parts), _table(time.lines, with_source=True)
+        yield _section("Where a step's time goes", prose(time.detail), *tables)
+    tables = _table(memory.parts), _table(memory.lines, with_source=True)
+    yield _section("Peak memory", prose(memory.sentence), *tables)
     settings = [(prose(name), code(value)) for name, value in view.environment.items]
     environment = grid(("Name", "Value"), ("---", "---"), settings)
     yield _section("Environment", environment, view.environment.note)
@@ -76,17 +84,29 @@ def _finding(finding: FindingView) -> Iterator[str]:
             for line in finding.code.items
         )
         yield _joined([fenced(lines, "python"), finding.code.note])
+    yield "\n".join(
+        " ".join(filter(None, ["-", prose(step.label), code(step.place), code(step.source)]))
+        for step in finding.trail
+    )
     if finding.advice:
         yield f"**What to do:** {prose(finding.advice)}"
     if finding.cost:
         yield f"**Cost:** {prose(', '.join(finding.cost))}."
     yield "\n".join(f"- {prose(evidence)}" for evidence in finding.evidence.items)
     yield finding.evidence.note
+    if finding.symptoms:
+        yield "**It also causes:**"
+        yield "\n".join(map(_symptom, finding.symptoms.items))
+        yield finding.symptoms.note
     yield _folded("Memory", *map(_table, finding.memory))
     if finding.diff:
         yield _folded(f"Graph diff: {finding.diff.counts}", *_diff(finding.diff))
     if finding.stack:
         yield _folded("Stack, innermost first", fenced(line.text for line in finding.stack))
+
+
+def _symptom(finding: FindingView) -> str:
+    return f"- {prose(finding.kind)} {code(finding.place)} {prose(finding.message)}"
 
 
 def _wrapped(text: str) -> Iterator[str]:
@@ -126,11 +146,13 @@ def _site_stacks(sites: Table) -> str:
     return _folded("Stacks, innermost first", *stacks)
 
 
-def _table(table: Table) -> str:
+def _table(table: Table, with_source: bool = False) -> str:
     if not table:
         return ""
     rules = ["--:" if cell.style == "number" else "---" for cell in table.rows.items[0]]
     rows = [[_cell(cell) for cell in row] for row in table.rows.items]
+    for cells, row in zip(rows, table.rows.items if with_source else (), strict=False):
+        cells[0] += f" {code(row[0].source)}"
     return _joined([grid(table.columns, rules, rows), table.rows.note])
 
 

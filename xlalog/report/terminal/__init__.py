@@ -2,94 +2,118 @@
 
 from __future__ import annotations
 
-import dataclasses
+import io
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from xlalog.model.finding import Finding
 from xlalog.model.report import Report, Site
 from xlalog.model.wording import plural, shorten
+from xlalog.report.terminal.findings import LIMITS, print_group, where
 from xlalog.report.terminal.screen import Screen
-from xlalog.report.view import phrases
-from xlalog.report.view.findings import cost_phrases
+from xlalog.report.view import phrases, step_time
 from xlalog.report.view.limits import Limits
+from xlalog.report.view.peak_memory import memory_view
+from xlalog.report.view.tables import Table
 
-_LIMITS = Limits(findings=10, rows=12, frames=8, items=5, message=900, width=400)
-_EVERYTHING = _LIMITS._replace(rows=10_000, frames=10_000)
+_EVERYTHING = LIMITS._replace(rows=10_000, frames=10_000)
 _STACKS = 4
+_WARNINGS = 20
+_FIRST_SCREEN = 24
+_TOP_PROBLEMS = 5
 _VERDICT_STYLES = {"healthy": "bold green", "inconclusive": "bold yellow"}
-SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "info": "dim"}
 
 
 def print_report(report: Report, file: TextIO, brief: bool = False) -> None:
-    """`brief` stops after the problems."""
+    """`brief` stops after the problems and the warnings."""
     screen = Screen(file)
     screen.paragraph(report.headline, style=_VERDICT_STYLES.get(report.verdict, "bold red"))
-    findings = report.problems if brief else report.findings
-    for at, finding in enumerate(findings[: _LIMITS.findings]):
-        screen.blank()
-        repeats = at and finding.is_problem and finding.advice == findings[at - 1].advice
-        print_finding(
-            screen,
-            dataclasses.replace(finding, advice="Same fix as above.") if repeats else finding,
-        )
-    screen.shown(_LIMITS.findings, len(findings), "findings")
+    if sentence := step_time.sentence(report.time, LIMITS):
+        screen.paragraph(sentence)
+    if unchecked := phrases.unchecked(report, LIMITS):
+        screen.paragraph(unchecked, style="dim")
+    groups = [group for group in report.groups if group[0].is_problem or not brief]
+    _index(screen, [group for group in groups if group[0].is_problem][:_TOP_PROBLEMS])
+    _findings(screen, groups)
     if report.warnings:
         screen.blank()
-    for notice in report.warnings[:20]:
-        screen.paragraph(
-            f"warning {notice.code}: {_LIMITS.paragraph(notice.message)}", hang=2, style="yellow"
-        )
-    screen.shown(20, len(report.warnings), "warnings")
+    for notice in report.warnings[:_WARNINGS]:
+        message = LIMITS.paragraph(notice.message)
+        screen.paragraph(f"warning {notice.code}: {message}", hang=2, style="yellow")
+    screen.shown(_WARNINGS, len(report.warnings), "warnings")
     if not brief:
+        _time(screen, report)
+        _memory(screen, report)
         _ranks(screen, report)
-        _sites(screen, report.sites, _EVERYTHING if report.full_stacks else _LIMITS)
+        _sites(screen, report.sites, _EVERYTHING if report.full_stacks else LIMITS)
         if not report.sites:
             _totals(screen, report)
 
 
-def where(item: Finding | Site, joint: str = ", in ") -> str:
-    """`train.py:26, in transformers/masking_utils.py:353`."""
-    user, library = phrases.user_place(item, _LIMITS), phrases.library_place(item, _LIMITS)
-    return f"{user}{joint}{library}" if user and library else user or library
+def _index(screen: Screen, top: Sequence[Sequence[Finding]]) -> None:
+    """List the top problems first if the last of them would start below the first screen."""
+    trial = Screen(io.StringIO(), screen.width)
+    _findings(trial, top[:-1])
+    if len(top) > 1 and screen.lines + trial.lines + 2 > _FIRST_SCREEN:
+        screen.blank()
+        for finding, *_ in top:
+            source = (finding.origin or finding).source or ""
+            line = f"{finding.kind}  {where(finding)}  {source}"
+            screen.line(shorten(line, screen.width - 2), 2, "bold")
 
 
-def print_title(screen: Screen, finding: Finding, indent: int = 0) -> None:
-    kind = finding.kind if finding.is_problem else f"note: {finding.kind}"
-    parts = [(kind, SEVERITY_STYLES[finding.severity]), (where(finding), "bold cyan")]
-    source = shorten(finding.source or "", screen.width - indent - 4)
-    screen.columns([*parts, (source, "")], indent, clip=True)
+def _findings(screen: Screen, groups: Sequence[Sequence[Finding]]) -> None:
+    for at, group in enumerate(groups[: LIMITS.findings]):
+        screen.blank()
+        same_cure = at > 0 and group[0].is_problem and group[0].advice == groups[at - 1][0].advice
+        print_group(screen, group, same_cure)
+    screen.shown(LIMITS.findings, len(groups), "findings")
 
 
-def print_finding(screen: Screen, finding: Finding) -> None:
-    print_title(screen, finding)
-    lines = _LIMITS.paragraph(finding.message).split("\n")
-    for line in lines[:4]:
-        screen.paragraph(line, 2)
-    screen.shown(4, len(lines), "lines of the message", 2)
-    if finding.is_problem:
-        for line in finding.evidence[: _LIMITS.items]:
-            screen.paragraph(_LIMITS.paragraph(line), 2, style="dim")
-        screen.shown(_LIMITS.items, len(finding.evidence), "pieces of evidence", 2)
-        # The message has the count already, so it is repeated only for want of a rate.
-        brief = finding.cost._replace(times=None) if finding.cost.per_step else finding.cost
-        if cost := cost_phrases(brief, _LIMITS):
-            screen.paragraph(f"Cost: {', '.join(cost)}.", 2, style="dim")
-    screen.paragraph(finding.advice, 2, style="green" if finding.is_problem else "dim")
+def _amounts(screen: Screen, table: Table, title: str) -> None:
+    """A table of the view whose rows are a name and an amount."""
+    room = screen.width - 16
+    rows = [
+        (amount.text, shorten(f"{name.text}  {name.source}", room))
+        for name, amount in (row for row in table.rows.items if len(row) == 2)
+    ]
+    if rows:
+        screen.table(("", title), rows, numeric=1)
+    if table.rows.note:
+        screen.paragraph(table.rows.note, 2, style="dim")
+
+
+def _time(screen: Screen, report: Report) -> None:
+    view = step_time.time_view(report.time, LIMITS)
+    if view.parts:
+        screen.heading("Where a step's time goes")
+        screen.paragraph(view.detail, 2, style="dim")
+        _amounts(screen, view.parts, "part")
+        _amounts(screen, view.lines, "host time by line")
+
+
+def _memory(screen: Screen, report: Report) -> None:
+    view = memory_view(report.peak_memory, LIMITS)
+    if view.sentence:
+        screen.heading("Peak memory")
+        screen.paragraph(view.sentence, 2, style="dim")
+        _amounts(screen, view.parts, "part")
+        _amounts(screen, view.lines, "held at the peak by")
 
 
 def _ranks(screen: Screen, report: Report) -> None:
     groups = report.rank_groups
     if len(groups) > 1:
         screen.heading("Ranks that behave alike")
-        rows = [(f"{g.executions:,}", phrases.ranks(g.ranks, _LIMITS)) for g in groups[:6]]
+        rows = [(f"{g.executions:,}", phrases.ranks(g.ranks, LIMITS)) for g in groups[:6]]
         screen.table(("runs each", "ranks"), rows, numeric=1)
         screen.shown(6, len(groups), "groups", 2)
 
 
 def _frame(site: Site) -> str:
-    place = where(site, " > ")
+    places = phrases.user_place(site, LIMITS), phrases.library_place(site, LIMITS)
+    place = " > ".join(filter(None, places))
     return f"{site.function}  {place}" if site.function else place or phrases.NO_FRAME
 
 
@@ -110,7 +134,7 @@ def _sites(screen: Screen, sites: tuple[Site, ...], limits: Limits) -> None:
     screen.table(("runs", "compiles", "graphs", "cause", "frame"), rows, numeric=3)
     screen.shown(limits.rows, len(sites), "sites; --full-stacks shows all", 2)
     stacked = [site for site in sites if site.frames]
-    most = _STACKS if limits is _LIMITS else limits.rows
+    most = _STACKS if limits is LIMITS else limits.rows
     if stacked:
         screen.heading("Stacks, innermost frame first")
     for site in stacked[:most]:
@@ -122,7 +146,7 @@ def _sites(screen: Screen, sites: tuple[Site, ...], limits: Limits) -> None:
 
 def _totals(screen: Screen, report: Report) -> None:
     """With no executions to list, show what the input does hold."""
-    rows = list(itertools.islice(_metric_rows(report), _LIMITS.rows))
+    rows = list(itertools.islice(_metric_rows(report), LIMITS.rows))
     if rows:
         screen.heading("Metrics")
         screen.table(("samples", "total", "name"), rows, numeric=2)

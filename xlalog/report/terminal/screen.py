@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, TextIO
+from collections.abc import Sequence
+from typing import Literal, TextIO
 
 from rich.cells import cell_len, chop_cells
+from rich.console import Console
+from rich.text import Text
 
 from xlalog.model.wording import printable
-
-if TYPE_CHECKING:
-    from rich.console import Console
+from xlalog.report.view.limits import showing
 
 _PIPE_WIDTH, _WIDEST, _NARROWEST = 80, 100, 40
-_WORD = re.compile(r" *[^ ]+")
-
-
-def _plain(text: str) -> str:
-    return printable(text).replace("\t", " ").replace("\n", " ")
 
 
 def _columns(terminal: TextIO) -> int:
@@ -29,65 +23,54 @@ def _columns(terminal: TextIO) -> int:
         return _PIPE_WIDTH
 
 
-def _wrapped(text: str, first: int, rest: int) -> Iterator[str]:
-    line, room = "", first
-    for word in _WORD.findall(text):
-        if line and cell_len(line + word) > room:
-            yield line
-            line, room = "", rest
-        line += word if line else word.lstrip()
-        if cell_len(line) > room:
-            *full, line = chop_cells(line, rest)
-            yield from full
-            room = rest
-    yield line
-
-
 class Screen:
-    """80 columns in a pipe. Colour only on a terminal, and not if NO_COLOR is set."""
+    """80 columns in a pipe. Colour only on a terminal, and not if NO_COLOR is set.
 
-    def __init__(self, file: TextIO) -> None:
-        self._console: Console | None = None
-        if (file.isatty() or os.environ.get("FORCE_COLOR")) and not os.environ.get("NO_COLOR"):
-            from rich.console import Console  # Slow to import, and a pipe has no use for it.
+    `lines` counts what has been written.
+    """
 
-            self._console = Console(file=file, soft_wrap=True, force_jupyter=False)
-        wanted = _columns(file) if file.isatty() else _PIPE_WIDTH
+    def __init__(self, file: TextIO, width: int | None = None) -> None:
+        wanted = width or (_columns(file) if file.isatty() else _PIPE_WIDTH)
         self.width = max(_NARROWEST, min(wanted, _WIDEST))
+        self.lines = 0
         self._file = file
+        self._console = Console(file=file, width=self.width, force_jupyter=False)
+        self._is_styled = self._console.is_terminal and not self._console.no_color
 
-    def _put(self, indent: int, parts: Sequence[tuple[str, str]]) -> None:
-        encoding = getattr(self._file, "encoding", None) or "utf-8"
-        parts = [
-            (text.encode(encoding, "replace").decode(encoding), style) for text, style in parts
-        ]
-        if self._console:
-            from rich.text import Text
+    def _plain(self, text: str) -> str:
+        line = printable(text).replace("\t", " ").replace("\n", " ")
+        return line.encode(self._console.encoding, "replace").decode(self._console.encoding)
 
-            self._console.print(Text.assemble(" " * indent, *parts))
+    def _put(self, indent: int, text: Text) -> None:
+        text = Text.assemble(" " * indent, text)
+        text.rstrip()
+        self.lines += 1
+        if self._is_styled:
+            self._console.print(text, soft_wrap=True)
         else:
-            self._file.write(" " * indent + "".join(text for text, _ in parts) + "\n")
+            self._file.write(f"{text.plain}\n")
 
     def blank(self) -> None:
-        self._put(0, [])
+        self._put(0, Text())
 
     def heading(self, text: str) -> None:
         self.blank()
         self.paragraph(text, style="bold")
 
     def paragraph(self, text: str, indent: int = 0, hang: int = 0, style: str = "") -> None:
-        room = self.width - indent
-        for at, line in enumerate(_wrapped(_plain(text), room, room - hang)):
-            self._put(indent + hang * bool(at), [(line, style)])
+        """Lines after the first are indented by `hang` more."""
+        whole = Text(self._plain(text).strip(), style)
+        for at, line in enumerate(whole.wrap(self._console, self.width - indent - hang)):
+            self._put(indent + hang * bool(at), line)
 
     def line(self, text: str, indent: int = 0, style: str = "") -> None:
         """One line. If it is too long it loses its middle, as a path best can."""
-        text, room = _plain(text), self.width - indent
+        text, room = self._plain(text), self.width - indent
         if cell_len(text) > room:
             head = chop_cells(text[:room], room // 3)[0]
             tail = chop_cells(text[::-1][:room], room - room // 3 - 3)[0][::-1]
             text = f"{head}...{tail}"
-        self._put(indent, [(text, style)])
+        self._put(indent, Text(text, style))
 
     def columns(
         self, parts: Sequence[tuple[str, str]], indent: int = 0, clip: bool = False
@@ -96,41 +79,34 @@ class Screen:
 
         With `clip` each of those gets one line only.
         """
-        parts = [(_plain(text), style) for text, style in parts if text]
-        fitting: list[tuple[str, str]] = []
+        texts = [Text(self._plain(text), style) for text, style in parts if text]
+        fitting: list[Text] = []
         room = self.width - indent + 2
-        while parts and (room := room - cell_len(parts[0][0]) - 2) >= 0:
-            fitting += [("  ", ""), parts.pop(0)]
+        while texts and (room := room - texts[0].cell_len - 2) >= 0:
+            fitting.append(texts.pop(0))
         if fitting:
-            self._put(indent, fitting[1:])
-        for text, style in parts:
+            self._put(indent, Text("  ").join(fitting))
+        for text in texts:
             if clip:
-                self.line(text, indent + 4, style)
+                self.line(text.plain, indent + 4, str(text.style))
             else:
-                self.paragraph(text, indent + 4, style=style)
+                self.paragraph(text.plain, indent + 4, style=str(text.style))
 
     def table(self, columns: Sequence[str], rows: Sequence[Sequence[str]], numeric: int) -> None:
-        """The first `numeric` columns align right. The last wraps, or moves to the next line."""
-        cells = [[_plain(cell) for cell in row] for row in (columns, *rows)]
-        widths = [max(cell_len(row[at]) for row in cells) for at in range(len(columns) - 1)]
-        for number, (*fixed, last) in enumerate(cells):
-            start = "".join(
-                f"{pad}{cell}  " if at < numeric else f"{cell}{pad}  "
-                for at, cell in enumerate(fixed)
-                for pad in [" " * (widths[at] - cell_len(cell))]
-            )
-            style, room = "" if number else "dim", self.width - 2 - cell_len(start)
-            if room < 20 or max(map(cell_len, last.split() or [""])) > room:
-                head, _, rest = last.partition(" > ")
-                fits = cell_len(head) <= room
-                self.line((start + head * fits).rstrip(), 2, style)
-                for text in filter(None, [f"> {rest}" * bool(rest) if fits else last]):
-                    self.line(text, max(4, self.width - cell_len(text)), style)
-                continue
-            for at, line in enumerate(_wrapped(last, room, room)):
-                self._put(2, [(((" " * cell_len(start) if at else start) + line).rstrip(), style)])
+        """The first `numeric` columns align right, and the last one wraps."""
+        from rich.table import Table
+
+        table = Table(box=None, pad_edge=False, header_style="dim")
+        for at, name in enumerate(columns):
+            side: Literal["left", "right"] = "right" if at < numeric else "left"
+            table.add_column(name, justify=side, no_wrap=at < len(columns) - 1, overflow="fold")
+        for row in rows:
+            table.add_row(*(Text(self._plain(cell)) for cell in row))
+        room = self._console.options.update_width(self.width - 2)
+        for line in self._console.render_lines(table, room, pad=False):
+            self._put(2, Text.assemble(*((part.text, part.style or "") for part in line)))
 
     def shown(self, count: int, total: int, noun: str, indent: int = 0) -> None:
         """Own up to a shortened list."""
-        if count < total:
-            self.paragraph(f"Showing {count:,} of {total:,} {noun}.", indent, style="dim")
+        if note := showing(count, total, noun):
+            self.paragraph(note, indent, style="dim")

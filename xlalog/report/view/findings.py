@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from xlalog.model.diff import DiffNode, GraphDiff
 from xlalog.model.finding import Cost, Finding
+from xlalog.model.origin import LibraryLine, Origin
 from xlalog.model.wording import listing
 from xlalog.report.view import phrases, tables
 from xlalog.report.view.limits import Limits, Part, first
@@ -15,6 +17,8 @@ from xlalog.report.view.phrases import StackLine, quantity
 
 _TRENDS = {"growing": "still growing", "bounded": "stopped before the end"}
 _HASH_LENGTH = 12
+_MOST_SYMPTOMS = 8
+_MOST_LIBRARY_LINES = 3
 
 
 class CodeLine(NamedTuple):
@@ -45,8 +49,19 @@ class DiffView(NamedTuple):
     nodes: Part[NodeView]
 
 
+class Step(NamedTuple):
+    """A line on the way from the trouble to the user's code. `label` may be empty."""
+
+    label: str
+    place: str
+    source: str
+
+
 class FindingView(NamedTuple):
-    """A finding. What the input does not tell is empty."""
+    """A finding. What the input does not tell is empty.
+
+    `place` and `code` are the origin's, if there is one. `trail` then holds the finding's own line.
+    """
 
     kind: str
     severity: str
@@ -63,10 +78,13 @@ class FindingView(NamedTuple):
     graphs: str
     diff: DiffView | None
     memory: Sequence[tables.Table]
+    trail: Sequence[Step]
+    symptoms: Part[FindingView]
 
 
-def finding_view(finding: Finding, limits: Limits) -> FindingView:
-    """The finding within the limits."""
+def group_view(group: Sequence[Finding], limits: Limits) -> FindingView:
+    """A root cause and its symptoms, within the limits."""
+    finding, named = group[0], group[0].origin or group[0]
     hashes = [limits.line(key[:_HASH_LENGTH]) for key in finding.graphs]
     memory = [
         table
@@ -77,31 +95,63 @@ def finding_view(finding: Finding, limits: Limits) -> FindingView:
         kind=limits.line(finding.kind),
         severity=limits.line(finding.severity),
         reason=limits.line(finding.reason or ""),
-        place=phrases.user_place(finding, limits),
-        function=limits.line(finding.function or ""),
-        library=phrases.library_place(finding, limits),
+        place=phrases.user_place(named, limits),
+        function=limits.line(named.function or ""),
+        library=title_library(finding, limits),
         message=limits.paragraph(finding.message),
         advice=limits.paragraph(finding.advice),
         cost=cost_phrases(finding.cost, limits),
         evidence=first(finding.evidence, limits.items, "pieces of evidence", limits.paragraph),
-        code=_code(finding, limits),
+        code=_code(named, limits),
         stack=phrases.stack(finding, limits),
         graphs=listing(hashes, min(limits.items, 4)),
         diff=_diff(finding.diff, limits) if finding.diff else None,
         memory=memory,
+        trail=trail(finding, limits),
+        symptoms=first(
+            group[1:],
+            min(limits.items, _MOST_SYMPTOMS),
+            "symptoms",
+            lambda it: group_view([dataclasses.replace(it, origin=None)], limits),
+        ),
     )
+
+
+def title_library(finding: Finding, limits: Limits) -> str:
+    """The library's line goes in the title only if the trail does not show it."""
+    return "" if finding.origin or finding.library_lines else phrases.library_place(finding, limits)
+
+
+def trail(finding: Finding, limits: Limits) -> list[Step]:
+    """The library's lines, then the user's line that reaches them, unless the title has it."""
+    lines = finding.library_lines[-min(limits.items, _MOST_LIBRARY_LINES) :]
+    if not lines and finding.origin and finding.library_frame:
+        lines = (LibraryLine(finding.library_frame),)
+    steps = [
+        Step(
+            f"in {limits.line(line.owner)}," if line.owner and line.owner != above else "",
+            limits.path(f"{line.frame.file}:{line.frame.line}"),
+            limits.line((line.source or "").strip()),
+        )
+        for line, above in zip(lines, [None, *(line.owner for line in lines)], strict=False)
+    ]
+    if finding.origin and finding.file:
+        label = "reached from" if steps else "shows at"
+        source = limits.line((finding.source or "").strip())
+        steps.append(Step(label, phrases.user_place(finding, limits), source))
+    return steps
 
 
 def cost_phrases(cost: Cost, limits: Limits) -> list[str]:
     """`10 compilations`, `1 per step`, `138 s compiling`: whichever are known."""
     unit = limits.line(cost.unit or "times")
-    parts = []
+    parts = [f"{quantity(cost.step_seconds, 's')} a step"] if cost.step_seconds else []
     if cost.times is not None:
         parts.append(
             f"{quantity(cost.times)} {unit.removesuffix('s') if cost.times == 1 else unit}"
         )
     if cost.per_step:
-        noun = "" if parts else f" {unit.removesuffix('s') if cost.per_step == 1 else unit}"
+        noun = f" {unit.removesuffix('s') if cost.per_step == 1 else unit}" * (cost.times is None)
         parts.append(f"{quantity(cost.per_step)}{noun} per step")
     if cost.compile_seconds:
         parts.append(f"{quantity(cost.compile_seconds, 's')} compiling")
@@ -110,7 +160,7 @@ def cost_phrases(cost: Cost, limits: Limits) -> list[str]:
     return parts
 
 
-def _code(finding: Finding, limits: Limits) -> Part[CodeLine]:
+def _code(finding: Finding | Origin, limits: Limits) -> Part[CodeLine]:
     filled = [at for at, (_, text) in enumerate(finding.excerpt) if text.strip()]
     lines = finding.excerpt[filled[0] : filled[-1] + 1] if filled else ()
     if not lines and finding.source:

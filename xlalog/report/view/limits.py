@@ -46,13 +46,18 @@ class Limits(NamedTuple):
         return f"{shown}... ({self.message:,} of {len(text):,} characters)"
 
 
+def showing(count: int, total: int, noun: str) -> str:
+    """What to say under a list that was shortened; nothing under a whole one."""
+    return f"Showing {count:,} of {total:,} {noun}." if count < total else ""
+
+
 class Part(Generic[T]):
     """The first `items` of a list. `note` says how many of how many, or is empty if that is all."""
 
     def __init__(self, items: Sequence[T], total: int, noun: str) -> None:
         self.items = items
         self.total = total
-        self.note = f"Showing {len(items):,} of {total:,} {noun}." if len(items) < total else ""
+        self.note = showing(len(items), total, noun)
 
     def __bool__(self) -> bool:
         return bool(self.items)

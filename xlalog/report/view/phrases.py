@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame, Stack
-from xlalog.model.report import Site
-from xlalog.model.wording import CUT_MARK, duration, rank_list, size
+from xlalog.model.origin import Origin
+from xlalog.model.report import Report, Site
+from xlalog.model.terms import Verdict
+from xlalog.model.wording import CUT_MARK, duration, listing, rank_list, size
 from xlalog.report.view.limits import Limits
 
 UNKNOWN = "unknown"
@@ -40,7 +42,7 @@ def place(frame: Frame | None, limits: Limits) -> str:
     return limits.path(frame.place) if frame else ""
 
 
-def user_place(item: Finding | Site, limits: Limits) -> str:
+def user_place(item: Finding | Site | Origin, limits: Limits) -> str:
     """The line that a finding or site names, or nothing."""
     if item.file is None:
         return ""
@@ -52,6 +54,16 @@ def library_place(item: Finding | Site, limits: Limits) -> str:
     """`transformers/masking_utils.py:353`, or nothing."""
     frame = item.library_frame
     return limits.path(f"{frame.file}:{frame.line}") if frame else ""
+
+
+def unchecked(report: Report, limits: Limits) -> str:
+    """What the input could not have shown. A crash has its answer, and needs no such caveat."""
+    found = {finding.kind for finding in report.findings}
+    kinds = [limits.line(kind) for kind in report.blind_to if kind not in found]
+    if not kinds or report.verdict == Verdict.CRASHED:
+        return ""
+    hint = "" if report.environment.command else " `xlalog capture` checks more."
+    return f"Not checked: {listing(kinds, 16)}.{hint}"
 
 
 def ranks(names: tuple[str, ...], limits: Limits) -> str:

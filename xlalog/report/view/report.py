@@ -9,9 +9,11 @@ from xlalog.model.report import Report, Summary
 from xlalog.model.version import VERSION
 from xlalog.model.wording import listing
 from xlalog.report.view import tables
-from xlalog.report.view.findings import FindingView, finding_view
+from xlalog.report.view.findings import FindingView, group_view
 from xlalog.report.view.limits import Limits, Part, first
-from xlalog.report.view.phrases import quantity
+from xlalog.report.view.peak_memory import MemoryView, memory_view
+from xlalog.report.view.phrases import quantity, unchecked
+from xlalog.report.view.step_time import TimeView, time_view
 from xlalog.report.view.tables import Table
 
 
@@ -32,6 +34,9 @@ class ReportView(NamedTuple):
     metrics: Table
     counters: Table
     footer: str
+    unchecked: str
+    time: TimeView
+    memory: MemoryView
 
 
 def report_view(report: Report, removed: Sequence[str], limits: Limits) -> ReportView:
@@ -44,7 +49,7 @@ def report_view(report: Report, removed: Sequence[str], limits: Limits) -> Repor
         headline=limits.paragraph(report.headline).replace("\n", " "),
         totals=_totals(report.summary),
         findings=first(
-            report.findings, limits.findings, "findings", lambda it: finding_view(it, limits)
+            report.groups, limits.findings, "findings", lambda it: group_view(it, limits)
         ),
         warnings=first(
             report.warnings,
@@ -61,6 +66,9 @@ def report_view(report: Report, removed: Sequence[str], limits: Limits) -> Repor
         metrics=tables.metrics(report, limits),
         counters=tables.counters(report, limits),
         footer=footer,
+        unchecked=unchecked(report, limits),
+        time=time_view(report.time, limits),
+        memory=memory_view(report.peak_memory, limits),
     )
 
 

@@ -55,7 +55,7 @@ class Table(NamedTuple):
         return bool(self.rows)
 
 
-def _table(
+def table_of(
     columns: Sequence[str], items: Sequence[T], most: int, noun: str, row: Callable[[T], list[Cell]]
 ) -> Table:
     """A table without the columns that the input says nothing about."""
@@ -69,7 +69,7 @@ def _table(
     return Table([columns[at] for at in kept], Part(narrowed, len(items), noun))
 
 
-def _number(value: float | None, unit: str = "", largest: float = 0) -> Cell:
+def number_cell(value: float | None, unit: str = "", largest: float = 0) -> Cell:
     text = phrases.quantity(value, unit)
     if value is None or text == phrases.UNKNOWN:
         return Cell(text, "number")
@@ -93,16 +93,16 @@ def sites(report: Report, limits: Limits) -> Table:
         source = limits.line((site.source or "").strip())
         return [
             Cell(site_name(site, limits), "code", source=source, stack=phrases.stack(site, limits)),
-            _number(site.executions),
-            _number(site.compilations),
-            _number(site.graphs),
-            _number(site.compile_seconds, "s"),
+            number_cell(site.executions),
+            number_cell(site.compilations),
+            number_cell(site.graphs),
+            number_cell(site.compile_seconds, "s"),
             Cell(limits.line(site.cause)),
             _code(site.function, limits),
         ]
 
     columns = ("Frame", "Runs", "Compiles", "Graphs", "Compile time", "Cause", "Function")
-    return _table(columns, report.sites, limits.rows, "sites", row)
+    return table_of(columns, report.sites, limits.rows, "sites", row)
 
 
 def rank_groups(report: Report, limits: Limits) -> Table:
@@ -110,10 +110,10 @@ def rank_groups(report: Report, limits: Limits) -> Table:
 
     def row(group: RankGroup) -> list[Cell]:
         names = Cell(phrases.ranks(group.ranks, limits), "code")
-        return [names, _number(len(group.ranks)), _number(group.executions)]
+        return [names, number_cell(len(group.ranks)), number_cell(group.executions)]
 
     groups = report.rank_groups if report.has_many_ranks else ()
-    return _table(("Ranks", "How many", "Runs per rank"), groups, limits.rows, "groups", row)
+    return table_of(("Ranks", "How many", "Runs per rank"), groups, limits.rows, "groups", row)
 
 
 def profile(graph: GraphProfile | None, limits: Limits) -> Table:
@@ -127,12 +127,12 @@ def profile(graph: GraphProfile | None, limits: Limits) -> Table:
         ops = listing([f"{limits.line(op)} \u00d7{count:,}" for op, count in line.ops], 3)
         return [
             Cell(where, "code", source=limits.line((line.source or "").strip())),
-            _number(line.bytes, "B", most_bytes),
-            _number(line.nodes, "", most_nodes),
+            number_cell(line.bytes, "B", most_bytes),
+            number_cell(line.nodes, "", most_nodes),
             Cell(ops),
         ]
 
-    return _table(("Line", "Bytes", "Nodes", "Operations"), lines, limits.rows, "lines", row)
+    return table_of(("Line", "Bytes", "Nodes", "Operations"), lines, limits.rows, "lines", row)
 
 
 def metrics(report: Report, limits: Limits) -> Table:
@@ -140,24 +140,24 @@ def metrics(report: Report, limits: Limits) -> Table:
 
     def row(entry: tuple[str, Metric]) -> list[Cell]:
         name, metric = entry
-        amounts = (_number(amount, metric.unit) for amount in (metric.total, metric.peak))
-        return [_code(name, limits), _number(metric.samples), *amounts]
+        amounts = (number_cell(amount, metric.unit) for amount in (metric.total, metric.peak))
+        return [_code(name, limits), number_cell(metric.samples), *amounts]
 
     entries = sorted(report.metrics.items(), key=lambda entry: _rank(entry[0], _KEY_METRICS))
-    return _table(("Metric", "Samples", "Total", "Peak"), entries, limits.rows, "metrics", row)
+    return table_of(("Metric", "Samples", "Total", "Peak"), entries, limits.rows, "metrics", row)
 
 
 def counters(report: Report, limits: Limits) -> Table:
     """The runtime's counters: the key ones, CPU fallbacks, then the rest by size."""
 
     def order(entry: tuple[str, int]) -> tuple[int, bool, int]:
-        return _rank(entry[0], _KEY_COUNTERS), not entry[0].startswith("aten::"), -entry[1]
+        return _rank(entry[0], _KEY_COUNTERS), entry[0] not in report.fallback_ops, -entry[1]
 
     def row(entry: tuple[str, int]) -> list[Cell]:
-        return [_code(entry[0], limits), _number(entry[1])]
+        return [_code(entry[0], limits), number_cell(entry[1])]
 
     entries = sorted(report.counters.items(), key=order)
-    return _table(("Counter", "Value"), entries, limits.rows, "counters", row)
+    return table_of(("Counter", "Value"), entries, limits.rows, "counters", row)
 
 
 def _rank(name: str, leaders: Sequence[str]) -> int:
@@ -171,9 +171,9 @@ def memory_use(memory: Memory, limits: Limits) -> Table:
     largest = max((count for _, count in entries), default=0)
 
     def row(entry: tuple[str, int]) -> list[Cell]:
-        return [Cell(limits.line(entry[0])), _number(entry[1], "B", largest)]
+        return [Cell(limits.line(entry[0])), number_cell(entry[1], "B", largest)]
 
-    return _table(("Memory", "Size"), entries, limits.items, "entries", row)
+    return table_of(("Memory", "Size"), entries, limits.items, "entries", row)
 
 
 def allocations(memory: Memory, limits: Limits) -> Table:
@@ -182,15 +182,15 @@ def allocations(memory: Memory, limits: Limits) -> Table:
 
     def row(allocation: Allocation) -> list[Cell]:
         return [
-            _number(allocation.size, "B", largest),
-            _number(allocation.unpadded, "B"),
+            number_cell(allocation.size, "B", largest),
+            number_cell(allocation.unpadded, "B"),
             _code(allocation.shape, limits),
             _code(phrases.place(next(iter(allocation.frames), None), limits), limits),
             _code(allocation.label, limits),
         ]
 
     columns = ("Allocation", "Unpadded", "Shape", "Line", "Made by")
-    return _table(columns, memory.allocations, limits.items, "allocations", row)
+    return table_of(columns, memory.allocations, limits.items, "allocations", row)
 
 
 def environment(report: Report, limits: Limits) -> Part[tuple[str, str]]:

@@ -27,10 +27,11 @@ STORED = [
     Keys(Timeline, "rank kinds order complete job"),
     Keys(Event, "graph cause frames executed compiled capped"),
     Keys(Frame, "function file line"),
-    # `body` and `detail` are always null: a graph's text is a file of its own.
+    # `body`, `detail` and `optimised` are always null: a graph's text is a file of its own.
     Keys(
         GraphRecord,
         "key name inputs outputs root_hashes compile_seconds memory body detail nodes partial",
+        since_2="optimised",
     ),
     Keys(Fallback, "op frames calls"),
     Keys(Losses, "total places"),

@@ -1,0 +1,48 @@
+"""A graph's memory at its peak, in words and tables."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from xlalog.model.memory import MemoryLine, PeakMemory
+from xlalog.report.view import phrases
+from xlalog.report.view.limits import Limits
+from xlalog.report.view.phrases import quantity
+from xlalog.report.view.tables import Cell, Table, number_cell, table_of
+
+
+class MemoryView(NamedTuple):
+    """Empty where the input cannot tell."""
+
+    sentence: str
+    parts: Table
+    lines: Table
+
+
+def peak_text(peak: PeakMemory | None) -> str:
+    """`1.20 GiB`, or `about 1.20 GiB` for an estimate."""
+    return f"{'about ' * peak.estimated}{quantity(peak.bytes, 'B')}" if peak else phrases.UNKNOWN
+
+
+def memory_view(peak: PeakMemory | None, limits: Limits) -> MemoryView:
+    parts, lines, total = (peak.parts, peak.lines, peak.bytes) if peak else ((), (), 0)
+
+    def part_row(part: tuple[str, int]) -> list[Cell]:
+        return [Cell(limits.line(part[0])), number_cell(part[1], "B", total)]
+
+    def line_row(line: MemoryLine) -> list[Cell]:
+        where = phrases.place(line.location, limits) + " (backward)" * line.backward
+        return [
+            Cell(where, "code", source=limits.line((line.source or "").strip())),
+            number_cell(line.bytes, "B", total),
+        ]
+
+    sentence = ""
+    if peak:
+        source = "an estimate from its ops" if peak.estimated else "by the compiler's own plan"
+        sentence = f"Graph {limits.line(peak.graph[:8])} needs {peak_text(peak)}, {source}."
+    return MemoryView(
+        sentence,
+        table_of(("Part", "Size"), parts, limits.items, "parts", part_row),
+        table_of(("Held at the peak by", "Size"), lines, limits.items, "lines", line_row),
+    )

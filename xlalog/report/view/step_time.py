@@ -1,0 +1,98 @@
+"""Where a step's time goes, in words and tables."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from xlalog.model.step_time import Parts, StepTime, TimedLine
+from xlalog.model.wording import plural
+from xlalog.report.view import phrases
+from xlalog.report.view.limits import Limits
+from xlalog.report.view.phrases import quantity
+from xlalog.report.view.tables import Cell, Table, number_cell, table_of
+
+PART_NAMES = {
+    "input": "waiting for input",
+    "host": "Python and tracing",
+    "upload": "uploading",
+    "compile": "compiling",
+    "device": "waiting for the device",
+    "capture": "xlalog's own cost",
+}
+_LEAST_SHARE_NAMED = 0.1
+_MOST_PARTS_NAMED = 3
+_LONGEST = 1e18
+
+
+class TimeView(NamedTuple):
+    """Empty where the input cannot tell."""
+
+    sentence: str
+    detail: str
+    parts: Table
+    lines: Table
+
+
+def known_parts(parts: Parts) -> dict[str, float]:
+    seconds = parts._asdict().items()
+    return {part: took for part, took in seconds if took is not None and 0 <= took < _LONGEST}
+
+
+def job_seconds(time: StepTime) -> float | None:
+    """A step without our own cost, which is never blamed on the job."""
+    if time.step_seconds is None or not math.isfinite(time.step_seconds):
+        return None
+    return max(0, time.step_seconds - known_parts(time.parts).get("capture", 0))
+
+
+def sentence(time: StepTime | None, limits: Limits) -> str:
+    """`A step takes 1.9 s: 71% compiling, 22% waiting for input.`"""
+    if time is None:
+        return ""
+    parts = known_parts(time.parts)
+    ours = parts.pop("capture", 0)
+    largest = sorted(parts, key=lambda part: -parts[part])[:_MOST_PARTS_NAMED]
+    if step := job_seconds(time):
+        named = [part for part in largest if parts[part] >= _LEAST_SHARE_NAMED * step]
+        shares = ", ".join(f"{min(1, parts[part] / step):.0%} {PART_NAMES[part]}" for part in named)
+        text = f"A step takes {quantity(step, 's')}{shares and f': {shares}'}."
+        if ours >= _LEAST_SHARE_NAMED * step:
+            text += f" The capture adds {quantity(ours, 's')}."
+    else:
+        amounts = [f"{quantity(parts[part], 's')} {PART_NAMES[part]}" for part in largest]
+        if time.device_seconds:
+            amounts.append(f"{quantity(time.device_seconds, 's')} of work on the device")
+        text = f"A mean step has {', '.join(amounts)}." if amounts else ""
+    if slow := time.straggler:
+        text += (
+            f" Rank {limits.path(slow.rank)} holds the others up, with "
+            f"{quantity(slow.seconds, 's')} more {PART_NAMES.get(slow.part, 'work')} a step."
+        )
+    return text.strip()
+
+
+def time_view(time: StepTime | None, limits: Limits) -> TimeView:
+    parts = known_parts(time.parts) if time else {}
+    lines = time.lines if time else ()
+    longest = max((line.seconds for line in lines), default=0)
+
+    def part_row(part: str) -> list[Cell]:
+        return [Cell(PART_NAMES[part]), number_cell(parts[part], "s", max(parts.values()))]
+
+    def line_row(line: TimedLine) -> list[Cell]:
+        where = phrases.place(line.location, limits)
+        return [
+            Cell(where, "code", source=limits.line((line.source or "").strip())),
+            number_cell(line.seconds, "s", longest),
+        ]
+
+    detail = f"The mean of {plural(time.steps, 'step')}." if time else ""
+    if time and time.device_seconds is not None:
+        detail += f" The device is busy for {quantity(time.device_seconds, 's')} in each."
+    return TimeView(
+        sentence(time, limits),
+        detail,
+        table_of(("Part", "In a step"), list(parts), len(PART_NAMES), "parts", part_row),
+        table_of(("Host time by line", "In a step"), lines, limits.items, "lines", line_row),
+    )
