@@ -45,7 +45,7 @@ class ProcessFolder:
 
     @property
     def ran_graphs(self) -> bool:
-        files = ("graphs.txt*", "analysis.log", "fallbacks.txt", "hlo/*.hlo.pb")
+        files = ("graphs.txt*", "analysis.log", "fallbacks.txt", "*.part", "hlo/*.hlo.pb")
         return bool(self.facts.get("compiles")) or any(map(self.has, files))
 
 
@@ -147,13 +147,13 @@ def tidy(capture: Path, processes: Sequence[ProcessFolder]) -> None:
         with contextlib.suppress(OSError):
             if not fault.stat().st_size:
                 fault.unlink()
-        if not (process.ran_graphs or fault.exists()):
+        if not (process.ran_graphs or fault.exists() or process.has("stall.json")):
             shutil.rmtree(process.path, ignore_errors=True)
             continue
         for inner in process.path.glob("hlo/*/"):
             shutil.rmtree(inner, ignore_errors=True)
         protos.prune(str(process.path / "hlo"))
-    drafts = capture.glob("processes/*/.*.draft")
-    for path in (capture / LOADED_MARK, capture / STEPS_MARK, *drafts):
+    working_files = capture.glob("processes/*/.*")
+    for path in (capture / LOADED_MARK, capture / STEPS_MARK, *working_files):
         with contextlib.suppress(OSError):
             path.unlink()

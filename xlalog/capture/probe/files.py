@@ -11,13 +11,19 @@ import socket
 FAULT_FILE = "fault.txt"
 
 
-def write_json(path: str, value: object) -> None:
+def write_json(path: str, value: object, indent: int | None = 1) -> None:
+    """Replace the file in one step. Without an indent it is smaller, and much quicker to make."""
+    separators = (",", ": " if indent else ":")
+    write_bytes(path, f"{json.dumps(value, indent=indent, separators=separators)}\n".encode())
+
+
+def write_bytes(path: str, data: bytes) -> None:
     """Replace the file in one step."""
     folder, name = os.path.split(path)
     draft = os.path.join(folder, f".{name}.draft")
     try:
-        with open(draft, "w", encoding="ascii") as file:
-            file.write(json.dumps(value, indent=1) + "\n")
+        with open(draft, "wb") as file:
+            file.write(data)
         os.replace(draft, path)
     except OSError:
         with contextlib.suppress(OSError):

@@ -21,6 +21,11 @@ def is_reported(sync: int) -> bool:
     return sync % stride == 0
 
 
+def is_reported_when_settled(sync: int, last_reported: int) -> bool:
+    """Under `--light`, each time the run has grown by a quarter, and by 50 syncs at least."""
+    return sync - last_reported >= max(50, last_reported // 4)
+
+
 class Recorder:
     """The files of one process. The caller keeps threads apart."""
 
@@ -42,6 +47,8 @@ class Recorder:
         self._activity_reported = 0
         self._saved: dict[str, object] = {}
         self._syncs = 0
+        self._cache_misses = 0
+        self._last_reported = 0
         self.error: str | None = None
 
     def at_sync(self, count: int, caller: FrameType | None) -> None:
@@ -49,14 +56,23 @@ class Recorder:
         if count <= self._syncs:
             return  # Another replica thread was here first.
         self._syncs = count
-        compiled = self._take_compiles()
-        if compiled or is_reported(count):
+        # Reading a metric copies its samples, so a counter says when to look.
+        misses = self._runtime.counter("UncachedCompile")
+        compiled = misses != self._cache_misses and self._take_compiles()
+        self._cache_misses = misses
+        if self._runtime.has_locations():
+            is_due = is_reported(count)
+        else:
+            is_due = is_reported_when_settled(count, self._last_reported)
+        if compiled or is_due:
+            self._last_reported = count
             self._report(count - 1, self._runtime.short_report())
         if compiled:
             self.save(caller)
 
     def before_counters_clear(self) -> None:
         self._fallback_ops |= self._runtime.fallback_ops()
+        self._cache_misses = -1
 
     def before_metrics_clear(self) -> None:
         self._take_stock()

@@ -10,6 +10,7 @@ import os
 import platform
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 _COUNTERS = ["UncachedCompile", "CachedCompile", "MarkStep", "PersistentCacheHit"]
@@ -30,6 +31,7 @@ class Runtime:
 
     def __init__(self, bindings: Any) -> None:
         self._xlac = bindings
+        self._can_switch_locations = hasattr(bindings, "_get_ir_debug")
 
     def has_started(self) -> bool:
         if hasattr(self._xlac, "_xla_runtime_is_initialized"):
@@ -41,9 +43,30 @@ class Runtime:
         data = self._xlac._xla_metric_data(metric)
         return (data[0], list(data[2])) if data else (0, [])
 
+    def total(self, metric: str) -> float:
+        """The sum of all its samples: nanoseconds, or bytes."""
+        data = self._xlac._xla_metric_data(metric)
+        return float(data[1]) if data else 0.0
+
+    def counter(self, name: str) -> int:
+        """Unlike a metric, a counter is cheap enough to read in every step."""
+        return int(self._xlac._xla_counter_value(name) or 0)
+
+    def has_locations(self) -> bool:
+        """Whether new nodes get a Python stack. Under `--light` a settled job's do not."""
+        return not self.can_switch_locations() or bool(self._xlac._get_ir_debug())
+
+    def can_switch_locations(self) -> bool:
+        return self._can_switch_locations
+
+    def switch_locations(self, on: bool) -> None:
+        """Graph hashes stay the same either way."""
+        self._xlac._set_ir_debug(on)
+
     def activity(self) -> int:
         """A number that grows with every compilation and execution."""
-        return sum(self.samples(metric)[0] for metric in _SIGNS_OF_LIFE)
+        found = map(self._xlac._xla_metric_data, _SIGNS_OF_LIFE)
+        return sum(data[0] for data in found if data)
 
     def fallback_ops(self) -> set[str]:
         """Since the counters were last cleared. `_local_scalar_dense` is only `.item()`.
@@ -107,6 +130,12 @@ def versions() -> dict[str, str]:
         except metadata.PackageNotFoundError:
             continue
     return found
+
+
+def hidden_from_dynamo(function: Callable[..., Any]) -> Any:
+    """Dynamo does not trace into the binding that this replaces, so it must not trace this."""
+    dynamo = sys.modules.get("torch._dynamo")
+    return dynamo.disable(function) if dynamo else function
 
 
 def _number(variable: str) -> int | None:

@@ -11,21 +11,20 @@ import _thread
 import atexit
 import contextlib
 import faulthandler
-import itertools
 import multiprocessing.util
 import os
 import re
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 from .files import FAULT_FILE, process_folder, write_json
 from .marks import STEPS_MARK, leave_mark
 from .recorder import Recorder
-from .runtime import Runtime
+from .runtime import Runtime, hidden_from_dynamo
 from .stopping import silence_daemon_threads, wait_for_loaders
 from .switches import Settings, release_of, switch_on
 from .watcher import Process, Watcher, watcher_classes
@@ -80,8 +79,11 @@ class Session:
             try:
                 yield
             except Exception as error:
-                if self._recorder is not None and self._recorder.error is None:
-                    self._recorder.error = f"{type(error).__name__}: {error}"
+                self._record_error(error)
+
+    def _record_error(self, error: Exception) -> None:
+        if self._recorder is not None and self._recorder.error is None:
+            self._recorder.error = f"{type(error).__name__}: {error}"
 
     def _claim_folder(self, settings: Settings) -> None:
         self._folder = process_folder(settings.folder, os.getpid())
@@ -121,14 +123,17 @@ class Session:
             self._tell_watchers(self._save_facts)
 
     def _tell_watchers(self, call: Callable[[Watcher], None]) -> None:
-        for watcher in self._watchers:
-            with self._shielded():
-                call(watcher)
+        with self._lock:
+            for watcher in self._watchers:
+                try:
+                    call(watcher)
+                except Exception as error:
+                    self._record_error(error)
 
     def _save_facts(self, watcher: Watcher) -> None:
         if (facts := watcher.facts()) is not None:
             path = os.path.join(watcher.process.folder, f"{watcher.name}.json")
-            write_json(path, {"format": f"xlalog-{watcher.name}", **facts})
+            write_json(path, {"format": f"xlalog-{watcher.name}", **facts}, indent=None)
 
     def _watch_syncs(self, bindings: Any) -> None:
         set_token = bindings._set_all_reduce_token
@@ -138,7 +143,7 @@ class Session:
             if token is None and not _is_called_from("set_replication"):
                 self._at_sync(str(device))
 
-        bindings._set_all_reduce_token = _hidden_from_dynamo(_set_all_reduce_token)
+        bindings._set_all_reduce_token = hidden_from_dynamo(_set_all_reduce_token)
 
     def _precede(self, bindings: Any, name: str, action: Callable[[Recorder], None]) -> None:
         clear = getattr(bindings, name)
@@ -149,14 +154,14 @@ class Session:
                     action(self._recorder)
             clear()
 
-        setattr(bindings, name, _hidden_from_dynamo(act_then_clear))
+        setattr(bindings, name, hidden_from_dynamo(act_then_clear))
 
     def _at_sync(self, device: str) -> None:
         count = self._syncs[device] = self._syncs.get(device, 0) + 1
+        caller = sys._getframe().f_back
         with self._shielded():
             if self._recorder is not None:
-                self._recorder.at_sync(count, sys._getframe())
-        caller = sys._getframe().f_back
+                self._recorder.at_sync(count, caller)
         self._tell_watchers(lambda watcher: watcher.at_sync(count, caller))
         if self._settings and self._settings.steps and count >= self._settings.steps:
             leave_mark(self._settings.folder, STEPS_MARK)
@@ -169,8 +174,9 @@ class Session:
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
         self._recorder = None
-        self._watchers = []
         self._syncs = {}
+        self._tell_watchers(lambda watcher: watcher.in_forked_child())
+        self._watchers = []
         with self._shielded():
             # A child of a started runtime, such as a data loader's worker, cannot use the device,
             # and the metrics that it inherits are its parent's.
@@ -183,6 +189,7 @@ class Session:
             if self._recorder is not None:
                 self._recorder.report_in_full()
                 self._recorder.save()
+        self._tell_watchers(lambda watcher: watcher.after_cell())
         self._tell_watchers(self._save_facts)
 
     def _finish_with_worker(self) -> None:
@@ -204,11 +211,10 @@ class Session:
 
 
 def _is_called_from(function: str) -> bool:
-    stack = itertools.islice(traceback.walk_stack(sys._getframe()), 5)
-    return any(frame.f_code.co_name == function for frame, _ in stack)
-
-
-def _hidden_from_dynamo(function: Callable[..., None]) -> Any:
-    """Dynamo does not trace into the binding that this replaces, so it must not trace this."""
-    dynamo = sys.modules.get("torch._dynamo")
-    return dynamo.disable(function) if dynamo else function
+    frame: FrameType | None = sys._getframe(2)
+    for _ in range(3):
+        if frame is not None and frame.f_code.co_name != function:
+            frame = frame.f_back
+        else:
+            return frame is not None
+    return False

@@ -40,6 +40,12 @@ class Watcher:
     def each_second(self) -> None:
         """On the probe's own thread."""
 
+    def after_cell(self) -> None:
+        """When a notebook's cell has run. The job may now stand idle for any time."""
+
+    def in_forked_child(self) -> None:
+        """In the child, just after a fork. No other method is called on this object there."""
+
     def at_exit(self) -> None:
         """After the device has finished."""
 
