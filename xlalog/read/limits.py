@@ -1,7 +1,5 @@
 """Limits on input, far above anything real. docs/inputs.md states them for users."""
 
-from xlalog.model.errors import LimitError
-
 MIB = 1 << 20
 
 LINE_BYTES = 64 * MIB
@@ -16,9 +14,12 @@ ARCHIVE_DEPTH = 4
 ARCHIVE_MEMBERS = 200_000
 EXPANDED_BYTES = 256 * 1024 * MIB
 
-# Real dumps compress over a thousandfold, so the ratio alone cannot tell them from a bomb.
-BARREN_BYTES = 32 * MIB
-BARREN_RATIO = 200
+# Real dumps compress over a thousandfold, so the ratio alone cannot tell them from a bomb. A bomb
+# is past a ratio, and has a stretch with no new XLA output. Lines count if a reader saw them.
+BOMB_BYTES_PER_BYTE = 200
+BOMB_STRETCH_BYTES = 32 * MIB
+BOMB_LINES_PER_BYTE = 1
+BOMB_STRETCH_LINES = 100_000
 
 STORED_GRAPH_BYTES = 256 * MIB
 """Compressed graph text kept per file. Past it, graphs are still counted but cannot be opened."""
@@ -26,6 +27,13 @@ STORED_GRAPH_BYTES = 256 * MIB
 RANKS_PER_FILE = 8192
 
 
-def check_line(length: int) -> None:
-    if length > LINE_BYTES:
-        raise LimitError(f"a line is longer than the limit of {LINE_BYTES >> 20} MiB")
+def long_line() -> str:
+    return f"a line is longer than the limit of {LINE_BYTES >> 20} MiB"
+
+
+def large_graph() -> str:
+    return f"a graph's text is past the limit of {GRAPH_BYTES >> 20:,} MiB"
+
+
+def deep_stack() -> str:
+    return f"a stack is deeper than the limit of {STACK_FRAMES:,} frames"

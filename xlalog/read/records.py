@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from xlalog.model.crash import Crash
-from xlalog.model.graph import Stack
+from xlalog.model.graph import Frame, Stack
 from xlalog.model.metrics import Metric, Symptom
 from xlalog.model.run import GraphRecord, Losses, Notice
 from xlalog.model.terms import Cause
@@ -118,6 +118,7 @@ class FileSummary:
         self.cuts = Losses()
         self.failure: str | None = None
         self.is_empty = False
+        self.lines_examined = 0
         self._stored = 0
 
     @property
@@ -154,13 +155,17 @@ class FileSummary:
 
     def records(self) -> int:
         """A number that grows for as long as reading finds something."""
-        return len(self.loose_graphs) + sum(
-            len(stream.dump)
-            + len(stream.blocks)
-            + len(stream.executor)
-            + sum(stream.tracked.values())
-            + (stream.report.line if stream.report else 0)
-            for stream in self.streams.values()
+        return (
+            len(self.loose_graphs)
+            + len(self.facts)
+            + sum(
+                len(stream.dump)
+                + len(stream.blocks)
+                + len(stream.executor)
+                + sum(stream.tracked.values())
+                + (stream.report.executions if stream.report else 0)
+                for stream in self.streams.values()
+            )
         )
 
     def note(self, code: str, message: str) -> None:
@@ -174,6 +179,14 @@ class FileSummary:
     def cut(self, what: str, line: int | None = None) -> None:
         place = f"in {self.name}" if line is None else f"at {self.name}:{line}"
         self.cuts = self.cuts.plus(Losses(1, (f"{what} {place}",)))
+
+    def add_frame(self, frames: list[Frame], frame: Frame) -> bool:
+        """Add to a stack, innermost first. False, with a warning, if it is full."""
+        if len(frames) >= limits.STACK_FRAMES:
+            self.note("limit", f"{limits.deep_stack()}; its outer frames were not read.")
+            return False
+        frames.append(frame)
+        return True
 
     def quote(self, excerpt: str, lines: list[str]) -> None:
         """Keep a record's text, for a bundle to carry in the file `excerpt`."""

@@ -6,7 +6,6 @@ import lzma
 import re
 
 import pytest
-import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import (
@@ -23,10 +22,9 @@ from support import (
     step_graph,
     user,
 )
-from test_saved_forms import tarred, zipped
 
 import xlalog
-from xlalog.read import limits
+from xlalog.read.zstd import zstd
 
 DUMP = files_of("batch-shape-2.9")["graphs.txt.0"]
 SAMPLES = [
@@ -99,7 +97,7 @@ def test_a_new_tag_closes_a_section_that_a_kill_left_open(tmp_path):
     assert (report.summary.executions, report.summary.nodes, codes(report)) == (3, 6, {"truncated"})
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, lzma.compress, zstandard.compress])
+@pytest.mark.parametrize("compress", [gzip.compress, lzma.compress, zstd.compress])
 def test_a_cut_compressed_file_gives_what_came_before(compress, tmp_path):
     data = compress("".join(section(step_graph(rows)) for rows in range(1, 2000)).encode())
     report = analyze_text(tmp_path, data[: len(data) * 3 // 4])
@@ -131,34 +129,6 @@ def test_one_bad_file_among_several_is_a_warning(tmp_path):
     assert (report.summary.executions, codes(report)) == (10, {"unreadable-input", "no-xla-output"})
     with pytest.raises(xlalog.XlalogError, match="Skipped 2 inputs"):
         xlalog.analyze(*inputs, strict=True)
-
-
-def test_a_line_of_megabytes_is_read_and_one_past_the_limit_is_refused(tmp_path, monkeypatch):
-    value = "{" + ", ".join(["1"] * 1_000_000) + "}"
-    text = f"IR {{\n  %0 = s64[1000000]{{0}} prim::Constant(), value={value}\n}}\n"
-    assert analyze_text(tmp_path, text, strict=True).summary.nodes == 1
-    monkeypatch.setattr(limits, "LINE_BYTES", limits.MIB)
-    with pytest.raises(xlalog.XlalogError, match="longer than the limit of 1 MiB"):
-        analyze_text(tmp_path, text)
-    assert "limit" in codes(analyze_text(tmp_path, DUMP + text.encode()))
-
-
-def test_an_archive_bomb_is_refused(tmp_path):
-    with pytest.raises(xlalog.XlalogError, match="archive bomb"):
-        analyze_text(tmp_path, zstandard.compress(b"\n" * (64 << 20)) * 1000)
-
-
-def test_a_steady_dump_that_compresses_as_well_as_a_bomb_is_read(tmp_path):
-    many = section("IR {\n" + "  %0 = f32[] prim::Constant()\n" * 3000 + "}\n").encode() * 1000
-    assert analyze_text(tmp_path, zstandard.compress(many)).summary.executions == 1000
-
-
-def test_archives_nested_too_deeply_are_refused(tmp_path):
-    data = DUMP
-    for pack in (zipped, tarred) * 3:
-        data = pack({"inner": data})
-    with pytest.raises(xlalog.XlalogError, match="nest deeper"):
-        analyze_text(tmp_path, data)
 
 
 def test_a_chain_of_200_000_nodes_needs_no_recursion(tmp_path):

@@ -12,7 +12,6 @@ import tarfile
 import zipfile
 
 import pytest
-import zstandard
 from support import (
     analyze_text,
     block,
@@ -27,6 +26,7 @@ from support import (
 )
 
 import xlalog
+from xlalog.read.zstd import zstd
 
 NAMES = [
     *("batch-shape-2.1", "fallback-2.5", "crash-2.5", "slice-index-2.9-hlo", "dynamo-2.9"),
@@ -109,7 +109,7 @@ FORMS = {
     "gzip": gzip.compress,
     "xz": functools.partial(lzma.compress, preset=0),
     "bzip2": bz2.compress,
-    "zstd": lambda data: zstandard.compress(data[:999]) + zstandard.compress(data[999:]),
+    "zstd": lambda data: zstd.compress(data[:999]) + zstd.compress(data[999:]),
 }
 TAGS = {
     "torchrun": "[rank{r}]: ",

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import analyze_text, codes, counter, metric
 
-from xlalog.read.torch_xla.metrics import parse_time, parse_value
+from xlalog.read.torch_xla.units import parse_time, parse_value
 
 
 @pytest.mark.parametrize(

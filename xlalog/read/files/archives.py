@@ -10,6 +10,7 @@ from typing import IO, Any, cast
 from xlalog.model.errors import InputError, LimitError
 from xlalog.read import limits
 from xlalog.read.files.decode import whole
+from xlalog.read.zstd import zstd
 
 # Small enough for a chunk and the lines made from it to stay in the processor's cache.
 CHUNK = 256 * 1024
@@ -66,35 +67,6 @@ class Peeked:
         return iter(self.read, b"")
 
 
-class _Zstd:
-    """zstandard's own reader takes a cut-off file for a whole one."""
-
-    def __init__(self, source: Peeked) -> None:
-        import zstandard
-
-        self._source = source
-        self._new = zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj
-        self._frame = self._new()
-        self._input = io.BytesIO()
-        self._output = io.BytesIO()
-
-    def read(self, size: int) -> bytes:
-        while not (data := self._output.read(size)):
-            # Small sips, since four bytes of input can stand for 128 KiB of output.
-            sip = (self._frame.unused_data if self._frame.eof else b"") or self._input.read(1024)
-            if not sip:
-                self._input = io.BytesIO(self._source.read(_HEAD))
-                sip = self._input.read(1024)
-            if not sip:
-                if self._frame.eof:
-                    return b""
-                raise EOFError("the compressed data ends early")
-            if self._frame.eof:
-                self._frame = self._new()
-            self._output = io.BytesIO(self._frame.decompress(sip))
-        return data
-
-
 def decompressed(source: Peeked) -> IO[bytes] | None:
     """The stream inside a gzip, xz, bzip2 or zstd one."""
     head, file = source.head, cast(Any, source)
@@ -110,7 +82,11 @@ def decompressed(source: Peeked) -> IO[bytes] | None:
         import bz2
 
         return bz2.BZ2File(file)
-    return cast(IO[bytes], _Zstd(source)) if head.startswith(b"\x28\xb5\x2f\xfd") else None
+    if head.startswith(b"\x28\xb5\x2f\xfd"):
+        # The largest window is that of `zstd --long=31`.
+        options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
+        return cast(IO[bytes], zstd.ZstdFile(file, options=options))
+    return None
 
 
 def is_archive(head: bytes) -> bool:
@@ -121,9 +97,13 @@ def members(source: Peeked, seekable: bool) -> Iterator[tuple[str, Opener, int |
     """The files in a zip or tar: name, how to open it, and its compressed size if known."""
     listing = _zip_members(source, seekable) if source.head[:2] == b"PK" else _tar_members(source)
     for count, member in enumerate(listing, 1):
-        if count > limits.ARCHIVE_MEMBERS:
-            raise LimitError(f"it holds more than the limit of {limits.ARCHIVE_MEMBERS:,} files")
+        _check_members(count)
         yield member
+
+
+def _check_members(count: int) -> None:
+    if count > limits.ARCHIVE_MEMBERS:
+        raise LimitError(f"it holds more than the limit of {limits.ARCHIVE_MEMBERS:,} files")
 
 
 def _zip_members(source: Peeked, seekable: bool) -> Iterator[tuple[str, Opener, int | None]]:
@@ -134,6 +114,7 @@ def _zip_members(source: Peeked, seekable: bool) -> Iterator[tuple[str, Opener, 
         archive = zipfile.ZipFile(file)
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
         raise InputError(f"the zip is damaged or cut off ({error})") from None
+    _check_members(sum(not info.is_dir() for info in archive.infolist()))
     if sum(info.file_size for info in archive.infolist()) > limits.EXPANDED_BYTES:
         raise LimitError(f"it expands past the limit of {limits.EXPANDED_BYTES >> 30} GiB")
     for info in archive.infolist():

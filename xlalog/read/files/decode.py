@@ -2,47 +2,55 @@
 
 from __future__ import annotations
 
-import codecs
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import webencodings
+
 from xlalog.model.errors import InputError, LimitError
 from xlalog.read import limits
+from xlalog.read.records import FileSummary
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _CONTROLS = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
+_XLA_WORDS = (b"Analysis: ", b"TotalSamples: ", b"TensorsGraphInfo:", b"Traceback (most recent")
+_INVISIBLE = (("\0", ""), ("\ufffd", ""), ("\ufeff", ""), ("\u200b", ""), ("\xa0", " "))
+# Before `[` it is the escape byte of a colour code, which a browser replaced.
+_UNDECODED = re.compile(r"\ufffd(?!\[)")
 
 
-def wide_encoding(head: bytes) -> str | None:
-    """UTF-16 or UTF-32, by its mark, or by the zero in every other byte of unmarked UTF-16."""
-    for mark, encoding in _BOMS:
-        if head.startswith(mark):
-            return encoding
-    even, odd = (head[start:400:2].count(0) / max(1, len(head[start:400:2])) for start in (0, 1))
-    if max(even, odd) > 0.8 and min(even, odd) < 0.1:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+def text(chunks: Iterable[bytes]) -> Iterator[str]:
+    """UTF-8, or what the byte-order mark says. Bytes that are not valid become U+FFFD."""
+    return webencodings.iter_decode(chunks, "utf-8", errors="replace")[0]  # type: ignore[no-any-return]
+
+
+def plain(chunk: str) -> bytes:
+    """UTF-8 without the characters that cannot be seen and that no runtime prints."""
+    for character, replacement in _INVISIBLE:
+        if character in chunk:
+            chunk = chunk.replace(character, replacement)
+    return chunk.encode(errors="replace")
+
+
+def plain_chunks(chunks: Iterable[str], summary: FileSummary) -> Iterator[bytes]:
+    """`plain` of each chunk, with a warning if what it removes may have been text."""
+    for chunk in chunks:
+        if "\0" in chunk or ("\ufffd" in chunk and _UNDECODED.search(chunk)):
+            summary.note(
+                "invalid-bytes",
+                "zero bytes or bytes that are not UTF-8 were left out. If it is in another "
+                "encoding, such as UTF-16 with no byte-order mark, only its ASCII was read "
+                "rightly: save it as UTF-8.",
+            )
+        yield plain(chunk)
 
 
 def is_binary(head: bytes) -> bool:
-    """Whether the start of a file has more control bytes than any log."""
+    """Whether the start of a file has more control bytes than any log, and nothing of a log's."""
     sample = head[:8192]
-    return len(sample) - len(sample.translate(None, _CONTROLS)) > max(4, len(sample) // 50)
-
-
-def as_utf8(head: bytes, rest: Iterable[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """The same first chunk and remaining chunks, in UTF-8 with no byte-order mark."""
-    encoding = wide_encoding(head)
-    if encoding is None:
-        return head.removeprefix(codecs.BOM_UTF8), iter(rest)
-    decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-    return decoder.decode(head).encode(), (decoder.decode(chunk).encode() for chunk in rest)
+    controls = len(sample) - len(sample.translate(None, _CONTROLS))
+    return controls > max(4, len(sample) // 50) and not any(word in head for word in _XLA_WORDS)
 
 
 def whole(chunks: Iterable[bytes], what: str) -> bytes:
@@ -55,8 +63,10 @@ def whole(chunks: Iterable[bytes], what: str) -> bytes:
     return bytes(data)
 
 
-def load_json(data: bytes, what: str) -> Any:
+def load_json(chunks: Iterable[bytes], what: str) -> Any:
+    """The document in chunks of UTF-8."""
+    data = whole(chunks, what)
     try:
-        return json.loads(data.decode(errors="replace"))
+        return json.loads(data)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{what} is not valid JSON ({error})") from None

@@ -11,9 +11,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from xlalog.model.errors import InputError
+from xlalog.model.errors import InputError, LimitError
 from xlalog.read import limits
-from xlalog.read.files.decode import load_json, whole
+from xlalog.read.files.decode import load_json, plain, whole
 
 _MESSAGE_KEYS = ("log", "textPayload", "message", "msg", "jsonPayload.message")
 _NOTEBOOK = re.compile(rb'\s*\{\s*"(?:cells|nbformat(?:_minor)?|metadata)"\s*:')
@@ -24,25 +24,28 @@ _CSV_HEADER = re.compile(
 _POD_NAME = re.compile(r"[\w.\-]{1,190}")
 
 
-def log_text(head: bytes, rest: Iterable[bytes]) -> Iterator[bytes]:
-    """The log that UTF-8 chunks hold, out of any wrapping."""
-    chunks = itertools.chain([head], rest)
+def log_text(head: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """The log that UTF-8 chunks hold, out of any wrapping. `head` is the first of them."""
     if _NOTEBOOK.match(head) and (b'"cell_type"' in head or b'"nbformat' in head):
-        return _outputs(load_json(whole(chunks, "the notebook"), "the notebook"))
+        return _outputs(load_json(chunks, "the notebook"))
     if _json_line(head.partition(b"\n")[0]).is_record:
         return _json_lines(head, chunks)
     if _ARRAY.match(head) and (b'"textPayload"' in head or b'"jsonPayload"' in head):
-        records = load_json(whole(chunks, "the export"), "the export")
+        records = load_json(chunks, "the export")
         return _oldest_first(filter(None, map(_entry, records)))
     if head.find(b"Payload", 0, 20_000) >= 0 and _CSV_HEADER.match(head):
         return _oldest_first(_csv_rows(whole(chunks, "the export")))
-    if b"\n" not in head and b"\r" in head:
-        return (chunk.replace(b"\r", b"\n") for chunk in chunks)
-    return chunks
+    return _returns_as_newlines(chunks)
 
 
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="replace")
+def _returns_as_newlines(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """A file's lines end in carriage returns for as long as no newline shows otherwise."""
+    for chunk in chunks:
+        if b"\n" in chunk:
+            yield chunk
+            break
+        yield chunk.replace(b"\r", b"\n")
+    yield from chunks
 
 
 def _items(value: Any, key: str) -> list[Any]:
@@ -54,11 +57,11 @@ def _outputs(notebook: Any) -> Iterator[bytes]:
     for cell in _items(notebook, "cells"):
         for output in _items(cell, "outputs"):
             # A stream can be split mid-line between outputs, so nothing is put between them.
-            yield _encoded("".join(map(str, _items(output, "text"))))
+            yield plain("".join(map(str, _items(output, "text"))))
             for data in _items(output, "data"):
-                yield _encoded("\n" + "".join(map(str, _items(data, "text/plain"))) + "\n")
+                yield plain("\n" + "".join(map(str, _items(data, "text/plain"))) + "\n")
             if lines := _items(output, "traceback"):
-                yield _encoded("\n" + "\n".join(map(str, lines)) + "\n")
+                yield plain("\n" + "\n".join(map(str, lines)) + "\n")
         yield b"\n\n"
 
 
@@ -85,7 +88,7 @@ def _entry(record: Any) -> _Entry | None:
     if (pod := _field(record, "resource.labels.pod_name")) and _POD_NAME.fullmatch(pod):
         text = "\n".join(f"[pod/{pod}] {line}" for line in text.split("\n"))
     # Without its `Z`, a time sorts rightly against one with a longer fraction.
-    return _Entry(_encoded(text) + b"\n", (_field(record, "timestamp") or "").rstrip("Z"))
+    return _Entry(plain(text) + b"\n", (_field(record, "timestamp") or "").rstrip("Z"))
 
 
 def _json_line(line: bytes) -> _Entry:
@@ -117,7 +120,8 @@ def _json_lines(head: bytes, chunks: Iterable[bytes]) -> Iterator[bytes]:
     held = b""
     for chunk in itertools.chain(chunks, [b"\n"]):
         *lines, held = (held + chunk).split(b"\n")
-        limits.check_line(len(held))
+        if len(held) > limits.LINE_BYTES:
+            raise LimitError(limits.long_line())
         yield b"".join(_json_line(line).text for line in lines)
 
 
@@ -127,7 +131,7 @@ def _csv_rows(data: bytes) -> Iterator[_Entry]:
 
     previous_limit = csv.field_size_limit(limits.LINE_BYTES)
     try:
-        text = io.StringIO(data.decode(errors="replace").replace("\0", ""), newline="")
+        text = io.StringIO(data.decode(), newline="")
         yield from filter(None, map(_entry, csv.DictReader(text)))
     except csv.Error as error:
         raise InputError(f"the export is not valid CSV ({error})") from None

@@ -21,6 +21,7 @@ _OURS = re.compile(rb'\s*\{\s*"format"\s*:\s*"xlalog-')
 _OUR_REPORT = re.compile(
     rb'\s*(?:\{\s*"schema_version"|<!doctype html.{0,2000}?xlalog)', re.I | re.S
 )
+_PROTO_NAME = re.compile(r"\.hlo\.pb(?:\.\w+)?$")
 _MODULE = re.compile(r"(?:([0-9]{16})\.)?module_([0-9]{1,9})\.")
 
 # How many stored bytes lie behind the text being read, as far as is known.
@@ -98,36 +99,56 @@ def _file(name: str, source: Peeked, stored: _Stored) -> FileSummary:
             summary, StoredGraph.of("proto", nodes, data, name), inputs, outputs
         )
         return summary
-    first, chunks = decode.as_utf8(first, chunks)
-    if _OURS.match(first):
-        data = decode.whole(itertools.chain([first], chunks), "the file")
-        summary.document = decode.load_json(data, "the file")
-    elif not decode.is_binary(first) and not _OUR_REPORT.match(first):
-        text = _fruitful(exports.log_text(first, chunks), summary, stored)
-        try:
-            scan.scan(text, summary)
-        except LimitError as error:
-            if not summary.has_records:
-                raise
-            summary.note("limit", f"{error}; the rest of the file was not read.")
-        _promote_module(summary)
-    summary.is_empty = not first.strip()
+    if _PROTO_NAME.search(name):
+        raise InputError("it is not an HLO proto" if first else "the proto is empty")
+    chunks = itertools.chain([first], chunks)
+    # Our own documents are read whole, under a limit of their own.
+    texts = decode.text(chunks if _OURS.match(first) else _unless_a_bomb(chunks, summary, stored))
+    start = next(texts, "")
+    head, texts = decode.plain(start), itertools.chain([start], texts)
+    if _OURS.match(head):
+        summary.document = decode.load_json(map(str.encode, texts), "the file")
+    elif not decode.is_binary(head) and not _OUR_REPORT.match(head):
+        _read_log(exports.log_text(head, decode.plain_chunks(texts, summary)), summary)
+    summary.is_empty = not head.strip()
     return summary
 
 
-def _fruitful(chunks: Iterable[bytes], summary: FileSummary, stored: _Stored) -> Iterator[bytes]:
-    """The chunks, until a little input has expanded into a lot that holds nothing of ours."""
-    total = barren = records = 0
+def _read_log(chunks: Iterable[bytes], summary: FileSummary) -> None:
+    """A limit that is passed is a warning if anything could be read, and otherwise an error."""
+    try:
+        scan.scan(chunks, summary)
+    except LimitError as error:
+        if not summary.has_records:
+            raise
+        summary.note("limit", f"{error}; the rest of the file was not read.")
+    for notice in summary.notices:
+        if notice.code == "limit" and not (summary.has_records or summary.crashes):
+            raise LimitError(notice.message.removeprefix(f"{summary.name}: ").partition(";")[0])
+    _promote_module(summary)
+
+
+def _unless_a_bomb(
+    chunks: Iterable[bytes], summary: FileSummary, stored: _Stored
+) -> Iterator[bytes]:
+    """The chunks, until a little input has expanded into a lot that holds no new XLA output."""
+    size = size_then = lines_then = records_then = 0
     for chunk in chunks:
         yield chunk
-        total, barren = total + len(chunk), barren + len(chunk)
-        if barren > limits.BARREN_BYTES:
-            if summary.records() == records and total > limits.BARREN_RATIO * stored():
-                raise LimitError(
-                    f"it expands over {limits.BARREN_RATIO} times with no XLA output in "
-                    f"{limits.BARREN_BYTES >> 20} MiB, as an archive bomb does"
-                )
-            barren, records = 0, summary.records()
+        size, lines = size + len(chunk), summary.lines_examined
+        if size - size_then > limits.BOMB_STRETCH_BYTES:
+            stretch = f"{limits.BOMB_STRETCH_BYTES >> 20} MiB"
+        elif lines - lines_then > limits.BOMB_STRETCH_LINES:
+            stretch = f"{limits.BOMB_STRETCH_LINES:,} lines"
+        else:
+            continue
+        needed = max(size / limits.BOMB_BYTES_PER_BYTE, lines / limits.BOMB_LINES_PER_BYTE)
+        if summary.records() == records_then and stored() < needed:
+            raise LimitError(
+                f"it expands {size // max(1, stored()):,} times, as an archive bomb does, and is "
+                f"past the limit of {stretch} with no new XLA output"
+            )
+        size_then, lines_then, records_then = size, lines, summary.records()
 
 
 def _module(

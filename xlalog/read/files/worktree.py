@@ -10,6 +10,7 @@ import os
 import re
 
 from xlalog.model.graph import Frame
+from xlalog.read.files import decode
 
 _LARGEST = 2 << 20
 
@@ -35,8 +36,8 @@ class Worktree:
             inside = path.startswith(self._folder.rstrip(os.sep) + os.sep) and path.endswith(".py")
             if not inside or not os.path.isfile(path) or os.path.getsize(path) > _LARGEST:
                 return None
-            with open(path, encoding="utf-8-sig", errors="replace") as file:
-                return file.read()
+            with open(path, "rb") as file:
+                return re.sub(r"\r\n?", "\n", "".join(decode.text([file.read()])))
         except (OSError, ValueError):
             return None
 

@@ -9,12 +9,12 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-import zstandard
-
+from xlalog.model.census import Census, census_of
 from xlalog.model.errors import LimitError, ParseError
 from xlalog.model.graph import Graph
 from xlalog.model.wording import shorten
-from xlalog.read.graphs import dot, hlo, proto, stablehlo, text
+from xlalog.read.graphs import census, dot, hlo, proto, stablehlo, text
+from xlalog.read.zstd import zstd
 
 
 class Gatherer(Protocol):
@@ -48,6 +48,12 @@ TEXT_FORMS = {
         ("stablehlo", (b"#loc", b"module @"), stablehlo),
     ]
 }
+
+# Each line that opens a graph, or that a closed one still takes, holds one of these.
+ANCHORS = (
+    *("IR {", "%0 = ", "digraph G {", "HloModule ", "ENTRY ", ".0 = "),
+    *("module @", "func.func ", "#loc"),
+)
 
 # What drifts between printings of one graph: scopes, locations, device ordinals, module numbers.
 _DRIFT = re.compile(
@@ -102,21 +108,27 @@ class StoredGraph(NamedTuple):
 
     @classmethod
     def of(cls, form: str, nodes: int, raw: bytes, file: str = "", line: int = 1) -> StoredGraph:
-        # Copied, because the compressor's result holds on to a buffer the size of its input.
-        return cls(form, nodes, bytes(memoryview(zstandard.compress(raw, 1))), file, line)
+        return cls(form, nodes, zstd.compress(raw, 1), file, line)
 
     def raw(self) -> bytes:
-        return zstandard.decompress(self.packed)
+        return zstd.decompress(self.packed)
 
     def parse(self) -> Graph:
         try:
             if self.form == "proto":
                 return proto.parse(self.raw())
-            return TEXT_FORMS[self.form].parse(self.raw().decode(errors="ignore"))
+            return TEXT_FORMS[self.form].parse(self.raw().decode())
         except LimitError as error:
             raise LimitError(f"{self.file}: in the graph at line {self.line}, {error}") from None
 
-    def export(self, rewrite: Callable[[str], str]) -> bytes:
+    def census(self) -> Census:
+        if self.form == "text":
+            return census.of_text(self.raw().decode())
+        return census_of(self.parse().nodes)
+
+    def export(
+        self, rewrite: Callable[[str], str], leave_out: Callable[[int], bool] | None = None
+    ) -> bytes:
         if self.form == "proto":
-            return proto.rewritten(self.raw(), rewrite)
-        return rewrite(self.raw().decode(errors="ignore")).encode()
+            return proto.rewritten(self.raw(), rewrite, leave_out)
+        return rewrite(self.raw().decode()).encode()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import zlib
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
@@ -17,6 +17,7 @@ from xlalog.read import limits
 
 T = TypeVar("T")
 _REMEMBERED = 100_000
+_TERMINAL = re.compile(r"(?<!\?P)<([A-Z_]+)>")
 
 
 def grammar_path(name: str) -> str:
@@ -26,27 +27,6 @@ def grammar_path(name: str) -> str:
     if os.path.exists(installed):
         return installed
     return os.path.join(os.path.dirname(package), "grammars", f"{name}.lark")
-
-
-def _cache_file(name: str) -> str | None:
-    """Where lark may keep a parser's tables, which take a sixth of a small run to build.
-
-    Lark unpickles the file, so the folder must be one that nobody else can write to.
-    """
-    top = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = os.path.join(top, "xlalog")
-    if not hasattr(os, "geteuid") or not os.path.isabs(folder):
-        return None
-    try:
-        os.makedirs(folder, 0o700, exist_ok=True)
-        status = os.lstat(folder)
-    except OSError:
-        return None
-    is_private = status.st_uid == os.geteuid() and not status.st_mode & 0o077
-    # Lark checks the grammar itself, but an imported one only at the path where it first found it.
-    with open(grammar_path("shape"), "rb") as imported:
-        digest = zlib.crc32(imported.read())
-    return os.path.join(folder, f"{name}-{digest:08x}") if is_private else None
 
 
 class Memo(dict[str, T], Generic[T]):
@@ -77,21 +57,38 @@ class Grammar:
         self.starts = {start: list(group) for group in map(list, starts) for start in group}
         self._builder = builder
         self._parsers: dict[str, Lark] = {}
+        self._patterns: dict[str, re.Pattern[str]] = {}
 
-    def parse(self, start: str, text: str) -> Any:
-        """What the builder makes of `text`, read as the symbol `start`."""
+    def _parser(self, start: str) -> Lark:
         if start not in self._parsers:
             group = self.starts[start]
             parser = Lark.open(
-                grammar_path(self.name),
-                parser="lalr",
-                start=group,
-                transformer=self._builder,
-                cache=_cache_file(f"{self.name}-{group[0]}") or False,
+                grammar_path(self.name), parser="lalr", start=group, transformer=self._builder
             )
             self._parsers |= dict.fromkeys(group, parser)
+        return self._parsers[start]
+
+    def terminal(self, name: str) -> str:
+        """A terminal's regular expression, as a group that captures nothing."""
+        terminals = (one for start in self.starts for one in self._parser(start).terminals)
+        return next(f"(?:{one.pattern.to_regexp()})" for one in terminals if one.name == name)
+
+    def pattern(self, template: str) -> re.Pattern[str]:
+        """A regular expression in which each `<NAME>` stands for that terminal.
+
+        Fast paths are made of these, so that the grammar stays the one definition of the syntax.
+        The first call builds a parser: make it when there is text to read, not on import.
+        """
+        if template not in self._patterns:
+            expanded = _TERMINAL.sub(lambda found: self.terminal(found[1]), template)
+            self._patterns[template] = re.compile(expanded)
+        return self._patterns[template]
+
+    def parse(self, start: str, text: str) -> Any:
+        """What the builder makes of `text`, read as the symbol `start`."""
+        parser = self._parser(start)
         try:
-            return self._parsers[start].parse(text, start=start)
+            return parser.parse(text, start=start)
         except LarkError as error:
             column = getattr(error, "column", "?")
             raise ParseError(

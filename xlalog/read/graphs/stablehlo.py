@@ -223,7 +223,7 @@ def count_nodes(body: bytes) -> int:
     """How many nodes a graph has, without parsing it."""
     return sum(
         len(_ARGUMENT.findall(statement)) if statement[0] == "f" else statement[0] == "%"
-        for _, statement in _statements(body.decode(errors="replace"))
+        for _, statement in _statements(body.decode())
     )
 
 

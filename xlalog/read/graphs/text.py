@@ -1,12 +1,11 @@
 """torch_xla's text IR. grammars/ir.lark defines it.
 
-Lines are cut into pieces, and lark reads each distinct piece once. The cutting accepts nothing
-by itself: a line that it cannot cut, or whose pieces fail, goes to lark whole.
+Lines are cut into pieces at the grammar's own terminals, and lark reads each distinct piece once.
+A line that cannot be cut, or whose pieces fail, goes to lark whole.
 """
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -14,15 +13,12 @@ from xlalog.model.errors import ParseError
 from xlalog.model.graph import Graph, Node, Operand, Stack
 from xlalog.read.graphs.grammar import Grammar, Memo, ShapeBuilder, source_frames
 
-_REFERENCE = r"%[0-9]{1,18}(?:\.[0-9]{1,9})?"
-_LINE = re.compile(
-    r"^[ \t]*(?:%([0-9]{1,18}) = ([^ \n]+(?: (?=[^ :\n]*[\]}),])[^ \n]+)*) "
-    r"([A-Za-z_][A-Za-z0-9_.]*::[A-Za-z0-9_.<>]+)"
-    rf"\(((?:{_REFERENCE}(?:, {_REFERENCE})*)?)\))?(.*)",
-    re.MULTILINE,
+# A space lies inside a shape only if a bracket or a comma comes before the next one.
+_SHAPE_TEXT = r"[^ \n]+(?: (?=[^ :\n]*[\]}),])[^ \n]+)*"
+_LINE = (
+    rf"(?m)^[ \t]*(?:(<REFERENCE>) = ({_SHAPE_TEXT})(<OP>)"
+    r"((?:<REFERENCE>(?:<_NEXT><REFERENCE>)*)?)\))?(.*)"
 )
-_NEXT_KEY = re.compile(r", (?=[A-Za-z_][A-Za-z0-9_]*=)")
-NODE_LINE = re.compile(r"%[0-9]+ = [^\n]{0,4000}? [\w.]{1,40}::[\w.<>]{1,200}\(")
 
 
 class Tail(NamedTuple):
@@ -76,13 +72,13 @@ class _Builder(ShapeBuilder):
         return children[0][:-1], "".join(children[1:])
 
 
-GRAMMAR = Grammar("ir", [["shape", "attribute"], ["graph", "node"]], _Builder())
+GRAMMAR = Grammar("ir", [["shape", "attribute", "graph", "node"]], _Builder())
 SHAPES = GRAMMAR.pieces("shape")
 ATTRIBUTES = GRAMMAR.pieces("attribute")
 
 
 def _tail(text: str) -> Tail:
-    before, *pieces = _NEXT_KEY.split(text.rstrip())
+    before, *pieces = GRAMMAR.pattern(", (?=<KEY>)").split(text.rstrip())
     if before:
         raise ParseError("text between the operands and the first attribute")
     return tail_of([_attribute(piece) for piece in pieces])
@@ -94,9 +90,14 @@ def _attribute(piece: str) -> tuple[str, Any]:
     return ATTRIBUTES[piece]  # type: ignore[no-any-return]
 
 
+def _operands(text: str) -> tuple[Operand, ...]:
+    return tuple(map(_OPERAND.__getitem__, GRAMMAR.pattern("<REFERENCE>").findall(text)))
+
+
 _TAILS = Memo(_tail)
 _OPERAND = Memo(_operand)
-_OPERANDS = Memo(lambda text: tuple(map(_OPERAND.__getitem__, text.split(", "))) if text else ())
+_OPERANDS = Memo(_operands)
+_OPS = Memo(lambda token: token[1:-1])
 
 
 def parse(text: str) -> Graph:
@@ -105,14 +106,15 @@ def parse(text: str) -> Graph:
     unparsed = []
     # tuple.__new__ skips the named tuple's Python-level constructor: a third of this loop's time.
     add, new, shapes, operand_lists, tails = nodes.append, tuple.__new__, SHAPES, _OPERANDS, _TAILS
-    for number, (index, shape, op, operands, tail) in enumerate(_LINE.findall(text), 1):
+    ops, lines = _OPS, GRAMMAR.pattern(_LINE).findall(text)
+    for number, (reference, shape, op, operands, tail) in enumerate(lines, 1):
         if op:
             try:
-                head = (int(index), op, shapes[shape], operand_lists[operands])
+                head = (int(reference[1:]), ops[op], shapes[shape], operand_lists[operands])
                 add(new(Node, head + tails[tail]))
                 continue
-            except ParseError:
-                tail = f"%{index} = {shape} {op}({operands}){tail}"
+            except ValueError:  # A ParseError is one too.
+                tail = f"{reference} = {shape}{op}{operands}){tail}"
         if (line := tail.rstrip()) not in ("", "IR {", "}"):
             try:
                 add(GRAMMAR.parse("node", line))
@@ -140,7 +142,8 @@ class Gatherer:
 
     @staticmethod
     def opens(line: str) -> bool:
-        return line.endswith("IR {") or bool(NODE_LINE.match(line))
+        node = line[:1] == "%" and GRAMMAR.pattern(r"<REFERENCE> = .{0,4000}?<OP>").match(line)
+        return line.endswith("IR {") or bool(node)
 
     def take(self, line: str, first: bool) -> str | None:
         """The line as the runtime would print it, or None if it is not part of this graph."""

@@ -1,6 +1,6 @@
 """The one layer that undoes what happened to a log on its way to us.
 
-It removes colours, stray bytes and decorations, and pulls interleaved ranks apart. It never joins
+It removes colours and decorations, and pulls interleaved ranks apart. It never joins
 or splits lines, so their numbers hold. Intact records do not pass through it.
 """
 
@@ -13,18 +13,21 @@ from operator import getitem
 from typing import Any
 
 from xlalog.read.records import FileSummary
+from xlalog.read.text import prefixes
 from xlalog.read.text.prefixes import Cut, Decorations
 
-_ANSI = re.compile(rb"\x1b(?:\[[0-9;?]{0,40}[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)")
+ANSI = re.compile(rb"\x1b(?:\[[0-9;?]{0,40}[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)")
 # What is left of a colour code when a browser or an editor drops or replaces its escape byte.
-_ANSI_REMAINS = re.compile(rb"(?:\xef\xbf\xbd|\xe2\x90\x9b|\^\[)?\[[0-9]{1,3}(?:;[0-9]{1,3}){0,4}m")
-_ZERO_DIGITS = bytes.maketrans(b"123456789", b"000000000")
+_ANSI_REMAINS = re.compile(rb"(?:\xe2\x90\x9b|\^\[)?\[[0-9]{1,3}(?:;[0-9]{1,3}){0,4}m")
+_RESET_REMAINS = re.compile(rb"\[[0-9]m")
+ZERO_DIGITS = bytes.maketrans(b"123456789", b"000000000")
 _OPENS_A_RECORD = re.compile(
     rb"(?:Metric: |Counter: |Traceback |IR \{|HloModule |\[[A-Z]|#loc|module @)|.{0,30}Analysis: ="
 )
 _part: Callable[[bytes, slice], Any] = getitem
 _RAY_DROPPED = "Ray dropped repeated lines, so counts are low. Set RAY_DEDUP_LOGS=0."
-_REMEMBERED = 100_000
+ANCHORS = (" across cluster]", *prefixes.ANCHORS)
+_REMEMBERED = 50_000
 _REMEMBERED_WIDTH = 1000
 
 
@@ -39,19 +42,21 @@ class Cleaner:
         self._who: dict[bytes, slice] = {}
         self._split_who: dict[bytes, tuple[slice, ...]] = {}
 
+    def without_colours(self, text: bytes) -> bytes:
+        if b"\x1b" in text:
+            text = ANSI.sub(b"", text)
+        self._has_colour_remains = self._has_colour_remains or bool(_RESET_REMAINS.search(text))
+        return _ANSI_REMAINS.sub(b"", text) if self._has_colour_remains else text
+
     def clean(self, text: bytes, line: int) -> Iterator[tuple[bytes, bytes, Sequence[int]]]:
-        """For each rank in some whole lines: its tag, its cleaned text, and their line numbers."""
-        text = self._plain(text)[:-1]
+        """For each rank in whole, colourless lines: its tag, its text and their line numbers."""
+        text = (text.replace(b"\r\n", b"\n") if b"\r" in text else text)[:-1]
         lines = text.split(b"\n")
-        shapes = text.translate(_ZERO_DIGITS).split(b"\n")
+        shapes = text.translate(ZERO_DIGITS).split(b"\n")
         unknown = self._decide(shapes)
         # Searching only the new shapes is far quicker than searching the text.
         if any(b" across cluster]" in shape for shape in unknown):
             self._summary.note("lines-dropped", _RAY_DROPPED)
-        if not self._has_colour_remains and any(b"[0m" in shape for shape in unknown):
-            self._has_colour_remains = True
-            yield from self.clean(text + b"\n", line)
-            return
         kept: list[bytes] = list(map(_part, lines, map(self._keep.__getitem__, shapes)))
         tags: list[bytes] = list(map(_part, lines, map(self._who.__getitem__, shapes)))
         if self._split_who:
@@ -60,22 +65,6 @@ class Cleaner:
                     tags[at] = b" ".join([lines[at][part] for part in parts])
         self._forget([shape for shape in unknown if len(shape) > _REMEMBERED_WIDTH])
         yield from _by_rank(kept, tags, line)
-
-    def _plain(self, text: bytes) -> bytes:
-        if b"\x1b" in text:
-            text = _ANSI.sub(b"", text)
-        if self._has_colour_remains:
-            text = _ANSI_REMAINS.sub(b"", text)
-        if b"\r" in text:
-            text = text.replace(b"\r\n", b"\n")
-        if b"\0" in text:
-            text = text.replace(b"\0", b"")
-        if text.isascii():
-            return text
-        decoded = text.decode(errors="ignore")
-        if len(decoded.encode()) != len(text):
-            self._summary.note("invalid-bytes", "bytes that are not UTF-8 were left out.")
-        return decoded.replace("\xa0", " ").replace("\ufeff", "").replace("\u200b", "").encode()
 
     def _decide(self, shapes: list[bytes]) -> list[bytes]:
         """Make sure that every shape has a cut. Returns those that were new."""

@@ -1,7 +1,8 @@
 """Cuts a byte stream into intact records and the gaps between them, without reading lines.
 
-Dump sections, analysis blocks and tracker records are most of any big file. Their bounds are
-found with `bytes.find`, so a record that its reader has met before is never looked into.
+Dump sections, analysis blocks, metrics reports and tracker records are most of any big file.
+Their bounds are found with `bytes.find`, so a record that its reader has met before is never looked
+into. The patterns here only say where to cut: what a record means is for its reader's grammar.
 """
 
 from __future__ import annotations
@@ -9,20 +10,33 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+from xlalog.model.errors import LimitError
 from xlalog.read import limits
-from xlalog.read.torch_xla.dump import TAGS
 
-SECTION, BLOCK, TRACKED = 1, 2, 3
+SECTION, BLOCK, TRACKED, REPORT, BARE_GRAPH = 1, 2, 3, 4, 5
+TAGS = "ScheduleSyncTensorsGraph|dynamo|GetTensorsOpByOp|SyncTensorsGraphOpByOp"
 
 _START = (
     rf"(\[(?:{TAGS})\]\n)"
     r"|((?:Unexpected Execution|Post Compilation|Compilation|Execution) Analysis: ={10,200}\n)"
     r"|(\[TAG \w{1,200} From Thread [0-9]{1,30}\]\n)"
+    r"|(\[MetricsData; step=[0-9]{1,12}\]\n|Metric: \w{1,200}\n(?=  TotalSamples: ))"
+    r"|(IR \{\n)"
 )
-_AT = re.compile(rf"\n*(?:{_START})".encode())
-_NEXT = re.compile(rf"\n(?:{_START})".encode())
+_ENDINGS = {BLOCK: b"==========\n", TRACKED: b"\n*** End stack trace ***\n", REPORT: b"\n\n"}
+_UNINDENTED = re.compile(rb"\n[^ ]")
+_GRAPH_ENDINGS = {SECTION: b"\n## ", BARE_GRAPH: b"\n}"}
+_AT = re.compile(rf"\n{{0,8}}(?:{_START})".encode())
+# Looking at the first letter spares most lines the alternatives.
+_NEXT = re.compile(rf"\n(?=[\[UPCEMI])(?:{_START})".encode())
 _INCOMPLETE, _BROKEN = -1, -2
 _HEADER_BYTES = limits.MIB
+_LARGE_GRAPH = 4 * limits.MIB
+
+
+def count_lines(text: bytes) -> int:
+    """`replace` looks for newlines with memchr, three times as fast as `count` does."""
+    return len(text) - len(text.replace(b"\n", b""))
 
 
 def _marker(buffer: bytes, at: int) -> int:
@@ -56,6 +70,15 @@ def _end_at(buffer: bytes, at: int, ending: bytes) -> int:
     return _INCOMPLETE if len(buffer) - at < _HEADER_BYTES else _BROKEN
 
 
+def _record_end(kind: int, buffer: bytes, at: int) -> int:
+    if kind == SECTION:
+        return _section_end(buffer, at - 1)
+    if kind == BARE_GRAPH:
+        found = _UNINDENTED.search(buffer, at - 1)
+        return found.start() + 1 if found else _INCOMPLETE
+    return _end_at(buffer, at, _ENDINGS[kind])
+
+
 class Framer:
     """`take(kind, buffer, start, end, line)` may decline a record, which then joins the gap.
 
@@ -72,48 +95,64 @@ class Framer:
         self._held = b""
         self._arrived: list[bytes] = []
         self._arrived_bytes = 0
-        self._line_bytes = 0
+        self._graph_ending: bytes | None = None
         self.line = 1
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._held or self._arrived)
+
     def feed(self, chunk: bytes) -> None:
-        newline = chunk.rfind(b"\n")
-        self._line_bytes = len(chunk) - newline - 1 + (self._line_bytes if newline < 0 else 0)
-        if self._line_bytes > limits.LINE_BYTES:
-            before = b"".join([self._held, *self._arrived])
-            self._held, self._arrived = before[: before.rfind(b"\n") + 1], []
-            limits.check_line(self._line_bytes)
+        before = (self._arrived[-1] if self._arrived else self._held)[-4:]
         self._arrived.append(chunk)
         self._arrived_bytes += len(chunk)
-        # Waiting for as much again as is held keeps a huge record from being searched many times.
-        if self._arrived_bytes >= len(self._held):
+        size = len(self._held) + self._arrived_bytes
+        if self._graph_ending and size > _LARGE_GRAPH:
+            self._await_ending(self._graph_ending, before + chunk, size)
+        # Waiting for as much again as is held keeps a long record from being searched many times.
+        elif self._arrived_bytes >= len(self._held):
             self._cut(final=False)
+
+    def _await_ending(self, ending: bytes, latest: bytes, size: int) -> None:
+        """A large graph stays in its chunks until it ends, so refusing one takes no copy of it."""
+        if ending in latest:
+            self._cut(final=False)
+        elif b"\n " not in latest and b"\n#" not in latest and count_lines(latest) > 100:
+            self._cut(final=False, wait=False)  # It was cut off, and this is other output.
+        elif size > limits.GRAPH_BYTES:
+            self._held, self._arrived = b"", []
+            raise LimitError(limits.large_graph())
 
     def flush(self) -> None:
         """Hand over everything held, as if the stream ended here."""
-        if self._held or self._arrived:
-            self._cut(final=True)
+        if not self.is_empty:
+            self._cut(final=True, wait=False)
 
-    def _cut(self, final: bool) -> None:
+    def _cut(self, final: bool, wait: bool = True) -> None:
+        """`final` ends the last line. `wait` holds an unfinished record back."""
         buffer = b"".join([self._held, *self._arrived])
         self._arrived, self._arrived_bytes = [], 0
         if final and not buffer.endswith(b"\n"):
             buffer += b"\n"
-        final = final or len(buffer) > limits.GRAPH_BYTES
+        self._graph_ending = None
         done = at = 0
         stop = buffer.rfind(b"\n") + 1
         while found := _AT.match(buffer, at) or _NEXT.search(buffer, at):
             kind = found.lastindex or 0
             start, at = found.span(kind)
-            if kind == SECTION:
-                end = _section_end(buffer, at - 1)
-            else:
-                ending = b"==========\n" if kind == BLOCK else b"\n*** End stack trace ***\n"
-                end = _end_at(buffer, at, ending)
+            end = _record_end(kind, buffer, at)
             if end == _INCOMPLETE:
-                stop = stop if final else start
+                if wait:
+                    # A marker at the very end needs only the rest of its line.
+                    has_marker = b"\n## E" in buffer[-20:] or buffer.endswith(b"\n## ")
+                    self._graph_ending = None if has_marker else _GRAPH_ENDINGS.get(kind)
+                    stop = start
                 break
             if end == _BROKEN:
                 at = self._skip(buffer, at)
+                continue
+            if kind == BARE_GRAPH:  # It is read line by line, but only once it is within the limit.
+                at = end - 1
                 continue
             if found.start() > done:
                 self._gap(buffer[done:start])
@@ -121,7 +160,7 @@ class Framer:
                 self.line += start - done
             done, at = start, end
             if self._take(kind, buffer, start, end, self.line):
-                self.line += buffer.count(b"\n", start, end)
+                self.line += count_lines(buffer[start:end])
                 done = end
         if stop > done:
             self._gap(buffer[done:stop])
@@ -136,4 +175,4 @@ class Framer:
     def _gap(self, text: bytes) -> None:
         if text:
             self._spill(text, self.line)
-            self.line += text.count(b"\n")
+            self.line += count_lines(text)

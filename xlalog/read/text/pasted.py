@@ -31,6 +31,8 @@ _JOINED = [
 ]
 _BEFORE_ERROR = re.compile(rf"(?:(?<=[:(`])|(?<=[:()]) )(?={_ERROR})")
 _MARKS = ("[", "\\", "IR {", "'", "**")
+# What is removed from a line can stand in the middle of a reader's anchor.
+ANCHORS = ("**", "\\*", "\\[", "\\]", "](http")
 _LONGEST = 1 << 20
 
 

@@ -4,10 +4,11 @@ The patterns see lines whose digits have all become 0, so that one decision serv
 the same shape. Decorations that are not listed are learned from lines that we recognise.
 """
 
+import functools
 import re
 from typing import NamedTuple
 
-from xlalog.read.torch_xla.dump import TAGS
+from xlalog.read.text.framing import TAGS
 
 _CLOCK = r"00:00:00(?:[.,]0+)?"
 _DATE = r"(?:0000[-/]00[-/]00|00/00/0000|00/00/00|00-00|0000)"
@@ -73,6 +74,11 @@ _OPEN = (
     r"|%0+ = \(?[a-z]+0*\[|Total hbm usage|Program hbm requirement|Unpadded size:"
 )
 _ANCHOR = re.compile(rf"(?P<closed>{_CLOSED})|{_OPEN}".encode())
+# Those of the lines above that wake no reader. Decorations are learned from them all the same.
+ANCHORS = (
+    *(" stack trace ***", "C++ Frames:", "Unlowered Op:", "Total hbm usage", "Program hbm req"),
+    *("Unpadded size:", 'File "', "Traceback (most"),
+)
 _REACH = 400
 _LEARNED = 1024
 
@@ -82,6 +88,16 @@ class Cut(NamedTuple):
 
     keep: slice
     who: tuple[slice, ...]
+
+
+def is_only_a_bar(shape: bytes) -> bool:
+    """Whether one drawing of a line is a progress bar, or blank."""
+    return len(shape) < 2 * _REACH and _is_only_a_bar(shape)
+
+
+@functools.lru_cache(maxsize=10_000)
+def _is_only_a_bar(shape: bytes) -> bool:
+    return bool(_ONLY_A_BAR.fullmatch(shape))
 
 
 def _shape(decoration: bytes) -> bytes:
@@ -151,7 +167,7 @@ class Decorations:
         start, end = self._start(line, 0, who), len(line)
         # A carriage return draws over what came before it, but not over the launcher's tag.
         while (back := line.rfind(b"\r", start, end)) >= 0:
-            if _ONLY_A_BAR.fullmatch(line, back + 1, end) and end - back < 2 * _REACH:
+            if is_only_a_bar(line[back + 1 : end]):
                 end = back
             else:
                 start = self._start(line, back + 1, who, end)

@@ -1,15 +1,8 @@
-"""What every log reader is, and the frame line that most of them share."""
+"""What every log reader is."""
 
 from __future__ import annotations
 
-import functools
-import re
-
-from xlalog.model.graph import Frame
 from xlalog.read.records import FileSummary, Stream
-
-HASH = r"[0-9a-f]{1,32}"
-_FRAME_END = re.compile(r":(-?[0-9]{1,9})\)")
 
 
 class Reader:
@@ -21,7 +14,8 @@ class Reader:
     """
 
     ANCHORS: tuple[str, ...] = ("",)
-    """Plain text, found anywhere in a line. Digits are ignored. The default matches every line."""
+    """Plain text, found anywhere in a line. Digits are ignored, and a final newline stands for
+    the end of the line. The default matches every line."""
 
     def __init__(self, summary: FileSummary, stream: Stream) -> None:
         self.summary = summary
@@ -36,7 +30,7 @@ class Reader:
         return True
 
     def whole(self, buffer: bytes, start: int, end: int, number: int) -> bool:
-        """Read a record that `framing` found intact. False sends it the long way, line by line."""
+        """Read a record that `framing` found intact. False has it read line by line."""
         return False
 
     def interrupt(self) -> None:
@@ -46,26 +40,8 @@ class Reader:
         """The input has ended."""
 
 
-def parse_frame(text: str) -> Frame | None:
-    """`FUNC (FILE:LINE)`. FILE may hold spaces and parentheses, and a progress bar may follow."""
-    return _frame(text) if len(text) < 4096 else None
-
-
-@functools.lru_cache(maxsize=20_000)
-def _frame(text: str) -> Frame | None:
-    function, opened, rest = text.partition(" (")
-    if not opened or (" " in function and not function.startswith("<")):
-        return None
-    ends = list(_FRAME_END.finditer(rest))
-    return Frame(function, rest[: ends[-1].start()], int(ends[-1][1])) if ends else None
-
-
 def clean_lines(record: bytes) -> list[str] | None:
     """An intact record's lines, or None if it holds something for the clean-up to remove."""
-    try:
-        text = record.decode()
-    except UnicodeDecodeError:
+    if b"\r" in record or b"\x1b" in record:
         return None
-    if any(mark in text for mark in ("\r", "\x1b", "\0", "\xa0", "\ufeff")):
-        return None
-    return [line.strip() for line in text.split("\n")]
+    return [line.strip() for line in record.decode().split("\n")]

@@ -3,20 +3,24 @@
     bytes -> framing -> intact records ------------------------------> readers
                      -> gaps -> clean-up -> each rank's own framing -> readers
 
+Gaps are mostly the job's own output. One with no anchor in it is passed over before the clean-up,
+and in any other the readers see only the lines from an anchor until they are all idle again.
+
 A new kind of record is one Reader, listed in READERS.
 """
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from collections.abc import Iterable, Sequence
 
 from xlalog.read import limits
 from xlalog.read.crashes.reader import CrashReader
 from xlalog.read.records import FileSummary, Stream
-from xlalog.read.text import framing
+from xlalog.read.text import cleanup, framing, long_lines, pasted
+from xlalog.read.text.anchors import Anchors
 from xlalog.read.text.cleanup import Cleaner
-from xlalog.read.text.pasted import restored
 from xlalog.read.text.reader import Reader
 from xlalog.read.torch_xla.blocks import BlockReader
 from xlalog.read.torch_xla.dump import DumpReader
@@ -35,14 +39,27 @@ READERS: tuple[type[Reader], ...] = (
     TrackerReader,
     CrashReader,
 )
-_INTACT = {framing.SECTION: DumpReader, framing.BLOCK: BlockReader, framing.TRACKED: TrackerReader}
+_INTACT = {
+    framing.SECTION: DumpReader,
+    framing.BLOCK: BlockReader,
+    framing.TRACKED: TrackerReader,
+    framing.REPORT: MetricsReader,
+}
 _TAIL_BYTES = 256 * 1024
+
+
+@functools.cache
+def anchors() -> Anchors:
+    """Of all the readers, and of the stages before them."""
+    of_readers = [anchor for reader in READERS for anchor in reader.ANCHORS]
+    return Anchors([*of_readers, *cleanup.ANCHORS, *pasted.ANCHORS])
 
 
 class _Rank:
     """The readers of one rank's lines."""
 
     def __init__(self, summary: FileSummary, label: str) -> None:
+        self._summary = summary
         stream = summary.streams[label] = Stream(label)
         self._readers = [reader(summary, stream) for reader in READERS]
         self._intact = {
@@ -57,6 +74,8 @@ class _Rank:
         self._numbers.append((self._fed + 1, numbers))
         self._fed += len(numbers)
         self.framer.feed(text)
+        while self._numbers and self._numbers[0][0] + len(self._numbers[0][1]) <= self.framer.line:
+            self._numbers.popleft()
 
     def _number(self, line: int) -> int:
         """The file's number for this rank's `line`. Lines are asked for in order."""
@@ -74,17 +93,37 @@ class _Rank:
     def _take_cleaned(self, kind: int, buffer: bytes, start: int, end: int, line: int) -> bool:
         return self.take(kind, buffer, start, end, self._number(line))
 
+    def is_idle(self) -> bool:
+        """Whether lines without an anchor would change nothing."""
+        return self.framer.is_empty and self._readers_are_idle()
+
+    def _readers_are_idle(self) -> bool:
+        return all(reader.is_idle() for reader in self._readers)
+
     def _read_lines(self, text: bytes, first: int) -> None:
-        if text.isspace():
-            text = b"\n"  # One blank line means the same as a million.
-        for line, content in enumerate(text[:-1].decode(errors="replace").split("\n"), first):
-            number = self._number(line)
-            for part in restored(content.strip()):
-                for reader in self._readers:
-                    if reader.line(part, number):
-                        if reader is not self._last:
-                            self._turn_to(reader)
-                        break
+        # One blank line means the same as a million.
+        text = b"" if text.isspace() else text[:-1]
+        anchored = anchors().by_line(text)
+        if not anchored and self._readers_are_idle():
+            return
+        lines = text.decode().split("\n")
+        anchored = [*(anchored or [False] * len(lines)), True]
+        at = 0
+        while at < len(lines):
+            if anchored[at] or not self._readers_are_idle():
+                self._read_line(lines[at].strip(), self._number(first + at))
+                at += 1
+            else:
+                at = anchored.index(True, at)
+
+    def _read_line(self, text: str, number: int) -> None:
+        self._summary.lines_examined += 1
+        for part in pasted.restored(text):
+            for reader in self._readers:
+                if reader.line(part, number):
+                    if reader is not self._last:
+                        self._turn_to(reader)
+                    break
 
     def _turn_to(self, reader: Reader) -> None:
         if self._last:
@@ -104,6 +143,8 @@ class _File:
         self._untagged = _Rank(summary, "")
         self._ranks = {b"": self._untagged}
         self._untagged_waits = False
+        self._perhaps_awake: set[_Rank] = set()
+        self._tail = bytearray()
         self.framer = framing.Framer(self._take, self._spill)
 
     def _take(self, kind: int, buffer: bytes, start: int, end: int, line: int) -> bool:
@@ -113,27 +154,39 @@ class _File:
         return self._untagged.take(kind, buffer, start, end, line)
 
     def _spill(self, text: bytes, line: int) -> None:
-        self._summary.tail = (self._summary.tail + text[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        self._tail += text[-_TAIL_BYTES:]
+        del self._tail[:-_TAIL_BYTES]
+        text = self._cleaner.without_colours(text)
+        if self._is_idle() and anchors().are_absent(text):
+            return
         self._untagged_waits = True
         if text.isspace():
             self._untagged.feed(b"\n", [line])
             return
         for tag, cleaned, numbers in self._cleaner.clean(text, line):
             if tag not in self._ranks and len(self._ranks) < limits.RANKS_PER_FILE:
-                self._ranks[tag] = _Rank(self._summary, tag.decode(errors="replace"))
-            self._ranks.get(tag, self._untagged).feed(cleaned, numbers)
+                self._ranks[tag] = _Rank(self._summary, tag.decode())
+            rank = self._ranks.get(tag, self._untagged)
+            rank.feed(cleaned, numbers)
+            self._perhaps_awake.add(rank)
+
+    def _is_idle(self) -> bool:
+        if all(rank.is_idle() for rank in self._perhaps_awake):
+            self._perhaps_awake.clear()
+        return not self._perhaps_awake and self._untagged.is_idle()
 
     def close(self) -> None:
         self.framer.flush()
         for rank in self._ranks.values():
             rank.close()
+        self._summary.tail = bytes(self._tail)
 
 
 def scan(chunks: Iterable[bytes], summary: FileSummary) -> None:
     """Read UTF-8 text into `summary`. If reading fails, what came before it is kept."""
     file = _File(summary)
     try:
-        for chunk in chunks:
+        for chunk in long_lines.shortened(chunks, summary):
             file.framer.feed(chunk)
     finally:
         file.close()

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from xlalog.model.graph import Frame
 from xlalog.model.terms import Cause
-from xlalog.read import limits
 from xlalog.read.records import Entry, FileSummary, Stream
-from xlalog.read.text.reader import HASH, Reader, clean_lines, parse_frame
+from xlalog.read.text.reader import Reader, clean_lines
+from xlalog.read.torch_xla import syntax
 from xlalog.read.torch_xla.triggers import cause_of_phrase, cause_of_sync
 
-_PREFIX = re.compile(r"(Unexpected Execution|Post Compilation|Compilation|Execution) Analysis:")
 _ROLES = {
     "Unexpected Execution": "refused",
     "Post Compilation": "compiled",
     "Compilation": "compile",
     "Execution": "execute",
 }
-_HASH = re.compile(rf"Graph Hash: +({HASH})(?![0-9a-f])")
-_COUNT = re.compile(r"Number of Graph (In|Out)puts?: +([0-9]{1,9})")
-_SIZE = re.compile(r"([A-Za-z ]{1,40} size): +(?:([0-9]{1,12}\.[0-9]{1,12})|Unknown) +([MG])B")
 _REMEMBERED = 20_000
 
 
@@ -43,6 +38,8 @@ class _Block:
 class BlockReader(Reader):
     """A block counts once its cause line is read, even if the rest was cut off."""
 
+    ANCHORS = ("Analysis:",)
+
     def __init__(self, summary: FileSummary, stream: Stream) -> None:
         super().__init__(summary, stream)
         self._block: _Block | None = None
@@ -58,7 +55,7 @@ class BlockReader(Reader):
             return True
         lines = clean_lines(record)
         # Two rules alone are one block's end and the next one's start.
-        if lines is None or len(lines) <= 3 or not all(map(_PREFIX.match, lines[:-1])):
+        if lines is None or len(lines) <= 3 or set(map(syntax.block_line_start, lines[:-1])) != {0}:
             return False
         self.close()
         before = len(order), self.summary.unparsed.total
@@ -72,53 +69,58 @@ class BlockReader(Reader):
         return True
 
     def line(self, text: str, number: int) -> bool:
-        prefix = "Analysis:" in text and _PREFIX.search(text)
-        if not prefix:
+        start = syntax.block_line_start(text)
+        if start is None:
             return False
-        role, rest = _ROLES[prefix[1]], text[prefix.end() :].strip()
-        if self._block and (self._block.role != role or rest.endswith(" Cause")):
+        parsed = syntax.block_line(text[start:])
+        if parsed is None:
+            return self._unknown(start, number)
+        role, field = _ROLES[parsed[0]], parsed[1]
+        if self._block and (self._block.role != role or field.name == "cause_heading"):
             self.close()
-        if rest.startswith("===="):
+        if field.name == "rule":
             self._after_rule = self._block is None
             self._finish(whole=True)
             return True
         block = self._block or _Block(role, number, self._after_rule)
-        if self._field(block, rest):
-            block.lines += [text[prefix.start() :]] if len(block.lines) < 200 else []
-            self._block, self._after_rule = block, False
-        elif prefix.start():
-            return False  # Prose that mentions the blocks.
-        elif rest:
-            self.summary.bad_line(number)
-        if rest.startswith("----") and not block.opened:
+        if not self._add(block, field):
+            return self._unknown(start, number) if field.name else not start
+        block.lines += [text[start:]] if len(block.lines) < 200 else []
+        self._block, self._after_rule = block, False
+        if field.name == "dashes" and not block.opened:
             self._finish(whole=True)
         return True
 
-    def _field(self, block: _Block, text: str) -> bool:
-        if text in ("Compilation Cause", "Execution Cause"):
-            block.awaits_cause = block.opened = True
-        elif text.startswith(("Graph Info", "Python Frame Triggered", "----")):
-            block.awaits_cause = False
-        elif text.startswith(("...", "…")):
-            block.capped = True
-        elif found := _HASH.match(text):
-            block.graph = found[1]
-        elif text.startswith("Graph Name:"):
-            block.facts["name"] = text[11:].strip()
-        elif found := _COUNT.match(text):
-            block.facts[f"{found[1].lower()}puts"] = int(found[2])
-        elif found := _SIZE.match(text):
-            if found[2]:
-                block.sizes.append(
-                    (found[1], float(found[2]) * (2**30 if found[3] == "G" else 2**20))
-                )
-        elif frame := parse_frame(text):
-            block.capped = len(block.frames) >= limits.STACK_FRAMES
-            block.frames += [] if block.capped else [frame]
-        elif text and (block.awaits_cause or (not block.lines and cause_of_phrase(text))):
-            block.cause, block.awaits_cause = cause_of_phrase(text) or Cause.UNKNOWN, False
-        else:
-            return False
+    def _unknown(self, start: int, number: int) -> bool:
+        """A line that starts with the prefix is damaged. Any other is prose about the blocks."""
+        if not start:
+            self.summary.bad_line(number)
+        return not start
+
+    def _add(self, block: _Block, field: syntax.Field) -> bool:
+        match field:
+            case "cause_heading", _:
+                block.awaits_cause = block.opened = True
+            case "heading" | "dashes", _:
+                block.awaits_cause = False
+            case "ellipsis", _:
+                block.capped = True
+            case "graph_hash", graph:
+                block.graph = graph
+            case "graph_name", name:
+                block.facts["name"] = name
+            case "count", (name, count):
+                block.facts[name] = count
+            case "size", size:
+                block.sizes += [size] if size else []
+            case "frame", frame:
+                block.capped = not self.summary.add_frame(block.frames, frame)
+            case "phrase", text if block.awaits_cause or (
+                not block.lines and cause_of_phrase(text)
+            ):
+                block.cause, block.awaits_cause = cause_of_phrase(text) or Cause.UNKNOWN, False
+            case _:
+                return False
         return True
 
     def close(self) -> None:

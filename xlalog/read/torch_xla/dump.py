@@ -11,14 +11,12 @@ from xlalog.model.terms import Cause
 from xlalog.read import limits
 from xlalog.read.graphs import forms
 from xlalog.read.records import Entry, FileSummary, Stream
-from xlalog.read.text.reader import HASH, Reader, clean_lines, parse_frame
+from xlalog.read.text.framing import TAGS
+from xlalog.read.text.reader import Reader, clean_lines
+from xlalog.read.torch_xla import syntax
 from xlalog.read.torch_xla.triggers import cause_of_stack, is_dynamo_compile
 
-TAGS = r"ScheduleSyncTensorsGraph|dynamo|GetTensorsOpByOp|SyncTensorsGraphOpByOp"
-_TAG = re.compile(rf"\[({TAGS})\]$")
-_GRAPH_HASH = re.compile(rf"Graph Hash: +({HASH})$")
-_LAST_HASH = re.compile(rf"\nGraph Hash: ({HASH})\n+## END_GRAPH\n".encode())
-_ROOT_HASHES = re.compile(r"(?:Root )?Hashes: \(([0-9a-f, ]*)")
+_LAST_HASH = r"\n<_GRAPH_HASH>(<HASH>)\n+<_END>"
 _ELLIPSIS = re.compile(r"[(\[<]?(?:\.{3,}|…+)[)\]>]?")
 _MARKED_NODE = re.compile(r"[-+<!] *%[\w.\-]+ = ")
 _BEGIN, _END = b"## BEGIN_GRAPH\n", b"## END_GRAPH\n"
@@ -56,7 +54,7 @@ class _Body:
         self._text += b"\n" * min(number - self._last - 1, 1000) + line.encode() + b"\n"
         self._last = number
         if len(self._text) > limits.GRAPH_BYTES:
-            raise LimitError(f"the graph at line {self.line} is past the limit of 1 GiB")
+            raise LimitError(limits.large_graph())
         return True
 
     def raw(self) -> bytes:
@@ -65,6 +63,13 @@ class _Body:
 
 class DumpReader(Reader):
     """A section is an execution. A graph is stored the first time that its hash is seen."""
+
+    ANCHORS = (
+        *(f"[{tag}]" for tag in TAGS.split("|")),
+        *("TensorsGraphInfo:", "Graph Name:", "Hashes: (", "Graph Hash:", "_GRAPH"),
+        *(":0)", ":-1)"),  # The end of a frame.
+        *forms.ANCHORS,
+    )
 
     def __init__(self, summary: FileSummary, stream: Stream) -> None:
         super().__init__(summary, stream)
@@ -81,16 +86,19 @@ class DumpReader(Reader):
         if section is None:
             return False
         begin += len(_BEGIN)
-        found = _LAST_HASH.search(buffer, max(begin - 1, end - 80), end)
-        section.graph_hash = found[1].decode() if found else None
+        # In Latin-1 each byte is one character, so places in the ending are those in the buffer.
+        near_end = max(begin - 1, end - 80)
+        found = syntax.GRAMMAR.pattern(_LAST_HASH).search(buffer[near_end:end].decode("latin-1"))
+        section.graph_hash = found[1] if found else None
         known = self.summary.graphs.get(section.graph_hash or "")
         if known and known.nodes is not None and not known.partial:
             self._log(section, known.key)
             return True
-        raw = buffer[begin : found.start() + 1 if found else end - len(_END)]
+        raw = buffer[begin : near_end + found.start() + 1 if found else end - len(_END)]
         form = forms.form_of(raw[:20])
-        hashes = _ROOT_HASHES.match(buffer[roots + 2 : begin].decode(errors="replace"))
-        section.roots = hashes[1] if hashes else ""
+        after_header = buffer[roots + 2 if roots > 0 else start : begin]
+        hashes = syntax.dump_line(after_header.partition(b"\n")[0].decode())
+        section.roots = hashes.value if hashes and hashes.name == "root_hashes" else ""
         if section.graph_hash or not (key := self._shortcut(section, raw)):
             if form is None or not _is_clean(form, raw):
                 return False
@@ -101,10 +109,10 @@ class DumpReader(Reader):
     def _header(self, header: bytes, number: int) -> _Section | None:
         if header not in self._headers:
             lines = clean_lines(header)
-            tag = lines and _TAG.search(lines[0])
-            if not lines or not tag:
+            tag = lines and syntax.dump_line(lines[0])
+            if not lines or not tag or tag.name != "tag":
                 return None
-            section = _Section(tag[1], number)
+            section = _Section(tag.value, number)
             if not all(self._header_line(section, line) for line in lines[1:] if line):
                 return None
             if len(self._headers) > 10_000:
@@ -115,6 +123,9 @@ class DumpReader(Reader):
     def _shortcut(self, section: _Section, raw: bytes) -> str | None:
         """Before 2.2 there is no graph hash, and digesting a big graph again and again is slow."""
         return self._by_roots.get(hash(section.roots)) if len(raw) > _WORTH_A_SHORTCUT else None
+
+    def is_idle(self) -> bool:
+        return self._body is None or self._body.gatherer.closed
 
     def line(self, text: str, number: int) -> bool:
         if not text:
@@ -132,7 +143,7 @@ class DumpReader(Reader):
         return self._body.take(text, number)
 
     def _stray(self, text: str, number: int) -> bool:
-        """Own up to the nodes that a poster left out of a graph, or marked up as a diff."""
+        """Count the nodes that a poster left out of a graph, or marked up as a diff."""
         if not self._body or self._body.gatherer.closed:
             return False
         if _ELLIPSIS.fullmatch(text):
@@ -145,38 +156,43 @@ class DumpReader(Reader):
 
     def _envelope(self, text: str, number: int) -> bool:
         section = self._section
-        if text[-1] == "]" and (tag := _TAG.search(text, max(0, len(text) - 40))):
-            self.close()
-            self._section = _Section(tag[1], number)
-        elif text.endswith("END_GRAPH") and "# " in text:
-            self._finish(ended=True, line=number)
-        elif text.endswith(("TensorsGraphInfo:", "# BEGIN_GRAPH")):
-            repeats = section and (
-                section.begun or (text[-1] == ":" and section.frames is not None)
-            )
-            if section is None or repeats:
+        match syntax.dump_line(text):
+            case "tag", tag:
                 self.close()
-                section = self._section = _Section(None, number)
-            section.begun = text[-1] != ":"
-            self._header_line(section, text)
-        elif section and (found := _GRAPH_HASH.match(text)):
-            section.graph_hash = found[1]
-        else:
-            return bool(section and not section.begun and self._header_line(section, text))
+                self._section = _Section(tag, number)
+            case "end", _:
+                self._finish(ended=True, line=number)
+            case "stack_heading", _:
+                if section is None or section.begun or section.frames is not None:
+                    section = self._untagged_section(number)
+                section.frames = []
+            case "begin", _:
+                if section is None or section.begun:
+                    section = self._untagged_section(number)
+                section.begun = True
+            case "graph_hash", graph_hash if section:
+                section.graph_hash = graph_hash
+            case _:
+                return bool(section and not section.begun and self._header_line(section, text))
         return True
 
-    @staticmethod
-    def _header_line(section: _Section, text: str) -> bool:
-        if text.endswith("TensorsGraphInfo:"):
-            section.frames = []
-        elif text.startswith("Graph Name:"):
-            section.name = text[11:].strip()
-        elif found := _ROOT_HASHES.match(text):
-            section.roots = found[1]
-        elif section.frames is not None and (frame := parse_frame(text)):
-            section.frames += [frame] if len(section.frames) < limits.STACK_FRAMES else []
-        else:
-            return False
+    def _untagged_section(self, number: int) -> _Section:
+        self.close()
+        self._section = _Section(None, number)
+        return self._section
+
+    def _header_line(self, section: _Section, text: str) -> bool:
+        match syntax.dump_line(text):
+            case "stack_heading", _:
+                section.frames = []
+            case "graph_name", name:
+                section.name = name
+            case "root_hashes", hashes:
+                section.roots = hashes
+            case _ if section.frames is not None and (frame := syntax.frame_line(text)):
+                self.summary.add_frame(section.frames, frame)
+            case _:
+                return False
         return True
 
     def interrupt(self) -> None:
@@ -254,9 +270,7 @@ class DumpReader(Reader):
 
 def _is_clean(form: str, raw: bytes) -> bool:
     """Whether a body can be stored as it is. The line-by-line path would store the same."""
-    if b"\r" in raw or b"\x1b" in raw or b"\0" in raw:
-        return False
-    if not raw.isascii() and clean_lines(raw) is None:
+    if b"\r" in raw or b"\x1b" in raw:
         return False
     if form in ("text", "dot"):
         return raw.rstrip().endswith(b"\n}") and raw.count(b"\n  ") == raw.rstrip().count(b"\n") - 1

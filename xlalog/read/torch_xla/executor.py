@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 
 from xlalog.read.records import Entry, FileSummary, Stream
-from xlalog.read.text.reader import HASH, Reader
+from xlalog.read.text.reader import Reader
 
-_MESSAGE = re.compile(rf"(Compiling|Executing)(?: Dynamo)? IR(?: sharded)? graph hash ({HASH}) on ")
+_MESSAGE = re.compile(
+    r"(Compiling|Executing)(?: Dynamo)? IR(?: sharded)? graph hash ([0-9a-f]{1,32}) on "
+)
 _EPOCH = re.compile(r"00:00:(\d{10}\.\d{1,9})")
 _CLOCK = re.compile(r"(\d\d):(\d\d):(\d\d\.\d{1,9})")
 
@@ -21,6 +23,8 @@ def _seconds(prefix: str) -> float | None:
 
 class ExecutorReader(Reader):
     """Each message comes twice, the second time ending in `done!`."""
+
+    ANCHORS = ("graph hash",)
 
     def __init__(self, summary: FileSummary, stream: Stream) -> None:
         super().__init__(summary, stream)

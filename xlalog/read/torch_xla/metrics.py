@@ -3,56 +3,22 @@
 from __future__ import annotations
 
 import bisect
-import math
 import re
 
 from xlalog.model.metrics import Metric
-from xlalog.model.run import SCALAR_READ
 from xlalog.read.records import FileSummary, MetricsReport, Stream
 from xlalog.read.text.reader import Reader
-from xlalog.read.torch_xla.totals import DEVICE_READS, samples
+from xlalog.read.torch_xla.intact_metrics import IntactReport, intact_report
+from xlalog.read.torch_xla.totals import DEVICE_READS, is_fallback, samples
+from xlalog.read.torch_xla.units import parse_value
 
 _HEADING = re.compile(r"(Metric|Counter): +([A-Za-z_][\w:.\-]{0,200})(?:$| +(?:<[-=]|#|\(|←))")
 _STEP = re.compile(r"\[MetricsData; step=([0-9]{1,12})\]")
 _FIELD = re.compile(
     r"(TotalSamples|Accumulator|Counter|Value|Percentiles|ValueRate|Rate|Mean|StdDev):"
 )
-_TIME = re.compile(
-    r"(?:(\d{1,6})d)?(?:(\d{1,6})h)?(?:(\d{1,6})m(?!s))?(?:(\d{1,6})s)?(?:(\d{1,6})ms)?"
-    r"(?:(\d{1,6}(?:\.\d{1,9})?)us)?"
-)
-_UNITS = (86400.0, 3600.0, 60.0, 1.0, 0.001)
-_AMOUNT = re.compile(r"(-?\d{1,30}(?:\.\d{1,30})?(?:e[+-]?\d{1,2})?|-?nan|inf)([KMGTP]?B)?")
 _INTEGER = re.compile(r" *(-?[0-9]{1,18})(?![0-9.])")
 _SERIES_POINTS = 512
-
-
-def parse_time(text: str) -> float | None:
-    """Seconds, from the runtime's `03s793ms090.838us`, which means 2.793090838.
-
-    Each field but the last is rounded to nearest although the next ones hold the whole remainder,
-    so a field is one too high whenever what follows it is over half of its unit.
-    """
-    found = _TIME.fullmatch(text)
-    if not found or not text:
-        return None
-    *fields, micros = found.groups()
-    seconds = float(micros or 0) / 1e6
-    for field, unit in zip(reversed(fields), reversed(_UNITS), strict=True):
-        if field:
-            seconds += max(0, int(field) - (seconds > unit / 2)) * unit
-    return seconds
-
-
-def parse_value(text: str) -> tuple[float | None, str] | None:
-    """A number and its unit: seconds, bytes or none. `nan` gives no number."""
-    if (seconds := parse_time(text)) is not None:
-        return seconds, "s"
-    found = _AMOUNT.fullmatch(text)
-    if not found:
-        return None
-    value = float(found[1]) * 1024 ** "BKMGTP".index((found[2] or "B")[0])
-    return value if math.isfinite(value) else None, "B" if found[2] else ""
 
 
 class _Item:
@@ -67,7 +33,15 @@ class _Item:
 
 
 class MetricsReader(Reader):
-    """Reports have no end mark. One ends at a heading, or when a name comes round again."""
+    """Reports have no end mark. One ends at a heading, or when a name comes round again.
+
+    An intact report waits unread. If another like it follows, only its running totals are read.
+    """
+
+    ANCHORS = (
+        *("[MetricsData", "Metric:", "Counter:", "TotalSamples:", "Accumulator:", "Value:"),
+        *("Percentiles:", "Rate:", "Mean:", "StdDev:"),
+    )
 
     def __init__(self, summary: FileSummary, stream: Stream) -> None:
         super().__init__(summary, stream)
@@ -78,10 +52,41 @@ class MetricsReader(Reader):
         self._step: int | None = None
         self._reports = 0
         self._stride = 1
+        self._waiting: IntactReport | None = None
+
+    def whole(self, buffer: bytes, start: int, end: int, number: int) -> bool:
+        report = intact_report(buffer[start:end], number)
+        if report is None:
+            return False
+        self.summary.fallback_ops.update(report.layout.fallback_ops)
+        if self._waiting and report.follows(self._waiting):
+            self._record(self._waiting.running_totals(), self._waiting.step)
+        else:
+            self._read_waiting()
+            if not self._is_ended_by(report):
+                return False
+            self._finish(len(self._items))
+        self._waiting = report
+        return True
+
+    def _is_ended_by(self, report: IntactReport) -> bool:
+        """Whether nothing that is open could go on into `report`."""
+        if report.step is not None or not (self._items or self._step is not None):
+            return True
+        starts_alike = self._positions.get((False, report.layout.first_metric)) == 0
+        return starts_alike and not any(self._gaps) and self._items[-1].count is not None
+
+    def _read_waiting(self) -> None:
+        report, self._waiting = self._waiting, None
+        if report:
+            for number, line in enumerate(report.text.decode().split("\n"), report.line):
+                self.line(line.strip(), number)
 
     def line(self, text: str, number: int) -> bool:
         if ": " not in text and "[MetricsData" not in text and not text.endswith(":"):
             return False
+        if self._waiting and any(map(text.__contains__, self.ANCHORS)):
+            self._read_waiting()
         end = max(0, len(text) - 240)
         field = _FIELD.match(text) if self._items else None
         # `Counter:` heads a counter, and before 1.5 it also labelled a metric's total.
@@ -99,7 +104,7 @@ class MetricsReader(Reader):
         return True
 
     def _begin(self, item: _Item, number: int) -> None:
-        if item.is_counter and item.name.startswith("aten::") and item.name != SCALAR_READ:
+        if item.is_counter and is_fallback(item.name):
             self.summary.fallback_ops.add(item.name)
         if self._items and (self._items[-1].name, self._items[-1].count) == (item.name, None):
             return  # Another rank, printing the same line at the same time.
@@ -144,6 +149,9 @@ class MetricsReader(Reader):
             done[-1].line,
             "\n".join(item.text for item in done),
         )
+        self._record(report, step)
+
+    def _record(self, report: MetricsReport, step: int | None) -> None:
         if self._starts_again(report, step):
             self.summary.note(
                 "several-runs",
@@ -193,6 +201,7 @@ class MetricsReader(Reader):
             self._stride *= 2
 
     def close(self) -> None:
+        self._read_waiting()
         if len(self._items) > 1 and self._items[-1].count is None and self._items[0].count:
             self.summary.cut("a metrics report", self._items[-1].line)
         self._finish(len(self._items))

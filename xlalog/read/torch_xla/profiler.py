@@ -5,24 +5,28 @@ from __future__ import annotations
 import re
 
 from xlalog.model.metrics import Symptom
-from xlalog.model.run import SCALAR_READ
 from xlalog.read.text.reader import Reader
-from xlalog.read.torch_xla.metrics import parse_time
+from xlalog.read.torch_xla.totals import is_fallback
+from xlalog.read.torch_xla.units import parse_time
 
 _FREQUENT = re.compile(
     r"(CompileTime|TransferFrom(?:Server|Device)Time)\W{1,4}too frequent\W{1,5}"
     r"([0-9]{1,12})\D{1,24}([0-9]{1,12})\W{1,3}steps"
 )
 _SLOW = re.compile(r"(CompileTime|ExecuteTime) too slow\W{1,5}longest instance took +([\w.]{1,40})")
-_OP = re.compile(r"aten::[A-Za-z0-9_]+(?:\.[A-Za-z0-9_]+)?")
+_OP = re.compile(r"[A-Za-z_]\w*::[A-Za-z0-9_]+(?:\.[A-Za-z0-9_]+)?")
 _NOT_LOWERED = re.compile(r"(?:[Oo]p\(s\) not lowered|[Oo]ps not lowered(?=\W{0,2}:))\W{0,6}")
-_OPS = re.compile(r"(?:aten::[\w.]+[\s,*`]*(?:and )?)+")
+_OPS = re.compile(r"(?:\w{1,80}::[\w.]+[\s,*`]*(?:and )?)+")
 
 
 class ProfilerReader(Reader):
     """The numbers are cumulative and repeat after every sync, so the largest stand."""
 
+    ANCHORS = ("too frequent", "too slow", "not lowered")
     _list_is_open = False
+
+    def is_idle(self) -> bool:
+        return not self._list_is_open
 
     def line(self, text: str, number: int) -> bool:
         taken = self._ops(text)
@@ -43,7 +47,7 @@ class ProfilerReader(Reader):
         )
         self._list_is_open = bool(listed and listed.end() == len(text) and text.endswith(","))
         if listed:
-            self.summary.fallback_ops.update(set(_OP.findall(listed[0])) - {SCALAR_READ})
+            self.summary.fallback_ops.update(filter(is_fallback, _OP.findall(listed[0])))
         return bool(listed)
 
     def _keep(self, symptom: Symptom) -> bool:

@@ -6,12 +6,9 @@ from xlalog.model.metrics import Metric, Symptom, Totals
 from xlalog.model.run import SCALAR_READ
 
 COMPILES = ("CompileTime", "EagerOpCompileTime")
-
-
 EXECUTIONS = ("ExecuteTime", "ExecuteReplicatedTime", "EagerOpExecuteTime")
-
-
 DEVICE_READS = ("TransferFromDeviceTime", "TransferFromServerTime")
+_UPLOADS = ("TransferToDeviceTime", "TransferToServerTime")
 
 
 def samples(metrics: Mapping[str, Metric], names: Sequence[str]) -> int:
@@ -19,7 +16,9 @@ def samples(metrics: Mapping[str, Metric], names: Sequence[str]) -> int:
     return sum(metrics[name].samples for name in names if name in metrics)
 
 
-_UPLOADS = ("TransferToDeviceTime", "TransferToServerTime")
+def is_fallback(counter: str) -> bool:
+    """An op that ran on the CPU is counted under its own name, and a lowered one under `xla::`."""
+    return "::" in counter and not counter.startswith("xla::") and counter != SCALAR_READ
 
 
 def totals(
@@ -51,11 +50,7 @@ def totals(
         upload_seconds=amount(*_UPLOADS),
         upload_bytes=amount("OutboundData"),
         trace_seconds=amount("LazyTracing"),
-        calls={
-            name: calls
-            for name, calls in counters.items()
-            if "::" in name and not name.startswith("xla::") and name != SCALAR_READ
-        },
+        calls={name: calls for name, calls in counters.items() if is_fallback(name)},
         has_counters=bool(counters),
         frequent_compiles=complaint(COMPILES, frequent=True),
         frequent_reads=complaint(DEVICE_READS, frequent=True),

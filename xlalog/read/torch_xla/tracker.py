@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 from xlalog.model.graph import Frame, Stack
-from xlalog.read import limits
 from xlalog.read.records import FileSummary, Stream
-from xlalog.read.text.reader import Reader, clean_lines, parse_frame
+from xlalog.read.text.reader import Reader, clean_lines
+from xlalog.read.torch_xla.syntax import frame_line
 
 _TAG = re.compile(r"\[TAG (\S{1,200}) From Thread [0-9]+\]$")
 _ENTRY = re.compile(r"FRAME \(count=([0-9]{1,12})\):$")
@@ -23,7 +23,7 @@ _OVERLOAD = re.compile(
 
 def op_name(symbol: str) -> str:
     """The counter's name for a C++ symbol or an old tracker tag."""
-    if symbol.startswith("aten::"):
+    if "::" in symbol:
         return symbol
     if symbol in ("item", "is_nonzero"):
         symbol = "_local_scalar_dense"
@@ -45,6 +45,8 @@ class _Call:
 
 class TrackerReader(Reader):
     """From 1.12 the summary counts each call twice, under its tag and under its stack."""
+
+    ANCHORS = ("[TAG ", "FRAME (count=")
 
     def __init__(self, summary: FileSummary, stream: Stream) -> None:
         super().__init__(summary, stream)
@@ -68,6 +70,9 @@ class TrackerReader(Reader):
         key = self._known[record]
         self.stream.tracked[key] = self.stream.tracked.get(key, 0) + 1
         return True
+
+    def is_idle(self) -> bool:
+        return self._call is None
 
     def line(self, text: str, number: int) -> bool:
         if text.endswith(("]", "):")):
@@ -94,8 +99,8 @@ class TrackerReader(Reader):
         elif found := _UNLOWERED.match(text):
             call.name(found[1])
             call.is_tag_alone = True
-        elif frame := parse_frame(text):
-            call.frames += [frame] if len(call.frames) < limits.STACK_FRAMES else []
+        elif frame := frame_line(text):
+            self.summary.add_frame(call.frames, frame)
         else:
             return text in ("Frames:", "Python Frames:", "C++ Frames:")
         return True

@@ -1,0 +1,88 @@
+"""A metrics report exactly as the runtime printed it, checked without reading it line by line.
+
+A metrics file has a report of some 400 lines for every step, and only the last is needed whole.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import NamedTuple
+
+from xlalog.model.metrics import Metric
+from xlalog.read.records import MetricsReport
+from xlalog.read.torch_xla.totals import COMPILES, DEVICE_READS, EXECUTIONS, is_fallback
+from xlalog.read.torch_xla.units import parse_value
+
+_STEP = re.compile(rb"\[MetricsData; step=([0-9]{1,12})\]\n")
+_NAME = rb"[A-Za-z_][\w:.\-]{0,200}"
+_COUNT = rb"[0-9]{1,18}"
+_TOTAL = (
+    rb"(?:[0-9]{2,6}[dhms]){0,4}(?:[0-9]{3}ms)?[0-9]{3}\.[0-9]{3}us|[0-9]{1,30}\.[0-9]{2}[KMGTP]?B?"
+)
+_STATISTIC = rb"  (?:ValueRate|Rate|Percentiles|Mean|StdDev): [^\n:]*\n"
+_METRIC = rb"(Metric: %b)\n  TotalSamples: %b\n  Accumulator: (?:%b)\n" % (_NAME, _COUNT, _TOTAL)
+_COUNTER = rb"(Counter: %b)\n  Value: %b\n" % (_NAME, _COUNT)
+_ITEM = re.compile(rb"%b(?:%b)*|%b" % (_METRIC, _STATISTIC, _COUNTER))
+_NUMBERS = re.compile(rb"\n  \w+: (\S+)\n(?:  Accumulator: (\S+))?")
+
+
+class Layout(NamedTuple):
+    """What a report's headings say. They seldom change from one report to the next."""
+
+    first_metric: str
+    fallback_ops: frozenset[str]
+    running: tuple[tuple[str, bytes], ...]
+    """The name and heading of each metric that is followed from report to report."""
+
+
+@functools.lru_cache(maxsize=64)
+def _layout(metrics: tuple[bytes | None, ...], counters: tuple[bytes | None, ...]) -> Layout | None:
+    """None unless it starts with a metric, has counters, and repeats no name."""
+    headings = [heading.decode() for heading in metrics + counters if heading]
+    if not (metrics[0] and any(counters)) or len(set(headings)) < len(headings):
+        return None
+    counted = [heading[9:] for heading in headings if heading.startswith("Counter")]
+    running = {name: f"Metric: {name}" for name in (*COMPILES, *EXECUTIONS, *DEVICE_READS)}
+    return Layout(
+        headings[0].removeprefix("Metric: "),
+        frozenset(filter(is_fallback, counted)),
+        tuple((name, f"{line}\n".encode()) for name, line in running.items() if line in headings),
+    )
+
+
+class IntactReport(NamedTuple):
+    """`step` is that of its `[MetricsData]` heading, if it has one."""
+
+    text: bytes
+    line: int
+    step: int | None
+    layout: Layout
+
+    def follows(self, other: IntactReport) -> bool:
+        """Whether it is a new report, and not more of `other`."""
+        return self.step is not None or self.layout.first_metric == other.layout.first_metric
+
+    def running_totals(self) -> MetricsReport:
+        """As much of it as the series, and the check for a second run, need."""
+        metrics = {}
+        for name, heading in self.layout.running:
+            samples, total = self._numbers(heading)
+            metrics[name] = Metric(int(samples), *(parse_value(total.decode()) or (None, "")))
+        misses = self._numbers(b"Counter: UncachedCompile\n")[0]
+        return MetricsReport(metrics, {"UncachedCompile": int(misses)}, self.line)
+
+    def _numbers(self, heading: bytes) -> tuple[bytes, ...]:
+        at = self.text.find(heading)
+        found = at >= 0 and _NUMBERS.match(self.text, at + len(heading) - 1)
+        return found.groups(b"") if found else (b"0", b"")
+
+
+def intact_report(record: bytes, line: int) -> IntactReport | None:
+    """None if any line of a record, which ends in a blank one, is not as the runtime prints it."""
+    step = _STEP.match(record)
+    parts = _ITEM.split(record[step.end() if step else 0 : -1])
+    if len(parts) == 1 or any(parts[::3]) or b"\r" in record or b"\x1b" in record:
+        return None
+    layout = _layout(tuple(parts[1::3]), tuple(parts[2::3]))
+    return layout and IntactReport(record, line, int(step[1]) if step else None, layout)
