@@ -4,7 +4,7 @@ BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 READY := $(VENV)/.ready
 EXTRAS := .[xla,cluster,advice,dev]
 
-.PHONY: demo test advice lint bench releases fuzz
+.PHONY: demo test advice lowest lint bench releases fuzz
 
 # Captures examples/train.py on the CPU, or reads its recording where torch_xla has no wheel.
 demo: $(READY)
@@ -22,6 +22,14 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The oldest Python, with the oldest release of each dependency that pyproject.toml allows. Needs uv.
+lowest:
+	uv venv --quiet --clear --python 3.10 .venv-lowest
+	uv pip install --quiet --python .venv-lowest --resolution lowest-direct -e '.[cluster]'
+	uv pip freeze --quiet --python .venv-lowest --exclude-editable > .venv-lowest/lowest.txt
+	uv pip install --quiet --python .venv-lowest -c .venv-lowest/lowest.txt -e '.[test]'
+	.venv-lowest/bin/python -m pytest -q -n 2 --dist loadfile -m 'not (live or browser or advice)'
 
 bench: $(READY)
 	$(BIN)/python benchmarks/reading.py

@@ -9,7 +9,7 @@ from typing import BinaryIO, TextIO
 
 from xlalog.api.common import Globs, Path, Printable
 from xlalog.api.reports import analyze
-from xlalog.api.runs import Input, as_run, is_named_by
+from xlalog.api.runs import Input, as_run, is_named_by, names_in
 from xlalog.model.errors import OutputError
 from xlalog.model.wording import plural, printable
 from xlalog.report.bundle import write_bundle
@@ -50,7 +50,7 @@ def bundle(
         path = None
         if isinstance(output, str | os.PathLike):
             path = os.fspath(output)
-            if is_named_by(run.inputs, path):
+            if is_named_by(names_in(input), path):
                 raise OutputError(f"{path} is also an input. Choose another name.")
             output = opened.enter_context(replacing(path))
         report = analyze(run, user_code=user_code, library=library)

@@ -76,14 +76,18 @@ Input = Path | Sequence[Path] | model.Run
 """One path, several that make one run, or a run already loaded."""
 
 
+def names_in(input: Input) -> list[str]:
+    if isinstance(input, model.Run):
+        return []
+    return [os.fspath(one) for one in ([input] if isinstance(input, str | os.PathLike) else input)]
+
+
 def as_run(input: Input) -> model.Run:
     if isinstance(input, model.Run):
         return input
-    if isinstance(input, str | os.PathLike):
-        return load(input)
-    if not input:
-        raise InputError("no input was given. Name a capture folder or a log file.")
-    return load(*input)
+    if names := names_in(input):
+        return load(*names)
+    raise InputError("no input was given. Name a capture folder or a log file.")
 
 
 def is_named_by(names: Sequence[str], file: str) -> bool:

@@ -32,6 +32,7 @@ def bundle(
     """
     import xlalog
 
+    outputs.refuse_to_overwrite(output, inputs)
     with shared.loaded(inputs, jobs, scheduler) as run:
         done = xlalog.bundle(
             run,

@@ -78,8 +78,13 @@ class GraphBody(Protocol):
     def census(self) -> Census:
         """Count its nodes by label, which is far cheaper than `parse`."""
 
-    def export(self, rewrite: Callable[[str], str]) -> bytes:
-        """The runtime's own bytes, with `rewrite` applied to the text in them."""
+    def export(
+        self, rewrite: Callable[[str], str], leave_out: Callable[[int], bool] | None = None
+    ) -> bytes:
+        """The runtime's own bytes, with `rewrite` applied to the text in them.
+
+        `leave_out` is asked about each large constant, by its number of values.
+        """
 
 
 class GraphRecord(NamedTuple):

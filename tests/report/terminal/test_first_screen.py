@@ -1,0 +1,82 @@
+"""What the first lines of a report say."""
+
+import dataclasses
+import io
+
+import pytest
+from built_reports import CONDITION, FULL, OPTION, ORIGIN_SOURCE, PEAK, READ, RECOMPILE, STEP, TIME
+
+import xlalog
+from xlalog.model.step_time import Parts, StepTime
+from xlalog.report import html, markdown
+from xlalog.report.terminal import print_report
+
+
+def text(**changes):
+    print_report(dataclasses.replace(FULL, **changes), out := io.StringIO())
+    return out.getvalue()
+
+
+def test_a_problem_leads_with_its_origin_and_carries_its_symptoms():
+    problem = text(findings=(OPTION, READ)).split("\n\n")[1].split("\n")
+    assert problem[0] == f"recompile  train.py:12  {ORIGIN_SOURCE}"
+    assert problem[2] == f"    in Norm, torch/nn/modules/batchnorm.py:174  {CONDITION}"
+    assert problem[3].startswith("    reached from train.py:26  loss =")
+    assert problem[-2:] == [
+        "  It also causes host-sync at train.py:26 (10 reads).",
+        "  Give `momentum` a number.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("render", "mark"), [(markdown.render, "#### "), (html.render, "<article")]
+)
+def test_the_other_screens_show_one_problem_too(render, mark):
+    page = render(dataclasses.replace(FULL, findings=(OPTION, READ)))
+    assert page.count(mark) == 1
+    assert all(words in page for words in ("train.py:12", "reached from", "It also causes"))
+    assert READ.advice not in page
+
+
+def test_our_own_cost_is_not_blamed_on_the_job():
+    assert (
+        "A step takes 1.9 s: 71% compiling, 22% waiting for input. The capture adds 300 ms."
+        in " ".join(text().split())
+    )
+
+
+def test_metrics_alone_give_amounts_and_no_shares():
+    time = StepTime(8, None, 0.25, Parts(compile=1.5))
+    assert "A mean step has 1.5 s compiling, 250 ms of work on the device." in text(time=time)
+
+
+def test_the_top_problems_are_all_on_the_first_screen():
+    long = dataclasses.replace(RECOMPILE, evidence=("Evidence. " * 20,) * 4)
+    findings = tuple(dataclasses.replace(long, line=line) for line in (101, 102, 103, 104))
+    first_screen = "\n".join(text(findings=findings).split("\n")[:24])
+    assert all(f"train.py:{line}" in first_screen for line in (101, 102, 103, 104))
+    assert text(findings=(RECOMPILE, OPTION)).count("train.py:12") == 1
+
+
+def test_the_page_has_a_bar_for_each_step_and_cuts_the_warm_up():
+    page = html.render(FULL)
+    assert page.count("<title>Step ") == len(TIME.bars)
+    assert page.count('<rect class="cut"') == 1
+    assert 'points="0.0,66.7 50.0,0.0 100.0,33.3"' in page
+
+
+def test_compare_gives_times_and_memory_and_counts_causes():
+    before = dataclasses.replace(FULL, findings=(OPTION, READ))
+    after = dataclasses.replace(
+        FULL,
+        verdict="healthy",
+        findings=(),
+        time=TIME._replace(step_seconds=0.85, parts=STEP._replace(compile=0.0)),
+        peak_memory=PEAK._replace(bytes=1 << 30, estimated=False),
+    )
+    result = xlalog.compare(before, after)
+    shown = " ".join(str(result).split())
+    assert shown.startswith("1 fixed, 0 new, 0 unchanged A step went from 1.9 s to 550 ms.")
+    assert "1.4 s 0 s compiling, a step" in shown
+    assert "about 3.00 GiB 1.00 GiB peak memory" in shown
+    assert len(result.to_dict()["fixed"]) == 2
