@@ -9,7 +9,8 @@ from built_reports import FULL, SOURCE, USER
 from xlalog.model.report import Report
 from xlalog.model.run import Environment, Event, GraphRecord, Run, Timeline
 from xlalog.report import html, json_report, markdown
-from xlalog.report.redact import Redactor, without_source
+from xlalog.report.redact import Redactor
+from xlalog.report.without_source import report_without_source
 
 RENDERERS = [json_report.render, markdown.render, html.render]
 
@@ -90,7 +91,7 @@ def test_a_run_keeps_its_arrays_and_graph_bodies():
 
 @pytest.mark.parametrize("render", RENDERERS)
 def test_without_source_keeps_places_but_no_text(render):
-    before, after = render(FULL), render(without_source(FULL))
+    before, after = render(FULL), render(report_without_source(FULL))
     for text in (SOURCE, " loader:"):
         assert text in before
         assert text not in after

@@ -8,12 +8,20 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
-from xlalog.model.report import Report
+from xlalog.model.graph import LARGE_CONSTANT
 from xlalog.model.run import Environment
 from xlalog.model.terms import Term
-from xlalog.report.redact import addresses, secrets
+from xlalog.report.redact import (
+    addresses,
+    colours,
+    constants,
+    kernels,
+    named_secrets,
+    secret_forms,
+    secrets,
+)
 from xlalog.report.redact.names import Names
-from xlalog.report.redact.spans import MASK, SECRET, Numbering, splice
+from xlalog.report.redact.spans import CONSTANT, MASK, SECRET, Finder, Numbering, splice
 
 T = TypeVar("T")
 
@@ -25,20 +33,25 @@ _VERSION = re.compile(r"\d[\w.+-]*")
 
 
 class Redactor:
-    """Replaces homes, user and host names, addresses and secrets by placeholders.
+    """Replaces homes, user and host names, addresses, secrets and large constants by placeholders.
 
     One redactor gives a value the same placeholder every time, so use one for everything that is
     posted together. It learns names as it goes: give it the report before the raw evidence.
     """
 
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, *environments: Environment) -> None:
         self._kinds: set[str] = set()
-        self._names = Names(environment.homes, environment.users, environment.hosts)
+        self._names = Names(
+            {home for one in environments for home in one.homes},
+            {user for one in environments for user in one.users},
+            {host for one in environments for host in one.hosts},
+        )
         self._addresses = Numbering("IP")
         self._emails = Numbering("EMAIL")
         # A capture stores no secrets, but the shell that posts a job usually has the job's.
         self._secrets = list(secrets.secret_values(os.environ))
-        self._learn_environment(environment)
+        for environment in environments:
+            self._learn_environment(environment)
 
     @property
     def removed(self) -> tuple[str, ...]:
@@ -49,6 +62,12 @@ class Redactor:
         """The text, redacted. It keeps its lines, file names, hashes, versions and syntax."""
         self._names.learn(text)
         return self._replace(text)
+
+    def leaves_out_constant(self, values: int) -> bool:
+        """Whether a constant of this many values is to be left out, since it may be weights."""
+        if is_large := values > LARGE_CONSTANT:
+            self._kinds.add(CONSTANT)
+        return is_large
 
     def apply(self, value: T) -> T:
         """A redacted copy of a nest of dataclasses, tuples, lists and mappings."""
@@ -64,11 +83,11 @@ class Redactor:
         return cast(T, redacted)
 
     def _learn_environment(self, environment: Environment) -> None:
-        settings = [f"{name}={value}" for name, value in environment.variables.items()]
-        self._names.learn("\n".join([*settings, " ".join(environment.command)]))
+        variables = [f"{name}={value}" for name, value in environment.variables.items()]
+        self._names.learn("\n".join([*variables, " ".join(environment.command)]))
         found = {
             secret
-            for words in (settings, environment.command)
+            for words in (variables, environment.command)
             for _, secret in secrets.secret_arguments(words)
             if len(secret) >= _SHORTEST_TRACKED_SECRET and not secret.startswith("/")
         }
@@ -76,18 +95,29 @@ class Redactor:
 
     def _replace(self, text: str) -> str:
         kinds, names = self._kinds, self._names
-        for secret in self._secrets:
-            if secret in text:
-                text = splice(text, secrets.by_value(text, secret), kinds)
-        text = splice(text, secrets.by_form(text), kinds)
-        text = splice(text, secrets.by_name(text), kinds)
-        text = splice(text, names.known_homes(text), kinds)
-        text = splice(text, names.usual_homes(text), kinds)
-        text = splice(text, addresses.emails(text, self._emails), kinds)
-        text = splice(text, addresses.ipv4(text, self._addresses), kinds)
-        text = splice(text, addresses.ipv6(text, self._addresses), kinds)
-        text = splice(text, names.cloud_hosts(text), kinds)
-        return splice(text, names.mentions(text), kinds)
+        text = splice(text, constants.large(text), kinds)
+        text = kernels.with_paths_rewritten(text, self.text)
+        by_name: list[Finder] = [
+            lambda text: secrets.by_value(text, self._secrets),
+            secret_forms.by_form,
+            named_secrets.by_name,
+        ]
+        by_look: list[Finder] = [
+            names.known_homes,
+            names.usual_homes,
+            lambda text: addresses.emails(text, self._emails),
+            lambda text: addresses.ipv4(text, self._addresses),
+            lambda text: addresses.ipv6(text, self._addresses),
+            names.cloud_hosts,
+            names.mentions,
+        ]
+        finders = [*by_name, *by_look]
+        if colours.has_any(text):
+            # A colour code can split a value, or be all that parts it from the word before.
+            finders = [*map(colours.ignoring, finders), secret_forms.by_form, *by_look]
+        for find in finders:
+            text = splice(text, find(text), kinds)
+        return text
 
 
 class _Copier:
@@ -161,16 +191,3 @@ class _Copier:
         bare = dataclasses.replace(environment, versions={}, hosts=(), users=(), homes=())
         fields = self._fields(bare, [field.name for field in dataclasses.fields(bare)])
         return Environment(**{**fields, "versions": versions})
-
-
-def without_source(report: Report) -> Report:
-    """The report without any line of source text. File names and line numbers stay."""
-    profile = report.profile
-    if profile:
-        profile = profile._replace(lines=tuple(it._replace(source=None) for it in profile.lines))
-    return dataclasses.replace(
-        report,
-        findings=tuple(dataclasses.replace(it, source=None, excerpt=()) for it in report.findings),
-        sites=tuple(site._replace(source=None) for site in report.sites),
-        profile=profile,
-    )

@@ -23,10 +23,17 @@ _IPV4_TAIL = re.compile(
 )
 # Global and local prefixes only: `c10::add` is a valid address too.
 _IPV6_TAIL = re.compile(r":(?<=[23fF][0-9a-fA-F]{3}:)[0-9a-fA-F:]{1,34}(?<!:)(?!\w)")
-_EMAIL_TAIL = re.compile(
-    r"@(?:[A-Za-z0-9-]{1,63}\.){1,6}(?:com|org|net|edu|gov|io|ai|dev|co|uk|de|fr|ch|cn|jp|kr|in|ca)"
-    r"(?![\w(-]|\.\w)"
+_EMAIL_TAILS = tuple(
+    re.compile(
+        at + r"((?:(?:[^\W_]|-){1,63}\.){1,6})(xn--[a-z0-9-]{2,30}|[^\W\d_]{2,24})(?![\w(-]|\.\w)"
+    )
+    for at in ("@", "%40")
 )
+# What else follows an `@`: a file in `forward@model.py`, and a matrix in `x@layer.weight`.
+_FILE_ENDINGS = "py pyi pyx ipynb cpp so txt log json yaml yml csv png jpg pb pt bin service"
+_ATTRIBUTES = "weight bias data grad real imag shape kernel value values mT mH"
+_NOT_DOMAINS = frozenset({*_FILE_ENDINGS.split(), *_ATTRIBUTES.split()})
+_SECOND_LEVELS = (".com.", ".edu.", ".gov.", ".net.", ".org.")
 
 _PORT = re.compile(r":\d")
 _PACKAGE_FILE = re.compile(r"\.(dist-info|egg|tar|zip|post|dev|rc)|-(py|cp)\d")
@@ -81,9 +88,18 @@ def ipv6(text: str, numbering: Numbering) -> Iterator[Span]:
             yield Span(start, tail.end(), ADDRESS, numbering(str(address)))
 
 
-def emails(text: str, numbering: Numbering) -> Iterator[Span]:
-    """Addresses under common top-level domains; text IR writes `forward@model.py`."""
-    for tail in _EMAIL_TAIL.finditer(text):
-        start = run_start(text, tail.start(), WORD + ".+-")
-        if start < tail.start() and not text.endswith(f"://{MASK}", 0, tail.start()):
-            yield Span(start, tail.end(), EMAIL, numbering(text[start : tail.end()]))
+def emails(text: str, numbering: Numbering) -> list[Span]:
+    """Addresses under any top-level domain."""
+    spans = []
+    for tail in sorted(
+        (it for one in _EMAIL_TAILS for it in one.finditer(text)), key=re.Match.start
+    ):
+        domain, ending = tail.groups()
+        is_code = ending in _NOT_DOMAINS and not domain.endswith(_SECOND_LEVELS)
+        if is_code or domain.startswith("self.") or text.endswith(f"://{MASK}", 0, tail.start()):
+            continue
+        letters = "".join(filter(str.isalpha, before(text, tail.start())[-64:]))
+        start = run_start(text, tail.start(), WORD + ".+-" + letters)
+        if start < tail.start():
+            spans.append(Span(start, tail.end(), EMAIL, numbering(text[start : tail.end()])))
+    return spans

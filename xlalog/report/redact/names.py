@@ -11,6 +11,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
+from xlalog.report.redact import colours
 from xlalog.report.redact.spans import (
     HOME,
     HOST,
@@ -95,6 +96,7 @@ class Names:
 
     def learn(self, text: str) -> None:
         """Take note of the names in home paths, shell prompts and settings such as MASTER_ADDR."""
+        text = colours.removed(text)
         users = [name for pattern in _HOME_PATHS for name in pattern.findall(text)]
         hosts = [
             entry.partition(":")[0].rstrip(".")

@@ -1,4 +1,4 @@
-"""Secrets, known by their form or by the name they are given.
+"""Which names, and which values under them, are secrets.
 
 Language models have tokens and keys too (`pad_token`, `key = proj(x)`), and HLO has a `token[]`
 type, so those two words count only with more evidence than `password` needs.
@@ -7,11 +7,10 @@ type, so those two words count only with more evidence than `password` needs.
 from __future__ import annotations
 
 import functools
-import heapq
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from xlalog.report.redact.spans import MASK, SECRET, WORD, Span, run_start, starts_word
+from xlalog.report.redact.spans import MASK, SECRET, Span
 
 _SECRET_WORDS = re.compile(
     r"secret|passw(or)?d|passphrase|credential|cookie|authorization|(api|access|private)_?key"
@@ -25,67 +24,14 @@ _DATA_KEY = re.compile(
     r"(^|_)(text|dict|label|data|json|input|output|image|sort|cache|graph|rng|prng|metric|past)_key$"
 )
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_NAME = re.compile(r"[\w-]{1,120}")
+_NAME = re.compile(r"(?i:(?:api|access|secret|private) )?[\w-]{1,120}")
 
-# One pattern for each, since a single literal is scanned for far faster than a choice of several.
-_TOKENS = tuple(
-    re.compile(prefix + rest)
-    for prefix, rest in (
-        ("hf_", r"(?:[A-Za-z0-9]{20}|\w{0,30}?(?=[A-Za-z]{0,11}\d)[A-Za-z0-9]{12})\w{0,200}"),
-        ("sk-", r"[\w-]{20,}"),
-        ("gh", r"[pousr]_[A-Za-z0-9]{20,}"),
-        ("github_pat_", r"\w{20,}"),
-        ("glpat-", r"[\w-]{16,}"),
-        ("pypi-", r"[\w-]{50,}"),
-        ("wandb_v1_", r"\w{20,}"),
-        ("xox", r"[abeprs]-[\w-]{10,}"),
-        ("AKIA", r"[A-Z0-9]{16}"),
-        ("ASIA", r"[A-Z0-9]{16}"),
-        ("AIza", r"[\w-]{30,}"),
-        (r"ya29\.", r"[\w.-]{20,}"),
-        ("eyJ", r"[\w-]{8,400}\.[\w-]{8,}\.[\w-]*"),
-    )
-)
-_INTRODUCED = (
-    re.compile(r"://([^\s/@:\"'\\]{0,200}:[^\s/\"'\\]{1,400}|[\w-]{20,400})@"),
-    re.compile(r"Bearer +((?=[A-Za-z]{0,15}[^A-Za-z\s])[\w.~+/=-]{8,}|[A-Za-z]{16,})"),
-    re.compile(r"ignature=(?<=[?&-][Ss]ignature=)([\w%+/=-]{16,})"),
-    re.compile(r"sig=(?<=[?&]sig=)([\w%+/=-]{16,})"),
-    re.compile(r"hooks\.slack\.com/services/([\w/-]{20,})"),
-    re.compile(r"\.com/api/webhooks/([\w/-]{20,})"),
-    re.compile(r"curl [^\n]{0,300}?(?<= )(?:-u|--user) +[\"']?([^\s:\"']{1,99}:[^\s\"'\\]{1,400})"),
-    re.compile(r"wandb login +(?:--relogin +)?([\w-]{20,})"),
-)
-_KEY_BLOCK = re.compile(
-    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----"
-    r"((?:\\+[nr]|[\r\n ]|[A-Za-z0-9+/=]{16,})+[A-Za-z0-9+/=]*)"
-)
-_KEY_LINE = re.compile(r"(\\+[nr])|[A-Za-z0-9+/=]+")
-
-_TELLING_WORDS = b"token secret pass credential cookie auth key _pat _pwd _dsn webhook"
-_TELLING = tuple(map(re.compile, _TELLING_WORDS.split()))
-_ASSIGNED = re.compile(
-    r"""(?P<name>[\w-]{0,40})
-    (?P<close>\\?["']\]?)?
-    (?P<sign>[ \t]{0,40}[=:](?![=:])[ \t]{0,40} | ,\s{0,40}(?=\\?["']) | [ \t]{1,8}(?![-\s]))
-    (?:(?:Bearer|Basic|Token)\ )?
-    (?:[br]?(?:\'\'|\"\"(?=\"))?(?P<quote>\\?["']))?""",
-    re.VERBOSE,
-)
-_QUOTED = {
-    '"': re.compile(r'(?:[^"\\\n]|\\.){1,4096}'),
-    "'": re.compile(r"""(?:[^'"\\\n]|\\.){1,4096}"""),
-}
-_IN_ESCAPED_QUOTES = re.compile(r"""[^"'\\\n]{1,4096}""")
-_SHELL_WORD = re.compile(r"""[^\s"'\\`]{1,4096}""")
-_BARE_WORD = re.compile(r"""[^\s"'\\`,;&)\]}]{1,4096}""")
 _CODE = re.compile(r"[A-Za-z_][\w.]*[(\[]|[A-Za-z_]+(\.[A-Za-z_]+)+$|[$({\[<%]|[fbr]$|str$")
 _NOT_A_VALUE = frozenset({"none", "null", "true", "false", "0", "1", MASK.lower()})
-_GRAPH_HASH = re.compile(r"[0-9a-f]{24,32}")
 
 
 def _words(name: str) -> str:
-    return _CAMEL.sub("_", name.strip("-")).lower().replace("-", "_")
+    return _CAMEL.sub("_", name.strip("-")).lower().replace("-", "_").replace(" ", "_")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -132,90 +78,41 @@ def secret_values(variables: Mapping[str, str]) -> set[str]:
     return {
         value
         for name, value in variables.items()
-        if is_secret_name(name) and _looks_random(value, 8) and not value.startswith("/")
+        if is_secret_name(name) and looks_random(value, 8) and not value.startswith("/")
     }
 
 
-def by_value(text: str, secret: str) -> Iterator[Span]:
-    """A known secret. A short one must stand alone, or it would be found inside graph hashes."""
-    pattern = re.escape(secret)
-    if len(secret) < 12:
-        pattern += rf"(?<![A-Za-z0-9]{pattern})(?![A-Za-z0-9]|\.py\b)"
-    return (Span(*found.span(), SECRET, MASK) for found in re.finditer(pattern, text))
+def by_value(text: str, secrets: Iterable[str]) -> list[Span]:
+    """Known secrets. A short one must stand alone, or it would be found inside graph hashes."""
+    found = []
+    for secret in (secret for secret in secrets if secret in text):
+        pattern = re.escape(secret)
+        if len(secret) < 12:
+            pattern += rf"(?<![A-Za-z0-9]{pattern})(?![A-Za-z0-9]|\.py\b)"
+        found += [Span(*it.span(), SECRET, MASK) for it in re.finditer(pattern, text)]
+    return sorted(found, key=lambda span: (span.start, -span.end))
 
 
-def by_form(text: str) -> list[Span]:
-    """Tokens of well-known services, passwords in URLs and private keys."""
-    tokens = (token for pattern in _TOKENS for token in pattern.finditer(text))
-    found = [
-        token.span()
-        for token in tokens
-        if starts_word(text, token.start()) and not text.startswith(".py", token.end())
-    ]
-    found += [it.span(1) for pattern in _INTRODUCED for it in pattern.finditer(text)]
-    for block in _KEY_BLOCK.finditer(text):
-        # Line by line, so that the lines below a key keep their numbers.
-        found += [it.span() for it in _KEY_LINE.finditer(text, *block.span(1)) if not it[1]]
-    return [Span(start, end, SECRET, MASK) for start, end in sorted(found)]
+def is_vague(name: str) -> bool:
+    """Whether the name is also an everyday word, as `token` is to a language model."""
+    return not name.isupper() and last_word(name) in ("token", "pass", "pat", "auth")
 
 
-def by_name(text: str) -> Iterator[Span]:
-    """The value in `NAME=value`, `--name value`, `"name": "value"` and `"--name", "value"`."""
-    # One byte for each character, so positions carry over; IGNORECASE would be much slower.
-    folded = text.encode("ascii", "replace").lower()
-    position = 0
-    for start in heapq.merge(*(map(re.Match.start, word.finditer(folded)) for word in _TELLING)):
-        if start >= position and (assigned := _ASSIGNED.match(text, start)):
-            position = assigned.end("name")
-            name = text[run_start(text, start, WORD + "-") : position]
-            if span := _assigned_secret(name, assigned):
-                position = span.end
-                yield span
+def last_word(name: str) -> str:
+    return _words(name).rpartition("_")[2]
 
 
-def _assigned_secret(name: str, assigned: re.Match[str]) -> Span | None:
-    sign, quote = assigned["sign"].strip(), assigned["quote"]
-    is_option = name.startswith("--")
-    if sign in ("", ",") and not is_option:
-        return None
-    is_key = sign == "=" and _words(name).rpartition("_")[2] == "key"
-    if not is_secret_name(name) and not is_key:
-        return None
-    in_json = sign == ":" and bool(assigned["close"])
-    in_shell = not in_json and (is_option or (name.isupper() and assigned["sign"] == "="))
-    if quote:
-        pattern = _QUOTED.get(quote, _IN_ESCAPED_QUOTES)
-    else:
-        pattern = _SHELL_WORD if in_shell else _BARE_WORD
-    value = pattern.match(assigned.string, assigned.end())
-    if not value or not is_value(value[0]) or value[0].startswith("--"):
-        return None
-    if not is_secret_name(name):
-        secret = _looks_random(value[0][:80], 16) and not _GRAPH_HASH.fullmatch(value[0])
-    elif quote or in_shell:
-        # In `["HF_TOKEN=", "x"]` the quote ends a string and does not start one.
-        secret = not (quote and value[0].lstrip()[:1] in ("", ",", ":", ")", "]", "}", "+"))
-    else:
-        secret = value[0].isdigit() if in_json else _is_bare_secret(name, value[0][:80], sign)
-    if not secret:
-        return None
-    # JSON must stay JSON when the secret was a number.
-    mark = assigned["close"] if in_json and not quote else ""
-    return Span(*value.span(), SECRET, f"{mark}{MASK}{mark}")
-
-
-def _is_bare_secret(name: str, value: str, sign: str) -> bool:
+def is_bare_secret(name: str, value: str, sign: str) -> bool:
     """Whether an unquoted value is a secret, rather than the code that fetches one or prose."""
     if _CODE.match(value) or _words(value) in _words(name):
         return False
-    words = _words(name)
-    is_vague = words.rpartition("_")[2] in ("token", "pass", "pat", "auth")
-    if name.isupper() or (not is_vague and (sign == "=" or "pass" in words or "-" in name)):
+    is_explicit = sign == "=" or "pass" in _words(name) or "-" in name
+    if name.isupper() or (is_explicit and not is_vague(name)):
         return True
-    return _looks_random(value, 6) or (value.startswith("hf_") and "token" not in value)
+    return looks_random(value, 6) or (value.startswith("hf_") and "token" not in value)
 
 
-def _looks_random(value: str, least: int) -> bool:
+def looks_random(value: str, least: int) -> bool:
     if len(value) < least or " " in value or _CODE.match(value):
         return False
     return any(map(str.isdigit, value)) and any(map(str.isalpha, value))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import string
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 WORD = string.ascii_letters + string.digits + "_"
@@ -21,9 +21,12 @@ HOST = "host names"
 ADDRESS = "IP addresses"
 EMAIL = "email addresses"
 SECRET = "secrets"
+CONSTANT = "large constants"
 
 # JSON's `\n`, a URL's `%2F`, and a terminal colour, whether raw or spelled out.
-_ESCAPE = re.compile(r"(?:\x1b|\\x1b|\\u001b)\[[0-9;]*[mK]|\\[nrtbf]|\\u[0-9a-fA-F]{4}|%[23][0A-F]")
+_ESCAPE = re.compile(
+    r"(?:\x1b|\\x1b|\\u001b|\\033)\[[0-9;]*[mK]|\\[nrtbf]|\\u[0-9a-fA-F]{4}|%[23][0A-F]"
+)
 _ENDS_IN_ESCAPE = re.compile(rf"(?:{_ESCAPE.pattern})\Z")
 
 
@@ -34,6 +37,10 @@ class Span(NamedTuple):
     end: int
     kind: str
     placeholder: str
+
+
+Finder = Callable[[str], Iterable[Span]]
+"""What to replace in a text, in order."""
 
 
 class Numbering:
