@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any, TextIO
 
 from xlalog.analysis import gates
@@ -41,9 +40,7 @@ class Comparison(model.Comparison, Printable):
         return list(gates.regressed(self))
 
     def _redacted(self) -> Comparison:
-        one, other = self.before.environment, self.after.environment
-        names = {k: getattr(one, k) + getattr(other, k) for k in ("homes", "users", "hosts")}
-        redactor = Redactor(dataclasses.replace(other, **names))
+        redactor = Redactor(self.before.environment, self.after.environment)
         return compare(*redactor.apply((self.before, self.after)))
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
 from xlalog.model.errors import OutputError
@@ -74,13 +74,14 @@ def _by_worth(run: Run, report: Report) -> list[str]:
     return [key for key, record in records.items() if record.body or record.detail]
 
 
-def _graph_files(run: Run, key: str, rewrite: Callable[[str], str]) -> Iterator[tuple[str, bytes]]:
+def _graph_files(run: Run, key: str, redactor: Redactor | None) -> Iterator[tuple[str, bytes]]:
     record = run.graphs[key]
+    rewriting = (redactor.text, redactor.leaves_out_constant) if redactor else (str, None)
     for folder, field in bundle.GRAPH_FOLDERS.items():
         if body := getattr(record, field):
             yield (
                 f"{folder}/{key}.{'hlo.pb' if body.form == 'proto' else 'txt'}",
-                body.export(rewrite),
+                body.export(*rewriting),
             )
 
 
@@ -133,7 +134,7 @@ def write_bundle(
     kept = misses = 0
     with zipfile.ZipFile(file, "w") as archive:
         for key in keys:
-            files = dict(_graph_files(original, key, redactor.text if redact else str))
+            files = dict(_graph_files(original, key, redactor if redact else None))
             # Only near the limit is it worth compressing a graph just to learn its size.
             at_most = 2 * sum(len(data) + _ENTRY_BYTES for data in files.values())
             if at_most <= room or _cost(files) <= room:
