@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from xlalog.capture.folder import Note, ProcessFolder
 from xlalog.capture.probe.marks import FOLDER_VARIABLE
 from xlalog.capture.probe.switches import FIRST_WITH_BLOCKS, REDIRECTED, Settings, release_of
 
+_JAX_PROTO = re.compile(r"module_[0-9]+\.(?:p?jit|pmap)_")
 _KEEP_THE_PROBE = (
     "Do not run Python with -I, -E or -S, and add to PYTHONPATH instead of replacing it "
     "(PYTHONPATH=$PYTHONPATH:mine)."
@@ -22,7 +24,7 @@ def redirected_variables(environ: Mapping[str, str]) -> list[str]:
 def closing_notes(
     settings: Settings, processes: Sequence[ProcessFolder], probe_loaded: bool
 ) -> Iterator[Note]:
-    active = [process for process in processes if process.ran_graphs]
+    active = [process for process in processes if _ran_torch_xla(process)]
     if not active:
         yield Note("no-xla-activity", _why_nothing_ran(processes, probe_loaded))
         return
@@ -48,6 +50,13 @@ def closing_notes(
         )
     if settings.light:
         yield from _light_notes([process for process in active if process.facts])
+
+
+def _ran_torch_xla(process: ProcessFolder) -> bool:
+    """JAX heeds XLA_FLAGS too, so a job that never imports torch_xla can leave protos."""
+    protos = (path.name for path in process.path.glob("hlo/*.hlo.pb"))
+    only_jax = process.has("hlo/*.hlo.pb") and all(map(_JAX_PROTO.search, protos))
+    return process.ran_graphs and (bool(process.facts) or not only_jax)
 
 
 def _why_nothing_ran(processes: Sequence[ProcessFolder], probe_loaded: bool) -> str:
@@ -84,7 +93,7 @@ def _light_notes(active: Sequence[ProcessFolder]) -> Iterator[Note]:
             "In eager mode the runtime does not say what triggered each graph. "
             "Capture without --light to see that.",
         )
-    elif any(process.facts["local_rank"] and not process.has("analysis.log") for process in active):
+    elif any(process.facts["local_rank"] and not process.has("analysis*") for process in active):
         yield Note(
             "light-incomplete",
             "With --light only local rank 0 records what triggered each graph; the others record "

@@ -184,7 +184,8 @@ def parse(text: str) -> Graph:
                 instructions.append(parse_instruction(line))
             except ParseError:
                 unparsed.append(number)
-    return Graph(link(instructions), "hlo", unparsed=tuple(unparsed))
+    names = tuple(item.name for item in instructions)
+    return Graph(link(instructions), "hlo", unparsed=tuple(unparsed), names=names)
 
 
 def count_nodes(body: bytes) -> int:

@@ -3,8 +3,10 @@
 import json
 from collections.abc import Iterator
 
+from xlalog.model.dynamo import ProbedCompiles
 from xlalog.model.run import Environment, Notice
 from xlalog.model.wording import listing
+from xlalog.read.dynamo.messages import from_probe
 from xlalog.read.records import FileSummary
 from xlalog.store import capture, codec
 from xlalog.store.capture import File, Manifest, Process, Sources
@@ -30,9 +32,16 @@ class Captures:
         for summary, document in self._documents:
             if document["format"] not in (capture.MANIFEST, capture.PROCESS, capture.SOURCES):
                 try:
-                    summary.facts.append(codec.load(document, object))
+                    summary.facts.append(self._typed(codec.load(document, object), summary))
                 except codec.Damaged as error:
                     self._faults.append(f"{summary.name}: {error}")
+
+    def _typed(self, fact: object, summary: FileSummary) -> object:
+        """The probe stores Dynamo's messages as it got them."""
+        if not isinstance(fact, ProbedCompiles):
+            return fact
+        rank = self.processes.get(summary.folder, Process()).rank
+        return from_probe(fact, None if rank is None else str(rank))
 
     def _files(self, name: str, kind: type[File]) -> dict[str, File]:
         """The files of one format, by folder."""

@@ -5,16 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xlalog.model.run import Event, GraphRecord, Notice
+from xlalog.model.run import GraphRecord, Notice
 from xlalog.model.terms import Cause
 from xlalog.model.wording import plural
 from xlalog.read.files.inputs import natural
-from xlalog.read.merge import joining, modules
-from xlalog.read.merge.captures import compile_times
+from xlalog.read.merge import joining
 from xlalog.read.merge.joining import Join, Track
-from xlalog.read.merge.ranks import Identity, rank_of
+from xlalog.read.merge.ranks import Identity, machine_of, rank_of
 from xlalog.read.records import FileSummary, Log, MetricsReport, Stream
 from xlalog.store.capture import Process
+
+_THREADS_SHARE_METRICS = 1.4
+"""Metrics that count this many times the longest dump come from a process with several ranks."""
+
+# Without metrics, eager mode is recognised by its dump: nearly all of it is tiny graphs that no
+# analysis block describes, from more lines than a loop that reads a few values would have.
+_EAGER_OP_NODES = 8
+_EAGER_FEWEST_LINES = 4
+_EAGER_FEWEST_OPS = 8
+_EAGER_SHARE = 0.8
 
 
 class Rank(NamedTuple):
@@ -24,33 +33,33 @@ class Rank(NamedTuple):
 
 
 class Host:
-    """`graphs` is shared by all hosts, and gains what this one's modules add."""
+    """`graphs` is shared by all hosts. `is_captured` holds for any folder of a capture."""
 
     def __init__(
         self,
         summaries: list[FileSummary],
         process: Process | None,
         graphs: dict[str, GraphRecord],
+        is_captured: bool,
     ) -> None:
+        self.is_captured = is_captured
         self.summaries = summaries
-        self._process = process
+        self.process = process
         self._graphs = graphs
         found = [(summary, stream) for summary in summaries for stream in summary.streams.values()]
         self._streams = sorted(found, key=lambda pair: natural(rank_of(*pair) or ""))
-        self._dumps = [pair for pair in self._streams if pair[1].dump]
+        self._dumps = _one_for_each_rank([pair for pair in self._streams if pair[1].dump])
         self._blocks = [pair for pair in self._streams if pair[1].blocks]
         self.reports = self._reports()
         self.notices: list[Notice] = []
         self.ranks = self._from_dumps() if self._dumps else self._from_blocks()
-        self._attach_modules()
-        self.executions, self.compilations = self._totals()
 
-    def _identity(self, summary: FileSummary, stream: Stream) -> Identity:
+    def identity(self, summary: FileSummary, stream: Stream) -> Identity:
         rank = rank_of(summary, stream)
-        launched_as = self._process.rank if self._process else None
+        launched_as = self.process.rank if self.process else None
         if launched_as is not None and len(self._dumps) <= 1:
             rank = str(launched_as)
-        host = self._process.host if self._process else None
+        host = self.process.host if self.process else None
         return Identity(rank, host, summary.name, stream.label)
 
     def _reports(self) -> list[tuple[MetricsReport, Stream]]:
@@ -72,10 +81,10 @@ class Host:
         lone = executors[0] if len(executors) == len(streams) == 1 else Log()
         ranks = [
             Rank(
-                self._identity(summary, stream),
+                self.identity(summary, stream),
                 joining.from_blocks(stream.blocks, stream.executor or lone),
                 # Loose blocks may be any excerpt of a log.
-                self._process is not None and not stream.blocks.cut,
+                self.process is not None and not stream.blocks.cut,
             )
             for summary, stream in streams
         ]
@@ -85,12 +94,14 @@ class Host:
         dumped = joining.tally((stream.dump for _, stream in self._dumps), "execute", "replay")
         # Threads of one process share its metrics, so they count more than any one rank ran.
         counted = max((report.executions for report, _ in self.reports), default=0)
-        shared = counted > 1.4 * max(len(stream.dump) for _, stream in self._dumps)
+        shared = counted > _THREADS_SHARE_METRICS * max(
+            len(stream.dump) for _, stream in self._dumps
+        )
         hashed = {key for summary in self.summaries for key in summary.hashes}
         blocks = [stream.blocks for _, stream in self._blocks]
-        join = Join(blocks, hashed, shared or self._process is not None, self._is_eager(hashed))
+        join = Join(blocks, hashed, shared or self.process is not None, self._is_eager(hashed))
         ranks = [
-            Rank(self._identity(summary, stream), join.track(stream.dump), not stream.dump.cut)
+            Rank(self.identity(summary, stream), join.track(stream.dump), not stream.dump.cut)
             for summary, stream in self._dumps
         ]
         by_name = {rank.identity.rank: rank for rank in ranks}
@@ -99,7 +110,7 @@ class Host:
             name = rank_of(summary, stream)
             for event in join.leftovers(stream.blocks):
                 if name is not None and name not in by_name:
-                    ranks.append(Rank(self._identity(summary, stream), Track(), False))
+                    ranks.append(Rank(self.identity(summary, stream), Track(), False))
                     by_name[name] = ranks[-1]
                 by_name.get(name, ranks[0]).track.add(event)
                 extra += event.executed
@@ -114,7 +125,7 @@ class Host:
 
     def _is_eager(self, hashed: set[str]) -> bool:
         """Eager mode dumps a graph for every op, with no analysis block."""
-        if self._process is not None and self._process.eager:
+        if self.process is not None and self.process.eager:
             return True
         if self.reports:
             return any("EagerOpExecuteTime" in report.metrics for report, _ in self.reports)
@@ -126,47 +137,47 @@ class Host:
             for entry in entries
             if entry.cause in (Cause.READ, Cause.BACKWARD)
             and entry.graph in undescribed
-            and (self._graphs[entry.graph or ""].nodes or 0) <= 8
+            and (self._graphs[entry.graph or ""].nodes or 0) <= _EAGER_OP_NODES
         ]
         lines = {entry.frames for entry in single_ops}
-        return len(lines) >= 4 and len(single_ops) >= max(8, 0.8 * len(entries))
+        fewest = max(_EAGER_FEWEST_OPS, _EAGER_SHARE * len(entries))
+        return len(lines) >= _EAGER_FEWEST_LINES and len(single_ops) >= fewest
 
-    def _compile_order(self) -> Iterator[str | None]:
+    def compile_order_of_dumps(self) -> Iterator[str | None]:
+        for rank in self.ranks:
+            kinds = list(rank.track.kinds)
+            yield from (kinds[at].graph for at in rank.track.order if kinds[at].compiled)
+
+    def compile_order(self) -> Iterator[str | None]:
         if self._dumps and (len(self._dumps) == 1 or not self._blocks):
-            for rank in self.ranks:
-                kinds = list(rank.track.kinds)
-                yield from (kinds[at].graph for at in rank.track.order if kinds[at].compiled)
+            yield from self.compile_order_of_dumps()
         elif self._blocks:
             yield from (
                 entry.graph for entry in joining.compiles_in_order(self._blocks[0][1].blocks)
             )
 
-    def _attach_modules(self) -> None:
-        files = [summary for summary in self.summaries if summary.module]
-        found = modules.in_order(summary.module for summary in files if summary.module)
-        if not found:
-            return
-        times = compile_times(self._process)
-        if not self.ranks:
-            track = Track()
-            for module in found:
-                key, body = modules.key_of(module), module.body
-                took = modules.seconds(module, times)
-                record = GraphRecord(key, compile_seconds=took, body=body, nodes=body.nodes)
-                self._graphs.setdefault(key, record)
-                track.add(Event(key, Cause.UNKNOWN, (), executed=False, compiled=True))
-            self.ranks = [Rank(self._identity(files[0], Stream("")), track, False)]
-            return
-        for key, module in modules.pair(found, self._compile_order(), self._graphs):
-            record = self._graphs[key]
-            if record.detail is None:
-                self._graphs[key] = record._replace(
-                    detail=module.body,
-                    nodes=module.body.nodes if record.nodes is None else record.nodes,
-                    compile_seconds=modules.seconds(module, times) or record.compile_seconds,
-                )
+    def loaded_from_disk(self) -> set[str | None]:
+        """The graphs that blocks show to have run without being compiled."""
+        logs = [stream.blocks for _, stream in self._blocks]
+        return set(joining.tally(logs, "execute")) - set(joining.tally(logs, "compile"))
 
-    def _totals(self) -> tuple[int, int]:
+    def discount_cache_hits(self, loaded_elsewhere: set[str | None]) -> None:
+        """A dump shows a graph from the persistent cache just as it shows a compile.
+
+        The counters say how many there were. They are taken to be those that the process with
+        blocks loaded too, and then the earliest, which an earlier run would have reached first.
+        """
+        reports = [report for report, _ in self.reports]
+        hits = sum(report.counters.get("PersistentCacheHit", 0) for report in reports)
+        if self._blocks or not self._dumps or not hits:
+            return
+        shown = list(dict.fromkeys(self.compile_order_of_dumps()))
+        count = min(hits, max(0, len(shown) - sum(report.compilations for report in reports)))
+        loaded = set(sorted(shown, key=lambda graph: graph not in loaded_elsewhere)[:count])
+        self.ranks = [rank._replace(track=rank.track.not_compiling(loaded)) for rank in self.ranks]
+
+    def totals(self) -> tuple[int, int]:
+        """Executions and compilations. Adds a notice if the metrics know of more than the logs."""
         logged = [
             sum(column) for column in zip(*(r.track.totals() for r in self.ranks), strict=True)
         ]
@@ -174,10 +185,6 @@ class Host:
         reports = [report for report, _ in self.reports]
         ran = sum(report.executions for report in reports)
         compiled = sum(report.compilations for report in reports)
-        # A dump alone takes a graph from the persistent cache for a compile.
-        from_disk = sum(report.counters.get("PersistentCacheHit", 0) for report in reports)
-        if from_disk and not self._blocks:
-            compilations = max(compiled, compilations - from_disk)
         # Replica threads that meet a new graph together each compile it, which only blocks show.
         racing = 1 if self._blocks else max(1, len(self._dumps))
         if self.ranks and ((executions and ran > executions) or compiled > compilations * racing):
@@ -195,3 +202,14 @@ class Host:
 
     def _disagree(self, message: str) -> None:
         self.notices.append(Notice("sources-disagree", message))
+
+
+def _one_for_each_rank(dumps: list[tuple[FileSummary, Stream]]) -> list[tuple[FileSummary, Stream]]:
+    """Dumps that nothing marks as different ranks' are pieces of one rank's, in name order."""
+    firsts: dict[object, tuple[FileSummary, Stream]] = {}
+    for summary, stream in dumps:
+        writer = stream.label, rank_of(summary, stream) or "0", machine_of(summary)
+        _, first = firsts.setdefault(writer, (summary, stream))
+        if first is not stream:
+            joining.extend(first.dump, stream.dump)
+    return list(firsts.values())

@@ -31,11 +31,27 @@ class Track:
     def add(self, event: Event) -> None:
         self.order.append(self.index(event))
 
+    def not_compiling(self, graphs: set[str | None]) -> Track:
+        """The same timeline, had these graphs needed no compile."""
+        events = [
+            one._replace(compiled=False) if one.graph in graphs else one for one in self.kinds
+        ]
+        track = Track()
+        indexes = [track.index(one) if one.executed or one.compiled else None for one in events]
+        track.order.extend(at for at in map(indexes.__getitem__, self.order) if at is not None)
+        return track
+
     def totals(self) -> tuple[int, int]:
         """Executions and compilations."""
         counts = Counter(self.order)
         events = [(event, counts[index]) for event, index in self.kinds.items()]
         return sum(n for e, n in events if e.executed), sum(n for e, n in events if e.compiled)
+
+
+def extend(log: Log, more: Log) -> None:
+    indexes = [log.index(entry) for entry in more.entries]
+    log.order.extend(map(indexes.__getitem__, more.order))
+    log.cut |= more.cut
 
 
 def tally(logs: Iterable[Log], *roles: str) -> Counter[str | None]:
@@ -98,8 +114,8 @@ def from_blocks(blocks: Log, executor: Log) -> Track:
 class Join:
     """Dumps against the blocks that describe the same executions.
 
-    `hashed` holds the graph keys that are the runtime's own. `one_process` says that all dumps
-    are known to share a compile cache.
+    `hashed` holds the graph keys that are the runtime's hashes, and not our digests of the text.
+    `one_process` says that all dumps are known to share a compile cache.
     """
 
     def __init__(self, blocks: list[Log], hashed: set[str], one_process: bool, eager: bool) -> None:
@@ -123,7 +139,7 @@ class Join:
                         self._replays[entry.graph].append(entry)
 
     def _is_covered(self, runs: Counter[str | None]) -> bool:
-        """Whether a rank belongs to the process that wrote the blocks."""
+        """Whether a rank's process wrote the blocks, as they show most of its runs."""
         left = sum(min(n, self._executions[g] - self._matched[g]) for g, n in runs.items())
         return self._first or self._one_process or left * 2 > sum(runs.values())
 
@@ -144,7 +160,7 @@ class Join:
             compiled = entry.graph not in seen and self._compiled(entry.graph, covered)
             seen.add(entry.graph)
             if entry.role == "replay" and covered and self._replays[entry.graph]:
-                # The dump's frames are the compile's: better than a stack cut off inside dynamo.
+                # A replay repeats the stack of its compile. The block has the true one, if whole.
                 block = self._replays[entry.graph].popleft()
                 entry = entry if block.capped else block
             elif self._eager and entry.cause in (Cause.READ, Cause.BACKWARD):
@@ -166,7 +182,7 @@ class Join:
         elif (
             covered and self._has_blocks and (graph not in self._hashed or None in self._described)
         ):
-            return False  # Its block cannot be told by its hash, and is added as a leftover.
+            return False  # With no hash to match its block by, `leftovers` adds the compile.
         self._cached.add(graph)
         return True
 

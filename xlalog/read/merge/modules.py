@@ -1,4 +1,4 @@
-"""Pairs the compiler's dump files with graph hashes.
+"""Pairs the compiler's dump files, called modules, with graph hashes.
 
 Those files carry no hash. They come in the order of the compiles, and each pairing is checked
 against the graph's numbers of inputs and outputs.
@@ -7,20 +7,52 @@ against the graph's numbers of inputs and outputs.
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Mapping
 
+from xlalog.model.errors import InputError
 from xlalog.model.run import GraphRecord
 from xlalog.read.graphs.forms import digest
 from xlalog.read.records import Module
 
 _LOOK_AHEAD = 16
+"""Threads compile side by side, so a graph's module may be this many files out of order."""
+
+_CLOCK_SLACK = 0.01
+"""Seconds by which a file's stamp may precede the start of its compile, as we compute that."""
+
+_NAME = re.compile(r"module_[0-9]+\.(.*)\.\w*(?:before|after)_optimizations")
+_JAX_NAME = re.compile(r"(?:p?jit|pmap)_")
+
+
+def file_name(module: Module) -> str:
+    return module.body.file.rpartition("/")[2]
+
+
+def name_of(module: Module) -> str | None:
+    found = _NAME.search(file_name(module))
+    return found[1] if found else None
+
+
+def is_from_jax(module: Module) -> bool:
+    return bool(_JAX_NAME.match(name_of(module) or ""))
+
+
+def is_optimised(module: Module) -> bool:
+    return "after_optimizations" in file_name(module)
+
+
+def compile_of(module: Module) -> tuple[int, float]:
+    """What the files of one compile have in common."""
+    return module.number, module.time or 0
 
 
 def in_order(modules: Iterable[Module]) -> list[Module]:
-    """One for each compile. A proto holds more than the text of the same module."""
-    ranked = sorted(modules, key=lambda module: module.body.form == "proto")
-    one_each = {(module.time or 0, module.number): module for module in ranked}
-    return sorted(one_each.values(), key=lambda module: (module.number, module.time or 0))
+    """One for each compile: a proto holds more than text, and most once it has its buffers."""
+    ranked = sorted(
+        modules, key=lambda one: (one.body.form == "proto", "buffer_assignment" in file_name(one))
+    )
+    return sorted({compile_of(module): module for module in ranked}.values(), key=compile_of)
 
 
 def _fits(module: Module, record: GraphRecord) -> bool:
@@ -33,24 +65,27 @@ def _fits(module: Module, record: GraphRecord) -> bool:
 
 def pair(
     modules: list[Module], compiles: Iterable[str | None], graphs: Mapping[str, GraphRecord]
-) -> Iterator[tuple[str, Module]]:
-    """Each graph with its module. None in `compiles` is a compile whose hash is unknown."""
+) -> tuple[list[tuple[str, Module]], list[Module]]:
+    """Each graph with its module, and the modules left over.
+
+    None in `compiles` is a compile whose hash is unknown.
+    """
     waiting = list(reversed(modules))
+    paired = []
     for key in compiles:
         record = graphs.get(key or "") or GraphRecord("")
-        # Threads compile side by side, so the right one may be a little further on.
         for at in range(len(waiting) - 1, max(-1, len(waiting) - 1 - _LOOK_AHEAD), -1):
             if _fits(waiting[at], record):
                 module = waiting.pop(at)
-                if key:
-                    yield key, module
+                paired += [(key, module)] if key else []
                 break
+    return paired, waiting[::-1]
 
 
 def seconds(module: Module, times: list[tuple[float, float]]) -> float | None:
     """How long a module took: the compile that began last before its file was written."""
     stamp = module.time or 0.0
-    begun = bisect.bisect_right(times, stamp + 0.01, key=lambda time: time[0])
+    begun = bisect.bisect_right(times, stamp + _CLOCK_SLACK, key=lambda time: time[0])
     near = reversed(times[max(0, begun - _LOOK_AHEAD) : begun])
     return next((took for start, took in near if stamp <= start + took), None)
 
@@ -58,3 +93,40 @@ def seconds(module: Module, times: list[tuple[float, float]]) -> float | None:
 def key_of(module: Module) -> str:
     """A key for a graph that is known only from its module."""
     return digest(module.body.raw())
+
+
+class KnownModules:
+    """Finds the graph that another process's copy of a module was paired with."""
+
+    def __init__(self) -> None:
+        self._unread: list[tuple[str, Module]] = []
+        self._by_bytes: dict[str, str] = {}
+        self._unparsed: dict[int, dict[str, Module]] = {}
+        self._by_ops: dict[int, str] = {}
+
+    def add(self, key: str, module: Module) -> None:
+        self._unread.append((key, module))
+
+    def find(self, module: Module) -> str | None:
+        """Copies are nearly always equal bytes. Only if not are graphs of that size parsed."""
+        for key, known in self._unread:
+            self._by_bytes.setdefault(key_of(known), key)
+            self._unparsed.setdefault(known.body.nodes, {}).setdefault(key, known)
+        self._unread.clear()
+        if same := self._by_bytes.get(key_of(module)):
+            return same
+        if module.body.nodes not in self._unparsed:
+            return None
+        for key, known in self._unparsed[module.body.nodes].items():
+            self._by_ops.setdefault(_ops(known), key)
+        self._unparsed[module.body.nodes] = {}
+        return self._by_ops.get(_ops(module))
+
+
+def _ops(module: Module) -> int:
+    """A hash of what a module computes, whichever lines made it."""
+    try:
+        nodes = module.body.parse().nodes
+    except InputError:  # The analysis reports it, when it opens the graph.
+        return hash(module.body.packed)
+    return hash(tuple((node.op, node.shape, node.operands, node.attributes) for node in nodes))

@@ -41,6 +41,12 @@ def rank_of(summary: FileSummary, stream: Stream) -> str | None:
     return str(int(found[1])) if found else None
 
 
+def machine_of(summary: FileSummary) -> str | None:
+    """The number of the host or worker in a file's name, which may also end in a device's."""
+    found = _IN_NAME.search(summary.basename)
+    return found[1] if found else None
+
+
 class Identity(NamedTuple):
     """All that could tell one rank from another."""
 

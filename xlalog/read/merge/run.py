@@ -7,6 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from xlalog.model.crash import Crash
+from xlalog.model.dynamo import DynamoLog
+from xlalog.model.front_end import JaxPrograms
 from xlalog.model.graph import Stack
 from xlalog.model.metrics import Series, Symptom
 from xlalog.model.run import (
@@ -22,13 +24,18 @@ from xlalog.model.run import (
 from xlalog.model.wording import listing, plural
 from xlalog.read.files.inputs import natural
 from xlalog.read.graphs.forms import StoredGraph, digest
+from xlalog.read.merge import compiler_dumps
 from xlalog.read.merge.captures import Captures
-from xlalog.read.merge.hosts import Host, Rank
-from xlalog.read.merge.ranks import rank_of_tag, unique_names
+from xlalog.read.merge.dynamo import without_repeats
+from xlalog.read.merge.hosts import Host
+from xlalog.read.merge.jobs import job_names
+from xlalog.read.merge.parts import join_parts
+from xlalog.read.merge.ranks import rank_of, rank_of_tag, unique_names
 from xlalog.read.records import FileSummary, Stream
 from xlalog.read.torch_xla.profiler import keep_worst
 from xlalog.read.torch_xla.totals import totals
 
+_MOST_EXCERPTS = 1000
 _PACKED = re.compile(r"\.(?:gz|xz|zst|bz2|zip|tar|tgz)(?=/|$)")
 
 
@@ -47,17 +54,27 @@ class Graphs(dict[str, GraphRecord]):
 
 def merge(inputs: Sequence[str], summaries: list[FileSummary], graphs: Graphs) -> Run:
     """`graphs` must have absorbed every summary."""
+    join_parts(summaries)
     captures = Captures(summaries)
     consoles = [summary for summary in summaries if captures.is_console(summary)]
     # What a captured job prints for itself repeats what its capture recorded.
     logs = [summary for summary in summaries if summary not in consoles]
     hosts = [
-        Host(files, captures.processes.get(folder), graphs)
+        Host(files, captures.processes.get(folder), graphs, is_captured=not folder.endswith("/"))
         for folder, files in _by_host(logs, captures).items()
     ]
-    ranks = [rank for host in hosts for rank in host.ranks]
-    names = unique_names([rank.identity for rank in ranks])
-    timelines = _timelines(ranks, names)
+    loaded = {graph for host in hosts for graph in host.loaded_from_disk()}
+    for host in hosts:
+        host.discount_cache_hits(loaded)
+    unnamed = compiler_dumps.attach(hosts, graphs)
+    counts = [host.totals() for host in hosts]
+    names = unique_names([rank.identity for host in hosts for rank in host.ranks])
+    timelines = _timelines(hosts, names)
+    # A job that ran without the probe has only what Dynamo printed.
+    printed = [fact for one in consoles for fact in _facts(one) if isinstance(fact, DynamoLog)]
+    recorded = without_repeats(
+        [*_recorded(hosts, names), *(Recorded((), log) for log in printed if timelines)]
+    )
     reports = [pair for host in hosts for pair in host.reports]
     report, stream = max(reports, key=lambda pair: pair[0].executions, default=(None, None))
     if stream and len(homes := [s for s in logs if any(x.report for x in s.streams.values())]) == 1:
@@ -69,18 +86,20 @@ def merge(inputs: Sequence[str], summaries: list[FileSummary], graphs: Graphs) -
         keep_worst(symptoms, symptom)
     named = captures.fallback_ops().union(*(summary.fallback_ops for summary in logs))
     fallbacks = _fallbacks(logs, named)
-    compilations = sum(host.compilations for host in hosts)
+    compilations = sum(compiled for _, compiled in counts)
+    if not timelines:
+        compilations = compilations or sum(map(_compilations, recorded))
     metrics, counters = (report.metrics, report.counters) if report else ({}, {})
     return Run(
         inputs=tuple(inputs),
         timelines=timelines,
-        graphs=_graphs(graphs, logs, timelines),
-        executions=sum(host.executions for host in hosts) or None,
+        graphs=_graphs(graphs, logs, timelines) | {key: graphs[key] for key in unnamed},
+        executions=sum(executed for executed, _ in counts) or None,
         compilations=compilations if timelines or compilations else None,
         metrics=metrics,
         counters=counters,
         totals=totals(metrics, counters, list(symptoms.values())),
-        recorded=tuple(_recorded(hosts, names)),
+        recorded=recorded,
         series=_series(stream) if stream else (),
         symptoms=tuple(symptoms.values()),
         fallback_ops=tuple(sorted((named | {f.op for f in fallbacks if f.op}) - {SCALAR_READ})),
@@ -98,7 +117,10 @@ def merge(inputs: Sequence[str], summaries: list[FileSummary], graphs: Graphs) -
 
 
 def _by_host(summaries: list[FileSummary], captures: Captures) -> dict[str, list[FileSummary]]:
-    """A captured process stands alone. Loose files go together, unless folders repeat a kind."""
+    """Each captured process is a group. Loose files are one, whose key ends in `/`.
+
+    If several folders hold the same kind of loose file, each folder is taken for a host.
+    """
     groups: dict[str, list[FileSummary]] = defaultdict(list)
     loose = [summary for summary in summaries if captures.process_of(summary) is None]
     kinds = {
@@ -120,18 +142,33 @@ def _recorded(hosts: list[Host], names: list[str]) -> Iterator[Recorded]:
     unused = iter(names)
     for host in hosts:
         own = tuple(next(unused) for _ in host.ranks)
-        yield from (Recorded(own, fact) for summary in host.summaries for fact in summary.facts)
+        yield from (Recorded(own, fact) for summary in host.summaries for fact in _facts(summary))
 
 
-def _timelines(ranks: list[Rank], names: list[str]) -> tuple[Timeline, ...]:
-    # Two captured processes of one host with the same rank ran one after the other.
-    turns: Counter[tuple[str | None, str | None]] = Counter()
-    timelines = []
-    for name, (identity, track, complete) in zip(names, ranks, strict=True):
-        turn = turns[identity.host, identity.rank]
-        turns[identity.host, identity.rank] += identity.host is not None
-        kinds = tuple(track.kinds)
-        timelines.append(Timeline(name, kinds, track.order, complete, str(turn or "")))
+def _facts(summary: FileSummary) -> Iterator[object]:
+    """A file's facts. Dynamo's get the rank that their line prefix or the file's name gives."""
+    for fact in summary.facts:
+        if isinstance(fact, DynamoLog):
+            yield fact._replace(rank=rank_of(summary, Stream(fact.rank or "")))
+        else:
+            yield fact
+
+
+def _compilations(recorded: Recorded) -> int:
+    """What a front end compiled, for an input that holds nothing of torch_xla's."""
+    if isinstance(recorded.fact, JaxPrograms):
+        return len(recorded.fact.graphs)
+    return recorded.fact.compilations if isinstance(recorded.fact, DynamoLog) else 0
+
+
+def _timelines(hosts: list[Host], names: list[str]) -> tuple[Timeline, ...]:
+    """`names` are those of all the hosts' ranks, in order."""
+    unused = iter(names)
+    timelines = [
+        Timeline(next(unused), tuple(rank.track.kinds), rank.track.order, rank.complete, job)
+        for host, job in zip(hosts, job_names(hosts), strict=True)
+        for rank in host.ranks
+    ]
     return tuple(sorted(timelines, key=lambda timeline: natural(timeline.rank)))
 
 
@@ -176,7 +213,7 @@ def _fallbacks(logs: list[FileSummary], counted: set[str]) -> tuple[Fallback, ..
     fallbacks = []
     for (op, frames), times in calls.items():
         known = op and (by_symbol.get(op.replace(".", "_")) or by_base.get(op.partition(".")[0]))
-        # Where a counted op is never named, an unknown symbol is that op's caller, not a new op.
+        # If the counters have an op that the tracker never names, an unknown symbol stands for it.
         fallbacks.append(Fallback(known or (None if counted - seen else op), frames, times))
     return tuple(fallbacks)
 
@@ -196,7 +233,7 @@ def _excerpts(logs: list[FileSummary], consoles: list[FileSummary]) -> dict[str,
     records: dict[str, dict[str, None]] = defaultdict(dict)
     for summary in logs:
         for name, quoted in summary.excerpts.items():
-            records[name] |= quoted if len(records[name]) < 1000 else {}
+            records[name] |= quoted if len(records[name]) < _MOST_EXCERPTS else {}
     excerpts = {name: "\n\n".join(quoted) for name, quoted in records.items()}
     if shown := consoles or [summary for summary in logs if summary.crashes]:
         excerpts["console.log"] = shown[0].tail.decode(errors="replace")
@@ -211,7 +248,7 @@ def _losses(each: Iterable[Losses]) -> Losses:
 
 
 def _copies(logs: list[FileSummary]) -> str | None:
-    """A log that lies both loose and packed. Two hosts' files can be equal, but not so unlike."""
+    """Names a log that is there both plain and compressed: more likely a copy than a host."""
     packed: dict[object, dict[bool, str]] = defaultdict(dict)
     for summary in logs:
         sizes = tuple((len(one.dump), len(one.blocks)) for one in summary.streams.values())
