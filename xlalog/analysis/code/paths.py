@@ -18,11 +18,27 @@ _CHECKOUT = re.compile(
     r"(?:/|\.py$)|torch_xla/(?:_\w+|core|distributed|debug|experimental|amp|utils|test|runtime|"
     r"torch_xla|torchax|stablehlo|xla_model)(?:/|\.py$)|torch_xla_py/)"
 )
+# The same goes for the libraries whose repositories people clone and run from.
+_LIBRARY_CHECKOUT = re.compile(
+    r"(?:^|/)src/(?=(?:transformers|diffusers|accelerate|peft|lightning|torchmetrics)/)"
+    r"|(?:^|/)(?=(?:timm|torchvision)/(?:models|layers|data|ops|optim|transforms)/"
+    r"|transformers/(?:models/\w+/modeling_|generation/utils|masking_utils)"
+    r"|diffusers/(?:pipelines/\w+/pipeline_|schedulers/scheduling_)|transformers_modules/)"
+)
 
 FRAMEWORK = frozenset({"torch", "torch_xla", "torch_xla_py"})
 WRAPPERS = frozenset(
     {"typing_extensions.py", "wrapt", "decorator.py", "six.py", "absl", "lightning_utilities"}
 )
+
+# Frames of torch and torch_xla that only pass a call on, as `file:function`.
+_DISPATCH = re.compile(
+    r"torch/(?:_\w+|overrides|library|autograd|amp/autocast_mode|nn/modules/(?:module|container)"
+    r"|optim/optimizer|utils/(?:_\w+|checkpoint)|nn/parallel|fx|jit)[/.]"
+    r"|torch_xla(?:_py)?/(?:_\w+|__init__|torch_xla|core|utils|debug|distributed/parallel_loader)[/.]"
+    r"|.*:(?:wrap\w*|_?\w*_wrapper|inner|decorate_\w+)$"
+)
+_THIN_FUNCTIONS = ("torch/nn/functional.py", "torch/functional.py")
 
 _LAUNCHERS = re.compile(
     r"/(?:torch_xla/(?:_internal|experimental)/pjrt|xla_multiprocessing|torch/multiprocessing/spawn"
@@ -62,7 +78,7 @@ def package_path(path: str, prefixes: tuple[str, ...] = ()) -> str | None:
     """A third-party file's path from its package on: `transformers/masking_utils.py`."""
     if found := _INSTALLED.match(f"/{path}"):
         return path[found.end() - 1 :]
-    if found := _CHECKOUT.search(path):
+    if found := _CHECKOUT.search(path) or _LIBRARY_CHECKOUT.search(path):
         return path[found.end() :]
     return None if _STANDARD.search(path) else _below(path, prefixes)
 
@@ -77,8 +93,23 @@ def is_machinery(path: str) -> bool:
     return bool(_STANDARD.search(path) or _GENERATED.match(path) or _STUB.search(path))
 
 
+def is_torch_code(short: str, function: str) -> bool:
+    """Whether a line of torch or torch_xla does work of its own, as a module or an optimizer."""
+    return short.partition("/")[0] in FRAMEWORK and not _DISPATCH.match(f"{short}:{function}")
+
+
+def is_functional(short: str) -> bool:
+    """torch's functions. A module that calls one says more than the function does."""
+    return short in _THIN_FUNCTIONS
+
+
 def is_launcher(path: str) -> bool:
     return bool(_LAUNCHERS.search(f"/{path}"))
+
+
+def is_common_name(name: str) -> bool:
+    """Whether a file of torch's has a name that people give their own files too."""
+    return bool(_FRAMEWORK_NAMES.fullmatch(name)) and "_" not in name
 
 
 def owner_by_name(name: str, function: str) -> str | None:

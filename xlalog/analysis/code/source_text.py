@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from xlalog.model.graph import Frame
 from xlalog.model.wording import shorten
@@ -34,6 +34,19 @@ class Sources:
         if frame and 0 < frame.line <= len(lines):
             return shorten(lines[frame.line - 1].strip(), _WIDTH) or None
         return None
+
+    def lines_with(self, word: str, near: Frame | None) -> Iterator[tuple[Frame, str]]:
+        """The lines that hold a word, in order, and those of the file of `near` first."""
+        files = [near] if near else []
+        files += [
+            Frame("", file, 0)
+            for file, text in sorted(self._recorded.items())
+            if word in text and not (near and near.file == file)
+        ]
+        for frame in files:
+            for number, line in enumerate(self._file(frame), 1):
+                if word in line:
+                    yield Frame("", frame.file, number), line[:_WIDTH].rstrip()
 
     def around(self, frame: Frame | None) -> tuple[tuple[int, str], ...]:
         if frame is None or self.line(frame) is None:

@@ -1,6 +1,7 @@
 """Reads a stack: which frame is the user's, which library it called, and where to cut."""
 
 import functools
+import itertools
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -19,7 +20,11 @@ class StackOptions(NamedTuple):
 
 
 class Place(NamedTuple):
-    """What a stack says. `inner` is its innermost frame, whoever owns it."""
+    """What a stack says. `inner` is its innermost frame, whoever owns it.
+
+    `library` is the innermost frame of a third-party library. torch's own code never counts here,
+    or each of its modules would make a site of its own.
+    """
 
     user: Frame | None = None
     library: Frame | None = None
@@ -86,6 +91,20 @@ class Stacks:
 
     def is_user(self, frame: Frame) -> bool:
         return self._owner(frame.file).kind == "user"
+
+    def is_third_party(self, frame: Frame) -> bool:
+        """Whether it is a library's other than torch or torch_xla."""
+        return self._owner(frame.file).kind == "library"
+
+    def library_frames(self, frames: Stack) -> Stack:
+        """Those beneath the user's innermost line that do work of their own, torch's included."""
+        beneath = itertools.takewhile(lambda frame: not self.is_user(frame), frames)
+        return tuple(
+            frame
+            for frame in beneath
+            if self.is_third_party(frame)
+            or paths.is_torch_code(self._owner(frame.file).short, frame.function)
+        )
 
     def has_seen(self, frame: Frame) -> bool:
         """Whether a file's whole path is known. Text IR gives only names."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import os
 import re
@@ -17,6 +18,10 @@ MOST_IN_ALL = 8 * 1024 * 1024
 
 _CELL = re.compile(r"<ipython-input-|.*[/\\]ipykernel_\d+[/\\]")
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
+_CHECKOUT = re.compile(
+    r"/src/(?:transformers|diffusers|accelerate|peft|lightning|torchmetrics)/"
+    r"|/(?:timm|torchvision)/(?:models|layers|data|ops|optim|transforms)/|/transformers_modules/"
+)
 _GENERATED = "_remote_module_non_scriptable.py"  # torch writes this to a temporary folder.
 _XLALOG = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
@@ -28,10 +33,35 @@ def library_paths() -> list[str]:
     found += site.getsitepackages() if hasattr(site, "getsitepackages") else []
     found += [entry for entry in sys.path if _INSTALLED.search(f"{entry}/")]
     for package in ("torch", "torch_xla"):  # These may be source checkouts.
-        file = _file_of(sys.modules.get(package))
+        file = file_of(sys.modules.get(package))
         if file and not _INSTALLED.search(file):
             found.append(os.path.dirname(file))
     return list(dict.fromkeys(map(str, found)))
+
+
+@functools.lru_cache(maxsize=1)
+def _library_folders() -> tuple[str, ...]:
+    return tuple(os.path.join(path, "") for path in [*library_paths(), _XLALOG])
+
+
+def _is_installed(path: str) -> bool:
+    return (
+        path.startswith(("<", *_library_folders()))
+        or path.endswith(_GENERATED)
+        or _INSTALLED.search(path) is not None
+    )
+
+
+def is_library(path: str) -> bool:
+    """Anything but the user's own code. A checkout of a well-known library is not theirs."""
+    return not _CELL.match(path) and (_is_installed(path) or _CHECKOUT.search(path) is not None)
+
+
+def is_machinery(path: str) -> bool:
+    """The standard library, generated code and the probe itself."""
+    if _CELL.match(path) or (_INSTALLED.search(path) and not path.startswith(_XLALOG + os.sep)):
+        return False
+    return path.startswith(("<", _XLALOG + os.sep, os.path.dirname(os.__file__) + os.sep))
 
 
 class Sources:
@@ -42,7 +72,6 @@ class Sources:
         self._seen: set[str] = set()
         self._size = 0
         self._module_count = 0
-        self._libraries = tuple(os.path.join(path, "") for path in [*library_paths(), _XLALOG])
         self._project = os.path.join(os.getcwd(), "")
 
     def gather(self, frame: FrameType | None = None) -> bool:
@@ -61,21 +90,10 @@ class Sources:
         yield from filter(_CELL.match, map(str, list(linecache.cache)))
         if len(sys.modules) != self._module_count:
             self._module_count = len(sys.modules)
-            yield from filter(None, map(_file_of, list(sys.modules.values())))
-
-    def _is_library(self, path: str) -> bool:
-        return (
-            path.startswith(("<", *self._libraries))
-            or path.endswith(_GENERATED)
-            or _INSTALLED.search(path) is not None
-        )
+            yield from filter(None, map(file_of, list(sys.modules.values())))
 
     def _add(self, path: str) -> None:
-        text = ""
-        if _CELL.match(path):
-            text = "".join(linecache.getlines(path))
-        elif not self._is_library(path):
-            text = _read(path)
+        text = read_source(path) if _CELL.match(path) or not _is_installed(path) else ""
         # A large library checkout must not use up the room before the project's files load.
         is_near = path.startswith(self._project) or not os.path.isabs(path) or _CELL.match(path)
         room = (MOST_IN_ALL if is_near else MOST_IN_ALL // 2) - self._size
@@ -84,7 +102,7 @@ class Sources:
             self._size += len(text)
 
 
-def _file_of(module: object) -> str | None:
+def file_of(module: object) -> str | None:
     # Ordinary attribute access would make a lazy module load.
     if not issubclass(type(module), ModuleType):
         return None
@@ -92,7 +110,10 @@ def _file_of(module: object) -> str | None:
     return file if isinstance(file, str) and file.endswith(".py") else None
 
 
-def _read(path: str) -> str:
+def read_source(path: str) -> str:
+    """A file or a notebook cell, up to just past the size limit. Empty if it cannot be read."""
+    if _CELL.match(path):
+        return "".join(linecache.getlines(path))
     if not os.path.isfile(path):  # Opening a named pipe would block.
         return ""
     try:

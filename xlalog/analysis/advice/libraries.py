@@ -1,0 +1,70 @@
+"""What to do about a library that the user cannot rewrite, from what the probe found in it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+UNTRIED = "That may change the results."
+WITH_A_CAPTURE = "`xlalog capture` would show the library's lines and the options that lead there."
+AFTER_THE_STEP = (
+    "If the step does not need the result, as with a metric, compute it on CPU copies in "
+    "xm.add_step_closure."
+)
+
+
+def set_option(subject: str, was: str, change: str, taker: str | None, partly: bool) -> str:
+    """`was` is `momentum=None`, and `change` is `Set momentum=0.1`."""
+    skipped = "this line, though not the others" if partly else "it"
+    where = f" in {taker}" if taker else ""
+    return f"{subject} does this because of {was}. {change}{where} to skip {skipped}. {UNTRIED}"
+
+
+def steady_branch(subject: str, was: str, change: str, taker: str | None) -> str:
+    where = f" in {taker}" if taker else ""
+    return (
+        f"With {was}, {subject} takes this branch in some steps only, and each path is a graph of "
+        f"its own. {change}{where}. That changes the results."
+    )
+
+
+def varying_branch(subject: str | None, is_loop: bool) -> str:
+    what = (
+        "loop runs a varying number of times" if is_loop else "branch is taken in some steps only"
+    )
+    if subject:
+        return f"In {subject}, this {what}, and xlalog found no option that steadies it."
+    return (
+        f"This {what}. Run it every step, and keep or drop its result with torch.where, on a flag "
+        "made on the CPU and moved by .to(device)."
+    )
+
+
+def counter_on_device(subject: str, name: str) -> str:
+    return (
+        f"{subject} reads its own `{name}`, which moved to the device with it. After .to(device), "
+        f"put that back on the CPU in each {subject}: `m.{name} = m.{name}.cpu()`."
+    )
+
+
+def no_option(subject: str, package: str, what: str, was_recorded: bool) -> str:
+    """`what` is `reads a value`. Only a capture can show that no option leads there."""
+    found = "xlalog found no option that avoids it." if was_recorded else WITH_A_CAPTURE
+    return f"{package}'s {subject} {what}. {found}"
+
+
+def rewrite(recipe: str) -> str:
+    return f"In a version of your own: {recipe[:1].lower()}{recipe[1:]}"
+
+
+def pad_in_collator(collator: str, options: Sequence[str]) -> str:
+    if "pad_to_multiple_of" in options:
+        return f"Give {collator} pad_to_multiple_of=, large enough to leave only a few lengths."
+    return f"Pad what {collator} returns to one length, or to a few buckets."
+
+
+def unclear_owner(place: str, caller: str | None) -> str:
+    otherwise = f"; otherwise look at what {caller} calls" if caller else ""
+    return (
+        f"The log gives only the name {place}, which may be torch's file or one of yours. If it is "
+        f"yours, change that line{otherwise}."
+    )

@@ -1,0 +1,75 @@
+"""The library code between the user's line and the line at which something happens."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from xlalog.analysis.code import paths
+from xlalog.analysis.context import Context
+from xlalog.model.code import Code, CodeLine, Condition
+from xlalog.model.graph import Frame, Stack
+from xlalog.model.origin import LibraryLine
+
+
+class Recorded(NamedTuple):
+    """What all the processes recorded of their code. Empty without a capture."""
+
+    lines: Mapping[Frame, CodeLine]
+    options: Mapping[str, Mapping[str, str]]
+
+
+def recorded(context: Context) -> Recorded:
+    facts = context.run.facts(Code)
+    lines = sorted((line for one in facts for line in one.lines), key=lambda line: len(line.values))
+    options = {name: taken for one in facts for name, taken in one.options.items()}
+    return Recorded({line.frame: line for line in lines}, options)
+
+
+class Step(NamedTuple):
+    """One library frame. The path of `frame` starts at its package."""
+
+    frame: Frame
+    code: CodeLine
+    is_third_party: bool
+
+    @property
+    def package(self) -> str:
+        return self.frame.file.partition("/")[0]
+
+    @property
+    def subject(self) -> str:
+        """What a user calls it: `BatchNorm1d`, or `nms()`."""
+        return self.code.owner or f"{self.frame.function}()"
+
+    @property
+    def label(self) -> str:
+        """What curated cures match: `torch/optim/asgd.py:step`, then the class if it is known."""
+        return f"{self.frame.file}:{self.frame.function} {self.code.owner or ''}"
+
+    def quote(self, condition: Condition | None = None) -> LibraryLine:
+        if condition is None:
+            return LibraryLine(self.frame, self.code.source or None, self.code.owner)
+        frame = self.frame._replace(line=condition.line)
+        return LibraryLine(frame, condition.source, self.code.owner)
+
+
+Trail = tuple[Step, ...]
+"""Innermost first."""
+
+
+def trail_of(context: Context, frames: Stack) -> Trail:
+    stacks, lines = context.stacks, context.once(recorded).lines
+    return tuple(
+        Step(stacks.short(frame), lines.get(frame) or CodeLine(frame), stacks.is_third_party(frame))
+        for frame in stacks.library_frames(frames)
+    )
+
+
+def main_step(trail: Trail) -> Step | None:
+    """The one that says most: a third party's, or else a module or an optimizer of torch's."""
+    return min(
+        trail,
+        key=lambda step: (not step.is_third_party, paths.is_functional(step.frame.file)),
+        default=None,
+    )
