@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from xlalog.analysis import grouping, input_warnings, overview
+import dataclasses
+
+from xlalog.analysis import grouping, input_warnings, origins, overview
 from xlalog.analysis.code.source_text import SourceFinder
 from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.context import Context
@@ -24,7 +26,8 @@ def build_report(
     """`strict` parses every graph, and raises ParseError if any line of the input failed."""
     context = Context(run, options, find_source)
     findings = [one for finder in finders().values() for one in finder.find(context)]
-    findings = ranked(grouping.group(context, findings))
+    findings = ranked(origins.explain(context, grouping.group(context, findings)))
+    versions = {**run.environment.versions, **origins.cited_versions(context, findings)}
     checked = [kind for kind, finder in finders().items() if finder.could_show(context)]
     sites = overview.sites(context)
     busiest = overview.busiest_graph(context)
@@ -52,7 +55,7 @@ def build_report(
         counters=run.counters,
         warnings=warnings,
         inputs=run.inputs,
-        environment=run.environment,
+        environment=dataclasses.replace(run.environment, versions=versions),
         rank_groups=tuple(RankGroup(tuple(g.ranks), g.runs.total()) for g in context.groups),
         activity=overview.activity(context, list(sites)),
         series=run.series,

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
 from xlalog.model.errors import OutputError
-from xlalog.model.finding import Finding
+from xlalog.model.finding import Finding, Variation
+from xlalog.model.graph import Stack
 from xlalog.model.origin import Origin
 from xlalog.model.report import Report, Site
 from xlalog.model.run import Notice, Run
@@ -52,10 +53,14 @@ def _quoted_sources(report: Report) -> dict[str, str]:
     }
 
 
+def _stacks(finding: Finding) -> tuple[Stack, ...]:
+    varying = finding.variation or Variation()
+    return (finding.frames, *finding.other_stacks, *varying.stacks, varying.read_at)
+
+
 def _only_cited(run: Run, report: Report) -> Run:
     """A fact about many lines of code has a `cited_by` method, which keeps those that matter."""
-    stacks = (stack for one in report.findings for stack in (one.frames, *one.other_stacks))
-    cited = {frame for stack in stacks for frame in stack}
+    cited = {frame for one in report.findings for stack in _stacks(one) for frame in stack}
     recorded = tuple(
         one._replace(fact=one.fact.cited_by(cited)) if hasattr(one.fact, "cited_by") else one
         for one in run.recorded
