@@ -5,11 +5,13 @@ from __future__ import annotations
 import hashlib
 import itertools
 import lzma
+import random
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-RUNS = Path(__file__).resolve().parent.parent / "tests/fixtures/runs"
+ROOT = Path(__file__).resolve().parent.parent
+RUNS = ROOT / "tests/fixtures/runs"
 TAG = b"[ScheduleSyncTensorsGraph]\n"
 
 
@@ -37,10 +39,10 @@ def steady_hlo() -> Iterator[bytes]:
     return itertools.repeat(head + entry + b"".join(copies) + rest)
 
 
-def storm() -> Iterator[bytes]:
+def storm(step: bytes | None = None) -> Iterator[bytes]:
     """A new sequence length, and so a new graph, in every step. The recorded one was 47."""
     sizes = re.compile(rb"(?<=[\[,])(47|188)(?=[,\]])|\b([0-9a-f]{28,32})\b")
-    pieces = sizes.split(_bert_step())
+    pieces = sizes.split(step or _bert_step())
     for length in itertools.count(1001):
         new = {b"47": b"%d" % length, b"188": b"%d" % (4 * length), None: b""}
         parts = pieces.copy()
@@ -52,6 +54,19 @@ def storm() -> Iterator[bytes]:
         yield b"".join(parts)
 
 
+def deep_step(nodes: int) -> bytes:
+    """The recorded step with its nodes repeated, as more layers would, up to about `nodes`."""
+    head, body, tail = re.split(rb"(?<=IR \{\n)|(?<=\n)(?=\}\n)", _bert_step())
+    each = body.count(b"\n")
+    pieces = re.split(rb"(?<=%)(\d+)", re.sub(rb", ROOT=\d+", b"", body))
+    copies = [body]
+    for first in range(each, nodes, each):
+        parts = pieces.copy()
+        parts[1::2] = [b"%d" % (int(number) + first) for number in pieces[1::2]]
+        copies.append(re.sub(rb"(scope=[\w:]+\.)", rb"\g<1>%d" % (first // each), b"".join(parts)))
+    return head + b"".join(copies) + tail
+
+
 def log() -> Iterator[bytes]:
     """Execution Analysis blocks and nothing else."""
     lines = (RUNS / "bert-padding-2.9/logs/analysis.log").read_bytes().splitlines(keepends=True)
@@ -59,12 +74,62 @@ def log() -> Iterator[bytes]:
     return itertools.cycle([b"\n" + b"".join(block) for wanted, block in runs if wanted])
 
 
-def prefixed(records: Iterable[bytes]) -> Iterator[bytes]:
-    """Each record from four ranks in turn, with a timestamp and a rank on every line."""
-    for number, record in enumerate(record for record in records for _ in range(4)):
-        clock = number // 6000 % 60, number // 100 % 60, number * 7919 % 10**6
-        prefix = b"2025-01-09T05:%02d:%02d.%06dZ [rank%d]: " % (*clock, number % 4)
-        yield prefix + record[:-1].replace(b"\n", b"\n" + prefix) + b"\n"
+def _own_lines(step: int, draw: random.Random) -> Iterator[str]:
+    for n in range(25):
+        done = draw.randrange(80)
+        bar = ("█" * (done // 8) + " ▏▎▍▌▋▊▉"[done % 8]).ljust(10)
+        clock = f"2026-03-01 12:{step % 60:02}:{n:02},{draw.randrange(1000):03}"
+        yield (
+            f"\rEpoch {step // 999}: {done * 100 // 80:3}%|{bar}| {step}/9999999 "
+            f"[{step // 60 % 60:02}:{n:02}<10:11, {draw.uniform(1, 20):5.2f}it/s]"
+        )
+        yield f"{{'loss': {draw.random()}, 'lr': {draw.random() / 1e4}, 'epoch': {step / 999:.2f}}}"
+        yield f"{clock} - trainer - INFO - step {step}: grad_norm = {draw.gauss(0, 3):.4f}"
+        yield f"{clock} - data - INFO - read gs://corpus/en/part-{draw.randrange(9999):05}.parquet"
+
+
+def chatter() -> Iterator[bytes]:
+    """One block for each hundred lines of progress bars and logging, whose numbers all vary."""
+    draw = random.Random(0)
+    for step, block in enumerate(log()):
+        yield block + "".join(f"{line}\n" for line in _own_lines(step, draw)).encode()
+
+
+def prose() -> Iterator[bytes]:
+    """The same with a hundred lines of generated text, of which no two are alike."""
+    draw = random.Random(0)
+    words = re.findall(r"\b[a-z]+\b[,.]?", (ROOT / "README.md").read_text(encoding="utf-8"))
+    for block in log():
+        lines = (f"Sample: {' '.join(draw.choices(words, k=15))}\n" for _ in range(100))
+        yield block + "".join(lines).encode()
+
+
+def metrics() -> Iterator[bytes]:
+    """A full report for each step. Counts rise, and every rate and percentile moves."""
+    text = (RUNS / "bert-padding-2.9/logs/metrics.txt").read_text()
+    report = text[text.rindex("[MetricsData") :].replace("{", "{{").replace("}", "}}")
+    steps = r"(step=|Metric: ExecuteTime\n  TotalSamples: |Counter: MarkStep\n  Value: )\d+"
+    template = re.sub(steps, r"\1{0}", report)
+    template = re.sub(r"(xla::\w+\n  Value: )\d+", r"\1{1}", template)
+    template = re.sub(r"(?<=  Rate: )[\d.]+", "{2:g}", template)
+    template = re.sub(r"\d{3}(?=us)", "{3:03}", template)
+    draw = random.Random(0)
+    for step in itertools.count(1):
+        yield template.format(step, 73 * step, draw.uniform(0.1, 99), draw.randrange(1000)).encode()
+
+
+def stamped(records: Iterable[bytes]) -> Iterator[bytes]:
+    """With a timestamp and a rank on every line. Four ranks take turns, a record each."""
+    for number, record in enumerate(records):
+        clock = number // 6000 % 60, number // 100 % 60
+        yield b"".join(
+            b"2025-01-09T05:%02d:%02d.%06dZ [rank%d]: %b\n" % (*clock, at * 7919, number % 4, line)
+            for at, line in enumerate(record[:-1].split(b"\n"))
+        )
+
+
+def on_four_ranks(records: Iterable[bytes]) -> Iterator[bytes]:
+    return stamped(record for record in records for _ in range(4))
 
 
 def two_huge_graphs(nodes: int) -> Iterator[bytes]:

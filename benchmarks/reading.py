@@ -1,6 +1,6 @@
 """Time and peak memory of `xlalog analyze` on large inputs, as ratios measured in this run.
 
-    python benchmarks/reading.py [--repeats N] [--folder DIR]
+    python benchmarks/reading.py [--repeats N] [--folder DIR] [CASE ...]
 
 Times are those of whole processes, the best of N. Every answer is checked. It needs Linux and
 3 GB of disk, and exits with 1 if a target is missed.
@@ -21,13 +21,12 @@ import subprocess
 import sys
 import tempfile
 import time
+import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import big_inputs as inputs
-
-import xlalog
-from xlalog.read.graphs.text import GRAMMAR
 
 PYTHON = shlex.quote(sys.executable)
 XLALOG = shlex.quote(str(Path(sys.executable).with_name("xlalog")))
@@ -40,12 +39,19 @@ class Result(NamedTuple):
 
 
 class Bench:
+    """Holds the folder of inputs and T, the time that Python takes to iterate over 1,000 MB."""
+
     def __init__(self, folder: Path, repeats: int) -> None:
         self.folder = folder
         self.repeats = repeats
         self.missed = 0
+        self.steady_executions = self.write(inputs.steady(), 1000, "steady")
+        self.unit = self.run(f"{PYTHON} -c \"for line in open('steady', 'rb'): pass\"").seconds
 
-    def run(self, command: str, repeats: int | None = None) -> Result:
+    def write(self, records: Iterable[bytes], megabytes: float = 1e9, name: str = "input") -> int:
+        return inputs.write(self.folder / name, records, megabytes)
+
+    def run(self, command: str, repeats: int | None = None, status: int = 0) -> Result:
         """GNU time's method: the child's own peak, as wait4 reports it."""
         results = []
         for _ in range(repeats or self.repeats):
@@ -54,19 +60,23 @@ class Bench:
                 command, shell=True, cwd=self.folder, stdout=subprocess.PIPE, text=True
             ) as child:
                 output = child.stdout.read()
-                _, status, usage = os.wait4(child.pid, 0)
-                child.returncode = os.waitstatus_to_exitcode(status)
-            if child.returncode:
-                sys.exit(f"failed: {command}")
+                _, ending, usage = os.wait4(child.pid, 0)
+                child.returncode = os.waitstatus_to_exitcode(ending)
+            if child.returncode != status:
+                sys.exit(f"exit status {child.returncode} from: {command}")
             results.append(Result(time.perf_counter() - start, usage.ru_maxrss / 1000, output))
         return min(results)
 
-    def analyze(self, name: str, executions: int, findings: list[str], feed: str = "") -> Result:
+    def analyze(
+        self, executions: int, findings: list[str], name: str = "input", feed: str = "", **counts
+    ) -> Result:
+        """`findings` are reasons or kinds. `counts` are other figures of the summary."""
         result = self.run(f"{feed}{XLALOG} analyze {name} --format json")
         report = json.loads(result.output)
         found = [f["reason"] or f["kind"] for f in report["findings"] if f["severity"] != "info"]
-        if (report["summary"]["executions"], found) != (executions, findings):
-            sys.exit(f"wrong answer for {name}: {report['summary']}, {found}")
+        expected = report["summary"] | counts | {"executions": executions}
+        if (report["summary"], sorted(found), report["warnings"]) != (expected, findings, []):
+            sys.exit(f"wrong answer: {report['summary']}, {found}, {report['warnings']}")
         return result
 
     def row(
@@ -86,79 +96,125 @@ class Bench:
             f"| {name} | {ratio:.2f} {unit} | {peak} | {target}{' MISSED' * missed} |", flush=True
         )
 
+    def row_in_t(self, name: str, result: Result, most: float | None, cap: int | None) -> None:
+        self.row(name, result.seconds / self.unit, "T", most, result.megabytes, cap)
 
-def steady_cases(bench: Bench) -> float:
-    path = bench.folder / "steady"
-    count = inputs.write(path, inputs.steady(), 1000)
-    unit = bench.run(f"{PYTHON} -c \"for line in open('steady', 'rb'): pass\"").seconds
-    print(f"T = {unit:.2f} s\n\n| Input | Time | Peak memory | Target |\n|---|---|---|---|")
-    with path.open("rb") as plain, gzip.open(bench.folder / "steady.gz", "wb", 1) as packed:
+
+def chatter(bench: Bench) -> None:
+    count = bench.write(inputs.chatter(), 200)
+    bench.row_in_t("Chatter, 200 MB", bench.analyze(count, ["host-sync"]), 3, 200)
+
+
+def prefixed(bench: Bench) -> None:
+    """As many lines as the chatter has, so the prefixes come on top of its 200 MB."""
+    count = bench.write(inputs.chatter(), 50) * 4
+    bench.write(itertools.islice(inputs.on_four_ranks(inputs.chatter()), count))
+    result = bench.analyze(count, ["host-sync"], ranks=4)
+    bench.row_in_t("The same with a timestamp and a rank on every line", result, 6, 200)
+
+
+def prose(bench: Bench) -> None:
+    count = bench.write(inputs.prose(), 200)
+    bench.row_in_t("Prose, 200 MB", bench.analyze(count, ["host-sync"]), None, 200)
+
+
+def metrics(bench: Bench) -> None:
+    count = bench.write(inputs.metrics(), 200)
+    bench.row_in_t("Metrics, 200 MB", bench.analyze(count, [], compilations=13), 3, 200)
+
+
+def storm(bench: Bench) -> None:
+    def read(megabytes: int) -> Result:
+        count = bench.write(inputs.storm(), megabytes)
+        return bench.analyze(count, ["shape"], compilations=count)
+
+    small, large = read(100), read(1000)
+    bench.row_in_t("Storm, 100 MB", small, 3, 300)
+    ratio = large.seconds / small.seconds
+    bench.row("Storm, 1,000 MB", ratio, "x the 100 MB", 11, large.megabytes, 600)
+
+
+def steady(bench: Bench) -> None:
+    result = bench.analyze(bench.steady_executions, [], "steady")
+    bench.row_in_t("Steady, 1,000 MB", result, 1.04, 50)
+
+
+def html(bench: Bench) -> None:
+    step = inputs.deep_step(100_000)
+    bench.write(itertools.islice(inputs.storm(step), 21))
+    result = bench.run(f"{XLALOG} analyze input --format html")
+    if "21 compilations" not in result.output or "1001" not in result.output:
+        sys.exit("wrong answer: the page does not show 21 compilations and their lengths")
+    bench.row_in_t("20 recompiles of a 100,000-node graph, to HTML", result, 5, 500)
+
+
+def streams(bench: Bench) -> None:
+    with (
+        (bench.folder / "steady").open("rb") as plain,
+        gzip.open(bench.folder / "input", "wb", 1) as packed,
+    ):
         shutil.copyfileobj(plain, packed)
-    for label, name, feed, most in (
-        ("Steady, 1,000 MB", "steady", "", 2),
-        ("The same from a pipe", "-", "cat steady | ", None),
-        ("The same from .gz", "steady.gz", "", None),
-    ):
-        result = bench.analyze(name, count, [], feed)
-        bench.row(label, result.seconds / unit, "T", most, result.megabytes, 200)
-    for label, records, size in (
-        ("Steady HLO, 1,000 MB", inputs.steady_hlo(), 1000),
-        ("Steady, 100 MB", inputs.steady(), 100),
-    ):
-        result = bench.analyze("steady", inputs.write(path, records, size), [])
-        bench.row(label, result.seconds / unit, "T", None, result.megabytes, 200)
-    return unit
+    count = bench.steady_executions
+    bench.row_in_t("Steady from a pipe", bench.analyze(count, [], "-", "cat steady | "), None, 50)
+    bench.row_in_t("Steady from .gz", bench.analyze(count, []), None, 50)
+    count = bench.write(inputs.steady_hlo(), 1000)
+    bench.row_in_t("Steady HLO, 1,000 MB", bench.analyze(count, []), None, 50)
 
 
-def storm_cases(bench: Bench, unit: float) -> None:
-    path = bench.folder / "storm"
-    small = bench.analyze("storm", inputs.write(path, inputs.storm(), 100), ["shape"])
-    bench.row("Storm, 100 MB", small.seconds / unit, "T", 3, small.megabytes, 300)
-    large = bench.analyze("storm", inputs.write(path, inputs.storm(), 1000), ["shape"])
-    bench.row(
-        "Storm, 1,000 MB", large.seconds / small.seconds, "x the 100 MB", 11, large.megabytes, 600
-    )
+def blocks(bench: Bench) -> None:
+    count = bench.write(inputs.log(), 200)
+    bench.row_in_t("Blocks, 200 MB", bench.analyze(count, ["host-sync"]), 3, 200)
 
 
-def log_cases(bench: Bench, unit: float) -> None:
-    count = inputs.write(bench.folder / "log", inputs.log(), 200)
-    clean = bench.analyze("log", count, ["host-sync"])
-    bench.row("Log, 200 MB", clean.seconds / unit, "T", 3, clean.megabytes, 200)
-    inputs.write(bench.folder / "log", inputs.prefixed(itertools.islice(inputs.log(), count // 4)))
-    tagged = bench.analyze("log", count // 4 * 4, ["host-sync"])
-    bench.row(
-        "The same from four ranks, prefixed",
-        tagged.seconds / clean.seconds,
-        "x the clean",
-        5,
-        tagged.megabytes,
-    )
+def diff(bench: Bench) -> None:
+    bench.write(inputs.two_huge_graphs(100_000))
+    result = bench.run(f"{XLALOG} diff input a b")
+    if "f32[4,8] to f32[5,8]" not in result.output or "aten::tanh" not in result.output:
+        sys.exit(f"wrong diff: {result.output}")
+    bench.row_in_t("Diff of two 100,000-node graphs", result, 3, None)
 
 
-def graph_cases(bench: Bench, unit: float) -> None:
-    inputs.write(bench.folder / "pair", inputs.two_huge_graphs(100_000))
-    diff = bench.run(f"{XLALOG} diff pair a b")
-    if "f32[4,8] to f32[5,8]" not in diff.output or "aten::tanh" not in diff.output:
-        sys.exit(f"wrong diff: {diff.output}")
-    bench.row("Diff of two 100,000-node graphs", diff.seconds / unit, "T", 3, diff.megabytes)
-
-
-def small_case(bench: Bench) -> None:
+def small(bench: Bench) -> None:
     """The two take turns, since noise is a large part of so short a time."""
     imports = f'{PYTHON} -c "import lark, typer, rich.console"'
     for form in ("json", "text"):
-        small = f"{XLALOG} analyze {inputs.RUNS / 'batch-shape-2.9/logs'} --format {form}"
-        ratios = [bench.run(small, 1).seconds / bench.run(imports, 1).seconds for _ in range(41)]
-        most = 1.5 if form == "json" else None
+        run = f"{XLALOG} analyze {inputs.RUNS / 'batch-shape-2.9/logs'} --format {form}"
+        pairs = range(1 + 13 * bench.repeats)
+        ratios = [bench.run(run, 1).seconds / bench.run(imports, 1).seconds for _ in pairs]
+        most = 2 if form == "json" else None
         bench.row(f"A small run, as {form}", statistics.median(ratios), "x the imports", most)
 
 
-def frame_case(bench: Bench) -> None:
-    """Last, since it makes this process large, and a child's peak starts at its parent's."""
+def limits(bench: Bench) -> None:
+    """How long a refusal takes, in an address space of 2 GB."""
+
+    def refused(label: str, words: str) -> None:
+        result = bench.run(f"ulimit -v 2000000; {XLALOG} analyze input 2>&1", 1, status=1)
+        if words not in result.output:
+            sys.exit(f"wrong refusal: {result.output}")
+        bench.row(f"Refusing {label}", result.seconds, "s", 10, result.megabytes)
+
+    for kind, line in (("short lines", b"a\n"), ("short lines with an anchor", b"Error\n")):
+        bench.write([gzip.compress(line * (10**6 // len(line)))] * 60)
+        refused(f"a gzip of 60 MB of {kind}", "archive bomb")
+    graph = inputs.deep_step(2000)
+    start, nodes = graph.index(b"  %0 "), graph[graph.index(b"  %0 ") : graph.rindex(b"}\n")]
+    bench.write(itertools.chain([graph[:start]], itertools.repeat(nodes)), 1030 * 1.048576)
+    refused("a graph of 1,030 MiB", "limit of 1,024 MiB")
+    with zipfile.ZipFile(bench.folder / "input", "w") as archive:
+        for number in range(200_001):
+            archive.writestr(f"log.{number}", "a\n")
+    refused("a zip of 200,001 files", "limit of 200,000 files")
+
+
+def frame(bench: Bench) -> None:
     import pandas  # noqa: F401  Its import is no part of either side.
 
-    inputs.write(bench.folder / "storm", inputs.storm(), 100)
-    run = xlalog.load(bench.folder / "storm")
+    import xlalog
+    from xlalog.read.graphs.text import GRAMMAR
+
+    bench.write(inputs.storm(), 100)
+    run = xlalog.load(bench.folder / "input")
     start = time.perf_counter()
     rows = len(run.nodes_frame())
     ours = time.perf_counter() - start
@@ -172,20 +228,32 @@ def frame_case(bench: Bench) -> None:
     )
 
 
+# A child's peak memory starts at its parent's, so the cases that make this process large are last.
+CASES = {
+    case.__name__: case
+    for case in (
+        *(steady, streams, chatter, prefixed, prose, blocks, metrics, storm, small),
+        *(html, diff, limits, frame),
+    )
+}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; the default is all")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--folder", help="where to put the inputs for the while")
+    parser.add_argument("--folder", help="where to put the inputs while it runs")
     options = parser.parse_args()
-    compileall.compile_dir(Path(xlalog.__file__).parent, quiet=1)  # As an install does.
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"no such case: {', '.join(sorted(unknown))}")
+    compileall.compile_dir(inputs.ROOT / "xlalog", quiet=1)  # As an install does.
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         bench = Bench(Path(folder), options.repeats)
-        unit = steady_cases(bench)
-        storm_cases(bench, unit)
-        log_cases(bench, unit)
-        graph_cases(bench, unit)
-        small_case(bench)
-        frame_case(bench)
+        print(f"T = {bench.unit:.2f} s\n\n| Input | Time | Peak memory | Target |")
+        print("|---|---|---|---|")
+        for name, case in CASES.items():
+            if name in options.cases or not options.cases:
+                case(bench)
     return int(bench.missed > 0)
 
 

@@ -70,6 +70,7 @@ FORMS = {
     "bom": lambda data: b"\xef\xbb\xbf" + data,
     "utf-16": lambda data: data.decode().replace("\n", "\r\n").encode("utf-16"),
     "utf-16-unmarked": lambda data: data.decode().encode("utf-16-be"),
+    "utf-32": lambda data: data.decode().encode("utf-32"),
     "invalid bytes": lambda data: data.replace(b"train.py", b"tra\xffin.py").replace(
         b"\n\n", b"\n\xfe\n"
     ),
@@ -261,3 +262,21 @@ def test_stdin():
 def test_lost_line_breaks(tmp_path, flatten):
     assert analyze_text(tmp_path, flatten(step_graph()), strict=True).summary.nodes == 3
     assert analyze_text(tmp_path, flatten(block("Execution", "a")), strict=True).sites[0].line == 20
+
+
+@pytest.mark.parametrize(
+    ("encoding", "is_exact"),
+    [
+        *(("utf-8-sig", True), ("utf-16", True)),
+        *(("utf-16-le", False), ("utf-16-be", False), ("utf-32", False), ("cp1251", False)),
+    ],
+)
+def test_text_beyond_ascii_is_read_rightly_or_the_encoding_is_named(tmp_path, encoding, is_exact):
+    frame = "main (/дом/обучение.py:20)"
+    text = "Потеря падает медленно\n" * 50 + block("Execution", "ab", frame)
+    report = analyze_text(tmp_path, text.encode(encoding))
+    assert report.summary.executions == 1
+    if is_exact:
+        assert (report.sites[0].file, report.warnings) == ("/дом/обучение.py", ())
+    else:
+        assert "save it as UTF-8" in report.warnings[0].message

@@ -11,6 +11,7 @@ from xlalog.model.errors import LimitError, ParseError
 from xlalog.model.graph import Frame, Graph, Node, Operand, Shape
 from xlalog.read.graphs import dot, forms, hlo, stablehlo, text
 from xlalog.read.graphs.grammar import grammar_path
+from xlalog.read.torch_xla import syntax
 
 BODY = re.compile(rb"## BEGIN_GRAPH\n(.*?)(?:Graph Hash|## END)", re.DOTALL)
 
@@ -19,7 +20,9 @@ def bodies(name):
     return [body for data in files_of(name).values() for body in BODY.findall(data)]
 
 
-@pytest.mark.parametrize("grammar", [text.GRAMMAR, hlo.GRAMMAR, dot.GRAMMAR, stablehlo.GRAMMAR])
+@pytest.mark.parametrize(
+    "grammar", [text.GRAMMAR, hlo.GRAMMAR, dot.GRAMMAR, stablehlo.GRAMMAR, syntax.GRAMMAR]
+)
 def test_grammar_has_no_shift_reduce_conflict(grammar, caplog):
     caplog.set_level("DEBUG", logger="lark")
     Lark.open(grammar_path(grammar.name), parser="lalr", start=list(grammar.starts), debug=True)

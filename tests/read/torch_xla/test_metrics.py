@@ -132,3 +132,16 @@ def test_each_fallback_op_gets_its_own_cure(tmp_path):
     text = counter("aten::_linalg_svd", 300) + counter("aten::nonzero", 600)
     advice = analyze_text(tmp_path, text).findings[0].advice
     assert re.match(r"aten::nonzero: Keep the size fixed.* aten::_linalg_svd: Write it", advice)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        counter("torchvision::nms", 10) + counter("xla::add", 10),
+        "pt-xla-profiler: Op(s) not lowered: torchvision::nms, aten::_local_scalar_dense,  Please",
+        'FRAME (count=10):\nUnlowered Op: "torchvision::nms"\n',
+    ],
+    ids=["metrics", "profiler", "tracker"],
+)
+def test_a_fallback_outside_aten(tmp_path, text):
+    assert analyze_text(tmp_path, text).fallback_ops == ("torchvision::nms",)

@@ -6,48 +6,68 @@ import functools
 import re
 from collections import Counter
 
-from xlalog.model.census import Attributes, Census, Label
+from xlalog.model.census import Attributes, Census
 from xlalog.model.errors import ParseError
 from xlalog.read.graphs import text
 
 # Ids, operands and scopes make every line unique. Without them, few distinct lines are left.
 _WIRING = re.compile(r"%[0-9., %]*")
-_SCOPE = re.compile(r", scope=[^,\n]*(?=, [a-zA-Z_]+=|\n)")
+_SCOPE = ", scope=<FREE_TEXT>"
 _LAYOUT = re.compile(r"\{[^{}]*\}|/\*index=[0-9]+\*/")
-_NEXT_KEY = re.compile(r", (?=[A-Za-z_][A-Za-z0-9_]*=)")
 _REMEMBERED = 1 << 12
+# Small enough for the copies made of it to stay in the processor's cache.
+_SLICE_BYTES = 1 << 16
 
 
 @functools.lru_cache(maxsize=_REMEMBERED)
-def _shape(shape: str) -> str:
-    return _LAYOUT.sub("", shape)
+def _head(head: str) -> tuple[str, str, str] | None:
+    """The op and the plain shape of `  = f32[2]{0} aten::neg`, and the attribute repeating it."""
+    shape, _, op = head.lstrip().rpartition(" ")
+    if not (shape.startswith("= ") and _is_op(op)):
+        return None
+    return op, *_shape(shape[2:])
+
+
+@functools.lru_cache(maxsize=_REMEMBERED)
+def _is_op(op: str) -> bool:
+    return bool(text.GRAMMAR.pattern("<OP>").fullmatch(f" {op}("))
+
+
+@functools.lru_cache(maxsize=_REMEMBERED)
+def _shape(shape: str) -> tuple[str, str]:
+    return _LAYOUT.sub("", shape), f", xla_shape={shape}"
 
 
 @functools.lru_cache(maxsize=_REMEMBERED)
 def _tail(tail: str) -> tuple[int, Attributes]:
-    pieces = (one for one in _NEXT_KEY.split(tail.rstrip())[1:] if not one.startswith("xla_shape="))
+    pieces = text.GRAMMAR.pattern(text.NEXT_KEY).split(tail.rstrip())[1:]
     try:
-        fields = text.tail_of(text.ATTRIBUTES[piece] for piece in pieces)
+        fields = text.tail_of(
+            text.ATTRIBUTES[piece] for piece in pieces if not piece.startswith("xla_shape=")
+        )
     except ParseError:
         return 0, (("unparsed", tail),)
     return hash(fields.frames) if fields.frames else 0, fields.attributes
 
 
-@functools.lru_cache(maxsize=_REMEMBERED)
-def _label(line: str) -> Label | None:
-    """Of a line without its wiring: `= f32[2]{0} aten::neg(), location=main@train.py:3`."""
-    head, call, tail = line.lstrip().partition("()")
-    if not (call and head.startswith("= ")):
-        return None
-    shape, _, op = head[2:].rpartition(" ")
-    where, attributes = _tail(tail.replace(f", xla_shape={shape}", ""))
-    return op, where, _shape(shape), attributes
+def _unwired_lines(body: bytes) -> Counter[str]:
+    lines: Counter[str] = Counter()
+    scope, start = text.GRAMMAR.pattern(_SCOPE), 0
+    while start < len(body):
+        end = body.find(b"\n", start + _SLICE_BYTES) + 1 or len(body)
+        lines.update(scope.sub("", _WIRING.sub("", body[start:end].decode())).split("\n"))
+        start = end
+    return lines
 
 
-def of_text(body: str) -> Census:
+def of_text(body: bytes) -> Census:
     """What `census_of` gives for the parsed graph."""
     census: Census = Counter()
-    for line, times in Counter(_SCOPE.sub("", _WIRING.sub("", body)).split("\n")).items():
-        if label := _label(line):
+    for line, times in _unwired_lines(body).items():
+        head, call, tail = line.partition("()")
+        if call and (known := _head(head)):
+            op, shape, repeated = known
+            where, attributes = _tail(tail.replace(repeated, ""))
+            label = op, where, shape, attributes
             census[label] = census.get(label, 0) + times
     return census

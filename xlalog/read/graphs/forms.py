@@ -123,7 +123,7 @@ class StoredGraph(NamedTuple):
 
     def census(self) -> Census:
         if self.form == "text":
-            return census.of_text(self.raw().decode())
+            return census.of_text(self.raw())
         return census_of(self.parse().nodes)
 
     def export(

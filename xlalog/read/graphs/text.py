@@ -15,10 +15,12 @@ from xlalog.read.graphs.grammar import Grammar, Memo, ShapeBuilder, source_frame
 
 # A space lies inside a shape only if a bracket or a comma comes before the next one.
 _SHAPE_TEXT = r"[^ \n]+(?: (?=[^ :\n]*[\]}),])[^ \n]+)*"
+# A scope is cut apart from the other attributes, since few nodes share one.
 _LINE = (
     rf"(?m)^[ \t]*(?:(<REFERENCE>) = ({_SHAPE_TEXT})(<OP>)"
-    r"((?:<REFERENCE>(?:<_NEXT><REFERENCE>)*)?)\))?(.*)"
+    r"((?:<REFERENCE>(?:<_NEXT><REFERENCE>)*)?)\)(?:, scope=(<FREE_TEXT>)(?=, )|)|)(.*)"
 )
+NEXT_KEY = ", (?=<KEY>)"
 
 
 class Tail(NamedTuple):
@@ -44,7 +46,7 @@ def tail_of(items: Iterable[tuple[str, Any]]) -> Tail:
 
 def _operand(reference: str) -> Operand:
     node, _, output = reference[1:].partition(".")
-    return Operand(int(node), int(output) if output else None)
+    return tuple.__new__(Operand, (int(node), int(output) if output else None))
 
 
 class _Builder(ShapeBuilder):
@@ -78,7 +80,7 @@ ATTRIBUTES = GRAMMAR.pieces("attribute")
 
 
 def _tail(text: str) -> Tail:
-    before, *pieces = GRAMMAR.pattern(", (?=<KEY>)").split(text.rstrip())
+    before, *pieces = GRAMMAR.pattern(NEXT_KEY).split(text.rstrip())
     if before:
         raise ParseError("text between the operands and the first attribute")
     return tail_of([_attribute(piece) for piece in pieces])
@@ -91,7 +93,8 @@ def _attribute(piece: str) -> tuple[str, Any]:
 
 
 def _operands(text: str) -> tuple[Operand, ...]:
-    return tuple(map(_OPERAND.__getitem__, GRAMMAR.pattern("<REFERENCE>").findall(text)))
+    """Any separator but the usual one raises ValueError, which sends the line to lark."""
+    return tuple(map(_OPERAND.__getitem__, text.split(", "))) if text else ()
 
 
 _TAILS = Memo(_tail)
@@ -107,14 +110,18 @@ def parse(text: str) -> Graph:
     # tuple.__new__ skips the named tuple's Python-level constructor: a third of this loop's time.
     add, new, shapes, operand_lists, tails = nodes.append, tuple.__new__, SHAPES, _OPERANDS, _TAILS
     ops, lines = _OPS, GRAMMAR.pattern(_LINE).findall(text)
-    for number, (reference, shape, op, operands, tail) in enumerate(lines, 1):
+    for number, (reference, shape, op, operands, scope, tail) in enumerate(lines, 1):
         if op:
             try:
                 head = (int(reference[1:]), ops[op], shapes[shape], operand_lists[operands])
-                add(new(Node, head + tails[tail]))
+                rest: tuple[Any, ...] = tails[tail]
+                if scope and rest[1] is None:
+                    rest = (rest[0], scope, rest[2], rest[3])
+                add(new(Node, head + rest))
                 continue
             except ValueError:  # A ParseError is one too.
-                tail = f"{reference} = {shape}{op}{operands}){tail}"
+                scope = scope and f", scope={scope}"
+                tail = f"{reference} = {shape}{op}{operands}){scope}{tail}"
         if (line := tail.rstrip()) not in ("", "IR {", "}"):
             try:
                 add(GRAMMAR.parse("node", line))

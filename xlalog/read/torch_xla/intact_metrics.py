@@ -12,18 +12,18 @@ from typing import NamedTuple
 from xlalog.model.metrics import Metric
 from xlalog.read.records import MetricsReport
 from xlalog.read.torch_xla.totals import COMPILES, DEVICE_READS, EXECUTIONS, is_fallback
-from xlalog.read.torch_xla.units import parse_value
+from xlalog.read.torch_xla.units import parse_time
 
 _STEP = re.compile(rb"\[MetricsData; step=([0-9]{1,12})\]\n")
-_NAME = rb"[A-Za-z_][\w:.\-]{0,200}"
+_NAME = rb"[A-Za-z_][A-Za-z0-9_:.\-]{0,200}"
 _COUNT = rb"[0-9]{1,18}"
-_TOTAL = (
-    rb"(?:[0-9]{2,6}[dhms]){0,4}(?:[0-9]{3}ms)?[0-9]{3}\.[0-9]{3}us|[0-9]{1,30}\.[0-9]{2}[KMGTP]?B?"
-)
-_STATISTIC = rb"  (?:ValueRate|Rate|Percentiles|Mean|StdDev): [^\n:]*\n"
-_METRIC = rb"(Metric: %b)\n  TotalSamples: %b\n  Accumulator: (?:%b)\n" % (_NAME, _COUNT, _TOTAL)
-_COUNTER = rb"(Counter: %b)\n  Value: %b\n" % (_NAME, _COUNT)
-_ITEM = re.compile(rb"%b(?:%b)*|%b" % (_METRIC, _STATISTIC, _COUNTER))
+# An empty alternative is much quicker than `?` on a group.
+_TIME = rb"(?:[0-9]{2,6}d|)(?:[0-9]{2}h|)(?:[0-9]{2}m|)(?:[0-9]{2}s|)"
+_TIME += rb"(?:[0-9]{3,4}ms|)[0-9]{3,4}\.[0-9]{3}us"
+_TOTAL = _TIME + rb"|[0-9]{1,30}\.[0-9]{2}(?:[KMGTP]?B|)"
+_STATISTICS = rb"(?:  ValueRate: .*\n  Rate: .*\n|)(?:  Percentiles: .*\n|)"
+_METRIC = rb"Metric: (%b)\n  TotalSamples: %b\n  Accumulator: (?:%b)\n" % (_NAME, _COUNT, _TOTAL)
+_ITEM = re.compile(rb"%b%b|Counter: (%b)\n  Value: %b\n" % (_METRIC, _STATISTICS, _NAME, _COUNT))
 _NUMBERS = re.compile(rb"\n  \w+: (\S+)\n(?:  Accumulator: (\S+))?")
 
 
@@ -39,15 +39,14 @@ class Layout(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def _layout(metrics: tuple[bytes | None, ...], counters: tuple[bytes | None, ...]) -> Layout | None:
     """None unless it starts with a metric, has counters, and repeats no name."""
-    headings = [heading.decode() for heading in metrics + counters if heading]
-    if not (metrics[0] and any(counters)) or len(set(headings)) < len(headings):
+    timed, counted = ([name.decode() for name in names if name] for names in (metrics, counters))
+    if not (metrics[0] and counted) or any(len(set(n)) < len(n) for n in (timed, counted)):
         return None
-    counted = [heading[9:] for heading in headings if heading.startswith("Counter")]
-    running = {name: f"Metric: {name}" for name in (*COMPILES, *EXECUTIONS, *DEVICE_READS)}
+    running = [name for name in (*COMPILES, *EXECUTIONS, *DEVICE_READS) if name in timed]
     return Layout(
-        headings[0].removeprefix("Metric: "),
+        timed[0],
         frozenset(filter(is_fallback, counted)),
-        tuple((name, f"{line}\n".encode()) for name, line in running.items() if line in headings),
+        tuple((name, f"Metric: {name}\n".encode()) for name in running),
     )
 
 
@@ -68,8 +67,10 @@ class IntactReport(NamedTuple):
         metrics = {}
         for name, heading in self.layout.running:
             samples, total = self._numbers(heading)
-            metrics[name] = Metric(int(samples), *(parse_value(total.decode()) or (None, "")))
-        misses = self._numbers(b"Counter: UncachedCompile\n")[0]
+            seconds = parse_time(total.decode()) if name == "CompileTime" else None
+            metrics[name] = Metric(int(samples), seconds)
+        has_compiles = any(name in metrics and metrics[name].samples for name in COMPILES)
+        misses = 0 if has_compiles else self._numbers(b"Counter: UncachedCompile\n")[0]
         return MetricsReport(metrics, {"UncachedCompile": int(misses)}, self.line)
 
     def _numbers(self, heading: bytes) -> tuple[bytes, ...]:
@@ -83,6 +84,8 @@ def intact_report(record: bytes, line: int) -> IntactReport | None:
     step = _STEP.match(record)
     parts = _ITEM.split(record[step.end() if step else 0 : -1])
     if len(parts) == 1 or any(parts[::3]) or b"\r" in record or b"\x1b" in record:
+        return None
+    if b"Error: " in record:  # Printed onto the end of a line of statistics.
         return None
     layout = _layout(tuple(parts[1::3]), tuple(parts[2::3]))
     return layout and IntactReport(record, line, int(step[1]) if step else None, layout)

@@ -9,7 +9,8 @@ from xlalog.model.metrics import Metric
 from xlalog.read.records import FileSummary, MetricsReport, Stream
 from xlalog.read.text.reader import Reader
 from xlalog.read.torch_xla.intact_metrics import IntactReport, intact_report
-from xlalog.read.torch_xla.totals import DEVICE_READS, is_fallback, samples
+from xlalog.read.torch_xla.series import ThinnedSeries
+from xlalog.read.torch_xla.totals import is_fallback
 from xlalog.read.torch_xla.units import parse_value
 
 _HEADING = re.compile(r"(Metric|Counter): +([A-Za-z_][\w:.\-]{0,200})(?:$| +(?:<[-=]|#|\(|←))")
@@ -18,7 +19,6 @@ _FIELD = re.compile(
     r"(TotalSamples|Accumulator|Counter|Value|Percentiles|ValueRate|Rate|Mean|StdDev):"
 )
 _INTEGER = re.compile(r" *(-?[0-9]{1,18})(?![0-9.])")
-_SERIES_POINTS = 512
 
 
 class _Item:
@@ -50,8 +50,7 @@ class MetricsReader(Reader):
         self._gaps: list[int] = []
         self._last_line = 0
         self._step: int | None = None
-        self._reports = 0
-        self._stride = 1
+        self._series = ThinnedSeries(stream.series)
         self._waiting: IntactReport | None = None
 
     def whole(self, buffer: bytes, start: int, end: int, number: int) -> bool:
@@ -60,7 +59,11 @@ class MetricsReader(Reader):
             return False
         self.summary.fallback_ops.update(report.layout.fallback_ops)
         if self._waiting and report.follows(self._waiting):
-            self._record(self._waiting.running_totals(), self._waiting.step)
+            # Only a step of 0, or none, makes us compare a report with the one before it.
+            if self._waiting.step and report.step and self._series.drops_next():
+                self._series.add(self._waiting.step, None)
+            else:
+                self._record(self._waiting.running_totals(), self._waiting.step)
         else:
             self._read_waiting()
             if not self._is_ended_by(report):
@@ -161,7 +164,7 @@ class MetricsReader(Reader):
             )
             self.stream.series.clear()
         self.stream.report = self._completed(report)
-        self._plot(report, step)
+        self._series.add(step, report)
 
     def _starts_again(self, report: MetricsReport, step: int | None) -> bool:
         before = self.stream.report
@@ -180,25 +183,6 @@ class MetricsReader(Reader):
             return report
         whole = {name: m for name, m in report.metrics.items() if m.total is not None}
         return before._replace(metrics=before.metrics | whole, line=report.line)
-
-    def _plot(self, report: MetricsReport, step: int | None) -> None:
-        series = self.stream.series
-        compiles = report.metrics.get("CompileTime")
-        values = {
-            "compilations": report.compilations,
-            "compile_seconds": (compiles and compiles.total) or 0.0,
-            "executions": report.executions,
-            "device_reads": samples(report.metrics, DEVICE_READS),
-        }
-        # The newest point always stands, in place of one that the thinning would have dropped.
-        if series and (self._reports - 1) % self._stride:
-            series.pop()
-        least = series[-1][0] + 1 if series else 0
-        series.append((max(least, self._reports if step is None else step), values))
-        self._reports += 1
-        if len(series) > _SERIES_POINTS:
-            series[:] = series[::2]
-            self._stride *= 2
 
     def close(self) -> None:
         self._read_waiting()
