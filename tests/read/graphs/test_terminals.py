@@ -54,7 +54,7 @@ def result(path):
         (record._replace(body=None), record.body and record.body.parse())
         for record in run.graphs.values()
     ]
-    return graphs, [list(timeline.events()) for timeline in run.timelines], run.unparsed
+    return graphs, [list(timeline.events()) for timeline in run.timelines], run.warnings
 
 
 @pytest.mark.parametrize(
