@@ -3,36 +3,41 @@
 from __future__ import annotations
 
 import itertools
+import math
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
 from xlalog.analysis.code.source_text import SourceFinder, Sources
 from xlalog.analysis.code.stacks import Place, StackOptions, Stacks
-from xlalog.analysis.cpu_calls import Read, Spot, cpu_calls, spot
+from xlalog.analysis.cpu_calls import CallLines, Read, call_lines, cpu_calls
 from xlalog.analysis.open_graphs import OpenGraphs
+from xlalog.analysis.thresholds.round_trips import FEWEST_LOADER_STEPS, LOADER_SLACK
 from xlalog.model.finding import Finding
-from xlalog.model.graph import Frame
+from xlalog.model.graph import Frame, Stack
 from xlalog.model.run import Event, Run, Timeline
 from xlalog.model.terms import STEP_CAUSES, Cause
 
 T = TypeVar("T")
 _FORCED = (Cause.READ, Cause.BACKWARD)
-_GROUPS_EXAMINED = 16
 
 
 class SiteKey(NamedTuple):
+    """A line that runs graphs: the user's, the library's that it calls, and why they run."""
+
     user: Frame | None
     library: Frame | None
     cause: Cause
 
 
 class Tally:
-    """A site's totals over all ranks. `place` is its first stack."""
+    """A site's totals over all ranks. `place` is its first stack, and `stacks` holds them all."""
 
     def __init__(self, place: Place) -> None:
         self.place = place
+        self.stacks: dict[Stack, None] = {}
         self.executions = 0
         self.compilations = 0
         self.graphs: dict[str, None] = {}
@@ -62,6 +67,30 @@ class Group:
     def steps(self) -> int:
         return count_steps(self.runs)
 
+    @cached_property
+    def content_order(self) -> tuple[object, ...]:
+        """Sorts the largest group first, and the rest by what they ran and not by their names."""
+        return -len(self.ranks), [(event.graph or "", times) for event, times in self.counts]
+
+    @cached_property
+    def positions(self) -> dict[SiteKey, array[int]]:
+        """Where in the timeline each site's executions are."""
+        found: dict[SiteKey, array[int]] = {site: array("I") for site in self.runs}
+        kinds = zip(self.sites, self.timeline.kinds, strict=True)
+        lists = [found.get(site) if event.executed else None for site, event in kinds]
+        for position, kind in enumerate(self.timeline.order):
+            if (places := lists[kind]) is not None:
+                places.append(position)
+        return found
+
+    @cached_property
+    def step_ends(self) -> Sequence[int]:
+        """Where in the timeline the line that counts the steps ran."""
+        steps = self.steps
+        ends = (site for site, n in self.runs.items() if n == steps and site.cause in STEP_CAUSES)
+        site = next(ends, None)
+        return self.positions[site] if site else ()
+
 
 def count_steps(runs: Mapping[SiteKey, int]) -> int:
     """A step may sync at several lines, so the busiest one counts the steps.
@@ -70,7 +99,8 @@ def count_steps(runs: Mapping[SiteKey, int]) -> int:
     """
     counts = [times for site, times in runs.items() if site.cause in STEP_CAUSES]
     loader = max((times for site, times in runs.items() if site.cause == Cause.LOADER), default=0)
-    return max((times for times in counts if loader < 3 or times <= loader * 1.25 + 1), default=0)
+    most = loader * LOADER_SLACK + 1 if loader >= FEWEST_LOADER_STEPS else math.inf
+    return max((times for times in counts if times <= most), default=0)
 
 
 class Context:
@@ -85,7 +115,7 @@ class Context:
         known += [crash.frames for crash in run.crashes]
         self.stacks = Stacks(options, run.environment.library_paths, known)
         self.cpu_calls = cpu_calls(run, self.stacks, self._reads, self.sources.line)
-        self._cpu_spots = {spot(call.place) for call in self.cpu_calls}
+        self._fallback_lines = {call_lines(call.place) for call in self.cpu_calls}
         self._site_of = {event: self._site(event) for event in events}
         self.sites = self._tallies()
         self.groups = self._groups()
@@ -100,23 +130,23 @@ class Context:
     def _counted(self) -> Iterator[tuple[Event, int]]:
         return itertools.chain.from_iterable(self.counts)
 
-    def _reads(self) -> dict[Spot, Read]:
-        reads: dict[Spot, Read] = {}
+    def _reads(self) -> dict[CallLines, Read]:
+        reads: dict[CallLines, Read] = {}
         for event, times in self._counted():
             if event.cause in _FORCED and event.executed:
                 place = self.stacks.place(event.frames)
-                read = reads.get(spot(place))
+                read = reads.get(call_lines(place))
                 if read is None:
                     graph = self.graphs.best(event.graph)
                     roots = graph.roots if graph else ()
                     scalar = len(roots) == 1 and roots[0].shape.elements == 1 if roots else None
                     read = Read(place, 0, scalar)
-                reads[spot(place)] = read._replace(executions=read.executions + times)
+                reads[call_lines(place)] = read._replace(executions=read.executions + times)
         return reads
 
     def _site(self, event: Event) -> SiteKey:
         place = self.stacks.place(event.frames)
-        falls_back = event.cause == Cause.READ and spot(place) in self._cpu_spots
+        falls_back = event.cause == Cause.READ and call_lines(place) in self._fallback_lines
         return SiteKey(place.user, place.library, Cause.FALLBACK if falls_back else event.cause)
 
     def _tallies(self) -> dict[SiteKey, Tally]:
@@ -127,6 +157,7 @@ class Context:
                 place = self.stacks.place(event.frames)
                 sites[key] = Tally(place._replace(cut=place.cut or event.capped))
             tally = sites[key]
+            tally.stacks[self.stacks.place(event.frames).frames] = None
             tally.executions += times * event.executed
             tally.compilations += times * event.compiled
             if event.graph:
@@ -152,11 +183,6 @@ class Context:
             else:
                 groups[key] = Group(timeline, counts, self._site_of)
         return sorted(groups.values(), key=lambda group: -len(group.ranks))
-
-    @property
-    def examined_groups(self) -> list[Group]:
-        """When hundreds of ranks all differ, a few of them show every cause."""
-        return self.groups[:_GROUPS_EXAMINED]
 
     @property
     def steps(self) -> int | None:

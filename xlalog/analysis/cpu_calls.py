@@ -14,7 +14,7 @@ from xlalog.analysis.code.stacks import Place, Stacks
 from xlalog.model.graph import Frame
 from xlalog.model.run import SCALAR_READ, Run
 
-Spot = tuple[Frame | None, Frame | None]
+CallLines = tuple[Frame | None, Frame | None]
 """A user frame and the innermost frame. These survive the runtime's cap on frames."""
 
 _READS = re.compile(r"\.(?:item|cpu|numpy|tolist)\(|\b(?:print|float|int|bool)\(|^(?:if|while) ")
@@ -38,14 +38,14 @@ class Read(NamedTuple):
     scalar: bool | None
 
 
-def spot(place: Place) -> Spot:
+def call_lines(place: Place) -> CallLines:
     return place.user, place.inner
 
 
 def cpu_calls(
     run: Run,
     stacks: Stacks,
-    reads: Callable[[], Mapping[Spot, Read]],
+    reads: Callable[[], Mapping[CallLines, Read]],
     source: Callable[[Frame | None], str | None],
 ) -> list[CpuCall]:
     """Every fallback that can be placed. `reads` opens graphs, so it is called only if needed."""
@@ -59,14 +59,14 @@ def cpu_calls(
     if not ops:
         return named
     forced = reads()
-    calls: Counter[Spot] = Counter()
-    places: dict[Spot, Place] = {}
+    calls: Counter[CallLines] = Counter()
+    places: dict[CallLines, Place] = {}
     for fallback in run.fallbacks:
         if fallback.op is None:
             place = places.setdefault(
-                spot(stacks.place(fallback.frames)), stacks.place(fallback.frames)
+                call_lines(stacks.place(fallback.frames)), stacks.place(fallback.frames)
             )
-            calls[spot(place)] += fallback.calls
+            calls[call_lines(place)] += fallback.calls
     if not run.fallbacks:
         for key, read in forced.items():
             places[key], calls[key] = read.place, read.executions
@@ -83,7 +83,7 @@ class _Guess:
         self,
         run: Run,
         ops: list[str],
-        reads: Mapping[Spot, Read],
+        reads: Mapping[CallLines, Read],
         source: Callable[[Frame | None], str | None],
     ) -> None:
         self._run = run
@@ -105,7 +105,7 @@ class _Guess:
             return -3
         if _READS.search(self._source(place.user) or ""):
             return -2
-        read = self._reads.get(spot(place))
+        read = self._reads.get(call_lines(place))
         return 0 if read is None or read.scalar is None else -1 if read.scalar else 1
 
     def match(self, candidates: list[tuple[Place, int]]) -> list[CpuCall]:

@@ -36,7 +36,7 @@ def group(context: Context, findings: list[Finding]) -> list[Finding]:
 
     def root_of(at: int) -> int:
         while root[at] != at:
-            root[at] = at = root[root[at]]
+            at = root[at]
         return at
 
     for one, other in _links(context, findings):
@@ -47,7 +47,7 @@ def group(context: Context, findings: list[Finding]) -> list[Finding]:
     return [
         dataclasses.replace(finding, group=number, is_symptom=at > 0)
         for number, members in enumerate(groups.values(), 1)
-        for at, finding in enumerate(_charged_once(sorted(members, key=_precedence)))
+        for at, finding in enumerate(_charged_once(context, sorted(members, key=_precedence)))
     ]
 
 
@@ -61,8 +61,12 @@ def _precedence(finding: Finding) -> tuple[object, ...]:
     )
 
 
-def _charged_once(members: list[Finding]) -> Iterator[Finding]:
-    """A missed guard is charged for the XLA compilations that follow from it."""
+def _charged_once(context: Context, members: list[Finding]) -> Iterator[Finding]:
+    """A missed guard is charged for the XLA compilations that follow from it.
+
+    A slow compilation is charged only for the graphs that no recompile is.
+    """
+    taken = {key for one in members if one.kind == Kind.RECOMPILE for key in one.compiled}
     guard = next((one for one in members if one.reason == Reason.GUARD), None)
     followers = [one for one in members if guard and one.variation and one is not guard]
     seconds = sum(one.cost.compile_seconds or 0 for one in followers)
@@ -72,6 +76,10 @@ def _charged_once(members: list[Finding]) -> Iterator[Finding]:
         elif any(one is follower for follower in followers):
             free = one.cost._replace(times=0, per_step=None, compile_seconds=None)
             yield dataclasses.replace(one, cost=free, compiled=())
+        elif one.kind == Kind.SLOW_COMPILE and taken.intersection(one.compiled):
+            own = tuple(key for key in one.compiled if key not in taken)
+            cost = one.cost._replace(times=len(own), compile_seconds=context.compile_seconds(own))
+            yield dataclasses.replace(one, cost=cost, compiled=own)
         else:
             yield one
 
@@ -91,12 +99,15 @@ def _links(context: Context, findings: list[Finding]) -> Iterator[tuple[int, int
                 yield one, other
     yield from _values_read(findings)
     yield from _guard_misses(findings)
+    yield from _slow_recompiles(findings)
 
 
 def _causes_at_its_line(context: Context, one: Finding, other: Finding) -> bool:
     """Whether `one` leads to `other`, which names the same line."""
     if one.kind == Kind.CPU_FALLBACK and other.kind == Kind.CRASH:
         return one.frames[:1] == other.frames[:1]
+    if one.kind == Kind.HOST_SYNC and other.kind == Kind.RECOMPILE and not other.variation:
+        return one.is_problem and other.reason == Reason.SHAPE  # A read of each of many tensors.
     if not (one.is_problem and other.is_problem):
         return False
     if one.kind == Kind.GRAPH_BREAK:
@@ -104,18 +115,25 @@ def _causes_at_its_line(context: Context, one: Finding, other: Finding) -> bool:
     if one.kind == Kind.RECOMPILE and other.kind == Kind.RANK_DIVERGENCE:
         return other.diff is not None
     if one.kind in _ROUND_TRIPS and other.kind in _ROUND_TRIPS:
-        return _in_one_call(context, one, other)
-    if one.kind in _ROUND_TRIPS and other.variation:
-        # A batch of another size is not the doing of a library that happens to read it.
-        is_batch = other.variation.is_input and not other.variation.sized_by
-        return other.reason == Reason.GROWTH or (not is_batch and _in_one_call(context, one, other))
+        return bool(_files_in_common(context, one, other))
+    if one.kind in _ROUND_TRIPS and other.variation and not _is_batch(other):
+        return other.reason == Reason.GROWTH or any(_files_in_common(context, one, other))
+    if one.variation and other.variation and not (_is_batch(one) or _is_batch(other)):
+        return bool(_files_in_common(context, one, other))
     return False
 
 
-def _in_one_call(context: Context, one: Finding, other: Finding) -> bool:
-    """Whether both arise in the line itself, or in one file of a library that it calls."""
+def _is_batch(finding: Finding) -> bool:
+    """A batch of another size is not the doing of the code that happens to use it first."""
+    change = finding.variation
+    is_input = change is not None and change.is_input and not change.sized_by
+    return is_input and finding.reason == Reason.SHAPE
+
+
+def _files_in_common(context: Context, one: Finding, other: Finding) -> set[str | None]:
+    """The library files in which both arise. None stands for the user's line itself."""
     files = [{_library_file(context, stack) for stack in _stacks(f)} for f in (one, other)]
-    return not files[0].isdisjoint(files[1])
+    return files[0] & files[1]
 
 
 def _stacks(finding: Finding) -> tuple[Stack, ...]:
@@ -142,6 +160,16 @@ def _values_read(findings: list[Finding]) -> Iterator[tuple[int, int]]:
         stack = finding.variation.read_at if finding.variation else ()
         if stack and stack in trips and finding.is_problem:
             yield at, trips[stack]
+
+
+def _slow_recompiles(findings: list[Finding]) -> Iterator[tuple[int, int]]:
+    """A slow compilation, and the recompile that is charged for the same graphs."""
+    for at, slow in enumerate(findings):
+        if slow.kind == Kind.SLOW_COMPILE:
+            for other, finding in enumerate(findings):
+                is_charged = finding.kind == Kind.RECOMPILE and finding.is_problem
+                if is_charged and not set(slow.compiled).isdisjoint(finding.compiled):
+                    yield at, other
 
 
 def _guard_misses(findings: list[Finding]) -> Iterator[tuple[int, int]]:

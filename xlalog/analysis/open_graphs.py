@@ -1,4 +1,4 @@
-"""Opens graphs for the analyses, each once."""
+"""Opens graphs for the analyses, and keeps those that were used last."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from xlalog.model.errors import InputError
 from xlalog.model.graph import Graph
 from xlalog.model.run import GraphBody, GraphRecord, Losses
 
-NODE_BUDGET = 60_000
-"""About how many nodes one analysis builds. Past it, a sample of the graphs stands for all."""
+_KEPT_NODES = 250_000
+_KEPT_GRAPHS = 2
+_CHECKED_NODES = 60_000
 
 
 class OpenGraphs:
@@ -19,13 +20,12 @@ class OpenGraphs:
         self.records = records
         self.unparsed = Losses()
         self.opened: dict[int, Graph | None] = {}
+        self._kept_nodes = 0
         self._checked: set[int] = set()
+        self._checked_nodes = 0
 
     def size(self, key: str) -> int:
-        """A graph's nodes; 0 if it was never printed whole.
-
-        A graph whose text was dropped keeps its size, so that a bundle samples as its run did.
-        """
+        """A graph's nodes, even if its text was dropped; 0 if it was never printed whole."""
         record = self.records[key]
         return 0 if record.partial and not record.detail else record.nodes or 0
 
@@ -34,6 +34,8 @@ class OpenGraphs:
 
     def parse(self, body: GraphBody, keep: bool = True) -> Graph | None:
         if id(body) in self.opened:
+            # Moved to the end, as the one used last.
+            self.opened[id(body)] = self.opened.pop(id(body))
             return self.opened[id(body)]
         graph: Graph | None = None
         try:
@@ -43,10 +45,18 @@ class OpenGraphs:
             places = [f"{body.file} ({error})"]
         if id(body) not in self._checked:
             self._checked.add(id(body))
+            self._checked_nodes += body.nodes
             self.unparsed = self.unparsed.plus(Losses(len(places), tuple(places)))
         if keep:
-            self.opened[id(body)] = graph
+            self._keep(body, graph)
         return graph
+
+    def _keep(self, body: GraphBody, graph: Graph | None) -> None:
+        self.opened[id(body)] = graph
+        self._kept_nodes += len(graph.nodes) if graph else 0
+        while self._kept_nodes > _KEPT_NODES and len(self.opened) > _KEPT_GRAPHS:
+            oldest = self.opened.pop(next(iter(self.opened)))
+            self._kept_nodes -= len(oldest.nodes) if oldest else 0
 
     def best(self, key: str | None) -> Graph | None:
         """A graph in its most telling form."""
@@ -54,22 +64,31 @@ class OpenGraphs:
         body = record and (record.detail or record.body)
         return self.parse(body) if body else None
 
+    def common_forms(self, first: str, second: str) -> list[tuple[GraphBody, GraphBody]]:
+        """Two graphs in each form that they have in common, most telling first."""
+        one, other = self.records[first], self.records[second]
+        return [
+            (a, b)
+            for a, b in ((one.detail, other.detail), (one.body, other.body))
+            if a and b and (a.form == b.form or {a.form, b.form} == {"hlo", "proto"})
+        ]
+
     def pair(self, first: str, second: str) -> tuple[Graph, Graph] | None:
         """Two graphs in the same form, if they have one in common."""
-        one, other = self.records[first], self.records[second]
-        for a, b in ((one.detail, other.detail), (one.body, other.body)):
-            if a and b and (a.form == b.form or {a.form, b.form} == {"hlo", "proto"}):
-                before, after = self.parse(a), self.parse(b)
-                if before and after:
-                    return before, after
+        for a, b in self.common_forms(first, second):
+            before, after = self.parse(a), self.parse(b)
+            if before and after:
+                return before, after
         return None
 
     def check(self, everything: bool) -> None:
-        """Parse the graphs that no analysis opened, within the budget, to count bad lines."""
-        spent = sum(len(graph.nodes) for graph in self.opened.values() if graph)
+        """Parse graphs that no analysis opened, to count bad lines: all, or the first few."""
         for record in self.records.values():
             body = record.body
-            if body and id(body) not in self._checked:
-                spent += body.nodes
-                if everything or spent <= NODE_BUDGET:
-                    self.parse(body, keep=False)
+            unchecked = body and id(body) not in self._checked
+            if (
+                body
+                and unchecked
+                and (everything or self._checked_nodes + body.nodes <= _CHECKED_NODES)
+            ):
+                self.parse(body, keep=False)

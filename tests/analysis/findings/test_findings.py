@@ -159,13 +159,6 @@ def test_blocks_alone_that_settle_are_quiet(analyze):
     )
 
 
-def test_a_storm_is_sampled_and_says_so(analyze, monkeypatch):
-    monkeypatch.setattr("xlalog.analysis.findings.recompile.compiles.NODE_BUDGET", 30)
-    (finding,) = analyze(dump(map(step_graph, range(1, 101)))).findings
-    assert (finding.reason, finding.cost.times) == ("shape", 99)
-    assert "Compared 9 of the 99 graphs, as a sample." in finding.evidence
-
-
 def steps_with_reads(every, *frames):
     read = section(chain(1), *frames or [user(15)])
     return "".join(read * (step % every == 0) + section(step_graph()) for step in range(20))

@@ -14,13 +14,13 @@ from xlalog.model.graph import Graph, Node
 
 UNPAIRED = -1
 
-# These differ between ranks or runs of the same graph.
-_INCIDENTAL = frozenset({"device", "channel_id"})
+INCIDENTAL = frozenset({"device", "channel_id"})
+"""Attributes that differ between ranks or runs of the same graph."""
 
 
 def essence(node: Node) -> tuple[tuple[str, str], ...]:
     """The attributes that make a difference to the compiled program."""
-    return tuple([pair for pair in node.attributes if pair[0] not in _INCIDENTAL])
+    return tuple([pair for pair in node.attributes if pair[0] not in INCIDENTAL])
 
 
 class Indexed:
@@ -43,10 +43,6 @@ class Indexed:
             for operand in operands:
                 users[operand].append(at)
         return users
-
-    @cached_property
-    def op_counts(self) -> Counter[str]:
-        return Counter(self.ops)
 
     def _digests(self, labels: Sequence[object]) -> list[int]:
         digests: list[int] = []

@@ -1,18 +1,19 @@
 """Reduces the differences between two graphs to the places where they start."""
 
-import functools
 import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from xlalog.analysis.code.stacks import Place, Stacks
-from xlalog.analysis.diff import hidden
+from xlalog.analysis.diff import hidden, scalars
 from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed, essence, reshaped
-from xlalog.model.graph import Node, Shape
-
-_NUMBER = re.compile(r"(?<![A-Za-z#\d.])-?\d{1,18}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?", re.IGNORECASE)
+from xlalog.analysis.diff.numbers import Move, follows, number_moves, size_moves
+from xlalog.analysis.thresholds.graph_diff import REPLAY_LOSS_NODES, REPLAY_LOSS_SHARE
+from xlalog.model.census import label_of
+from xlalog.model.graph import Node
+from xlalog.model.terms import Reason
 
 # Ops that only carry a value into place. A new size alone can add or remove them.
 _PLUMBING = frozenset(
@@ -23,15 +24,14 @@ _PLUMBING = frozenset(
 _COUNTS_ELEMENTS = re.compile(r"constant in \w+::\w*(?:mean|var|std|avg_pool|_norm|_loss)")
 _MOST_CANDIDATES = 200
 
-Step = tuple[float, float]
-"""A number before and after."""
-
 
 class Change(NamedTuple):
     """Where a difference starts.
 
     `at` is a position in the new graph, or in the old one if `new` is None. For a shape or a
-    constant, `before` and `after` are the values; for structure, how many nodes the line made.
+    constant, `before` and `after` are the values; for structure, how many of `ops[0]` the line
+    made, and `counted` holds the hashes of their frames. `also` holds other places that change
+    alike. `passing` is set, in place of values, for a number that is passed in another way.
     """
 
     reason: str
@@ -41,33 +41,17 @@ class Change(NamedTuple):
     new: Node | None
     before: str = ""
     after: str = ""
-    steps: tuple[Step, ...] = ()
+    moves: tuple[Move, ...] = ()
     ops: tuple[str, ...] = ()
     also: tuple[Place, ...] = ()
+    counted: frozenset[int] = frozenset()
+    passing: Literal["shared", "baked"] | None = None
 
     @property
     def node(self) -> Node:
         node = self.new or self.old
         assert node is not None
         return node
-
-
-def follows(step: Step, known: set[Step], offset: float = math.inf) -> bool:
-    """Whether a number moved as a known one did: by the same factor, or the same amount."""
-    before, after = step
-    return step in known or any(
-        math.isclose(after * a, before * b, rel_tol=0.01 if after % 1 or before % 1 else 1e-9)
-        or (abs(after) < 1 and math.isclose(after * b, before * a, rel_tol=0.01))
-        or (abs(after - before) == abs(b - a) and abs(before - a) <= offset)
-        for a, b in known
-    )
-
-
-@functools.lru_cache(maxsize=4096)
-def _size_steps(old: Shape, new: Shape) -> tuple[Step, ...]:
-    shapes = zip(old.members or [old], new.members or [new], strict=False)
-    pairs = (pair for a, b in shapes for pair in zip(a.dims, b.dims, strict=False))
-    return tuple(dict.fromkeys((a or 0, b or 0) for a, b in pairs if a != b))
 
 
 def differing_attributes(old: Node, new: Node) -> tuple[str, str]:
@@ -83,11 +67,15 @@ def differing_attributes(old: Node, new: Node) -> tuple[str, str]:
     return text(was), text(now)
 
 
-def _number_steps(before: str, after: str) -> tuple[Step, ...]:
-    pairs = zip(
-        *(map(float, _NUMBER.findall(text[:400])) for text in (before, after)), strict=False
-    )
-    return tuple(dict.fromkeys((a, b) for a, b in pairs if a != b))
+def with_values(change: Change, old: Node, new: Node) -> Change:
+    """A change of shape or of constant between two nodes."""
+    if change.reason == Reason.SHAPE:
+        before, after = old.shape.text(layout=False), new.shape.text(layout=False)
+        moves = size_moves(old.shape, new.shape)
+    else:
+        before, after = differing_attributes(old, new)
+        moves = number_moves(before, after)
+    return change._replace(old=old, new=new, before=before, after=after, moves=moves)
 
 
 def op_name(node: Node) -> str:
@@ -154,9 +142,7 @@ class Changes:
             place = (
                 self._place(self._new, at) if new.is_input else self._stacks.node_place(new.frames)
             )
-            before, after = old.shape.text(layout=False), new.shape.text(layout=False)
-            steps = _size_steps(old.shape, new.shape)
-            candidates.append(Change("shape", place, at, old, new, before, after, steps))
+            candidates.append(with_values(Change(Reason.SHAPE, place, at, old, new), old, new))
 
         def precedence(change: Change) -> tuple[object, ...]:
             node = change.node
@@ -172,9 +158,9 @@ class Changes:
         return self._independent(sorted(candidates, key=precedence), math.inf)
 
     def _constants(self, shapes: list[Change], located_only: bool) -> list[Change]:
-        sizes = {step for change in shapes for step in change.steps}
+        sizes = {move for change in shapes for move in change.moves}
         pairs = {(old.shape, new.shape) for old, new in map(self._both, self._reshaped)}
-        exact = {step for pair in pairs for step in _size_steps(*pair)}
+        exact = {move for pair in pairs for move in size_moves(*pair)}
         sizes_move = bool(self._reshaped) or not self.alignment.same_structure
         candidates = []
         for at in self.alignment.changed:
@@ -185,15 +171,17 @@ class Changes:
             if sizes_move and _COUNTS_ELEMENTS.match(new.label):
                 continue
             before, after = differing_attributes(old, new)
-            steps = _number_steps(before, after)
+            moves = number_moves(before, after)
             near = at in self._reshaped or not self._reshaped.isdisjoint(self._new.operands[at])
             offset = math.inf if near else 1
-            unexplained = [s for s in steps if s not in exact and not follows(s, sizes, offset)]
-            if not unexplained and (steps or near):
+            unexplained = [s for s in moves if s not in exact and not follows(s, sizes, offset)]
+            if not unexplained and (moves or near):
                 continue
             place = self._place(self._new, at)
             if not located_only or (place.user and old.frames[:1] == new.frames[:1]):
-                candidates.append(Change("constant", place, at, old, new, before, after, steps))
+                candidates.append(
+                    Change(Reason.CONSTANT, place, at, old, new, before, after, moves)
+                )
             if len(candidates) >= _MOST_CANDIDATES * 10:
                 break
         candidates.sort(
@@ -211,17 +199,17 @@ class Changes:
     def _independent(candidates: list[Change], offset: float) -> list[Change]:
         """Leave out those that follow from an earlier one, as the backward pass does."""
         found: list[Change] = []
-        known: set[Step] = set()
+        known: set[Move] = set()
         for change in candidates[:_MOST_CANDIDATES]:
             derived = found and (
                 not (change.node.frames or change.node.is_input)
-                or all(follows(step, known, offset) for step in change.steps)
+                or all(follows(move, known, offset) for move in change.moves)
                 or any(change.place.user == other.place.user for other in found)
             )
             if not derived:
                 found.append(change)
-                known.update(change.steps)
-            elif change.place.user and (change.node.is_input or change.reason == "constant"):
+                known.update(change.moves)
+            elif change.place.user and (change.node.is_input or change.reason == Reason.CONSTANT):
                 found[0] = found[0]._replace(also=(*found[0].also, change.place))
         return found
 
@@ -261,24 +249,46 @@ class Changes:
 
         # In a fixed order, so that the same op is counted whichever one a diff meets first.
         ops = tuple(sorted({other.op for other in differing if is_there(other)} or {node.op}))
-        counts = [
-            str(sum(1 for other in graph.nodes if other.op == ops[0] and is_there(other)))
+        was, now = (
+            [other for other in graph.nodes if other.op == ops[0] and is_there(other)]
             for graph in (self._old, self._new)
-        ]
+        )
+        by_stack = {other.frames: other for other in (*was, *now)}
+        counted = frozenset(label_of(other)[1] for other in by_stack.values())
         old, new = (None, node) if is_new else (node, None)
-        return Change("structure", place, at, old, new, counts[0], counts[1], ops=ops)
+        counts = str(len(was)), str(len(now))
+        return Change(Reason.STRUCTURE, place, at, old, new, *counts, ops=ops, counted=counted)
 
     def _last_resort(self, root_hashes: tuple[str, str]) -> Iterator[Change]:
         for at, partner in enumerate(self.alignment.partner):
             old, new = self._both(at) if partner != UNPAIRED else (None, None)
             if old and new and len(old.operands) != len(new.operands) and new.op != "tuple":
                 place, was, now = self._place(self._new, at), len(old.operands), len(new.operands)
-                yield Change("structure", place, at, old, new, str(was), str(now), ops=(new.op,))
+                yield Change(
+                    Reason.STRUCTURE, place, at, old, new, str(was), str(now), ops=(new.op,)
+                )
                 return
-        if minor := self._structure(minor=True):
+        if passing := scalars.passed_otherwise(self.alignment):
+            yield self._scalar(passing)
+        elif minor := self._structure(minor=True):
             yield minor
         elif self.alignment.same_structure and self._new.graph.hides_constants:
             yield from self._hidden_constant(root_hashes)
+
+    def _scalar(self, passing: scalars.Passing) -> Change:
+        side, at = passing
+        node = side.nodes[at]
+        old, new = (None, node) if side is self._new else (node, None)
+        users = (self._stacks.node_place(side.nodes[user].frames) for user in side.users[at])
+        return Change(
+            Reason.CONSTANT,
+            self._place(side, at),
+            at,
+            old,
+            new,
+            also=tuple(dict.fromkeys(place for place in users if place.user)),
+            passing="shared" if passing.is_shared else "baked",
+        )
 
     def _hidden_constant(self, root_hashes: tuple[str, str]) -> Iterator[Change]:
         if [node.root for node in self._old.nodes] != [node.root for node in self._new.nodes]:
@@ -293,14 +303,14 @@ class Changes:
             also = tuple(
                 other for weight, _, other in weighed[1:20] if weight == best and other.user
             )
-            yield Change("constant", place, at, *self._both(at), also=also)
+            yield Change(Reason.CONSTANT, place, at, *self._both(at), also=also)
 
     @property
     def only_values_differ(self) -> bool:
         """Whether the same ops run on the same shapes. A 0 or a 1 is baked in; a 2 is an input."""
         return bool(self.found) and all(
-            change.reason == "constant"
-            or (change.reason == "structure" and all(map(_is_plumbing, change.ops)))
+            change.reason == Reason.CONSTANT
+            or (change.reason == Reason.STRUCTURE and all(map(_is_plumbing, change.ops)))
             for change in self.found
         )
 
@@ -308,4 +318,6 @@ class Changes:
     def replays(self) -> bool:
         """Whether the new graph holds nearly all of the old one, and more."""
         old, new = len(self._old.nodes), len(self._new.nodes)
-        return new > old and len(self.alignment.removed) <= max(3, 0.3 * old)
+        return new > old and len(self.alignment.removed) <= max(
+            REPLAY_LOSS_NODES, REPLAY_LOSS_SHARE * old
+        )

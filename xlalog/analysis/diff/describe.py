@@ -2,51 +2,68 @@
 
 from __future__ import annotations
 
+import functools
+
 from xlalog.analysis.code.stacks import Stacks
 from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed, essence
 from xlalog.analysis.diff.changes import Change, Changes, differing_attributes
+from xlalog.analysis.diff.locations import borrowed
 from xlalog.analysis.open_graphs import OpenGraphs
 from xlalog.model.diff import DiffNode, DiffOrigin, GraphDiff
+from xlalog.model.graph import Graph
+from xlalog.model.terms import Reason
 from xlalog.model.wording import listing, shorten
 
 _EXCERPT_ORIGINS = 3
 _NEIGHBOURS = 3
+_KEPT_PAIRS = 2
+
+PASSED_OTHERWISE = {
+    "shared": "A Python number here equals another of the same step in only one of the graphs. "
+    "Equal numbers share one input, and that makes a different graph.",
+    "baked": "A Python number here is 0 or 1 in only one of the graphs. Those two are baked in, "
+    "and any other number is an input.",
+}
 
 
 class Differ:
-    """Compares graphs by key, indexing each once."""
+    """Opens and compares graphs by key. `lenders` says whose source locations a graph borrows."""
 
     def __init__(self, graphs: OpenGraphs, stacks: Stacks) -> None:
         self._graphs = graphs
         self._stacks = stacks
-        self._indexed: dict[int, Indexed] = {}
+        self.lenders: dict[str, str] = {}
+        self.changes = functools.lru_cache(maxsize=_KEPT_PAIRS)(self._changes)
 
-    def indexed(self, before: str, after: str) -> tuple[Indexed, Indexed] | None:
+    def _located(self, key: str, graph: Graph) -> Graph:
+        if key in self.lenders:
+            pair = self._graphs.pair(self.lenders[key], key)
+            if pair and pair[1].form == graph.form:
+                return borrowed(graph, pair[0])
+        return graph
+
+    def _changes(self, before: str, after: str) -> Changes | None:
+        """None if the input lacks either graph."""
         pair = self._graphs.pair(before, after)
         if pair is None:
             return None
-        for graph in pair:
-            if id(graph) not in self._indexed:
-                self._indexed[id(graph)] = Indexed(graph)
-        return self._indexed[id(pair[0])], self._indexed[id(pair[1])]
-
-    def changes(self, before: str, after: str) -> Changes | None:
-        """None if the input lacks either graph."""
-        pair = self.indexed(before, after)
+        old, new = Indexed(self._located(before, pair[0])), Indexed(self._located(after, pair[1]))
         hashes = self._graphs.records[before].root_hashes, self._graphs.records[after].root_hashes
-        return pair and Changes(Alignment(*pair), self._stacks, hashes)
+        return Changes(Alignment(old, new), self._stacks, hashes)
 
 
 def sentence(change: Change) -> str:
     """One change between two graphs."""
     node, values = change.node, f"{shorten(change.before, 60)} to {shorten(change.after, 60)}"
-    if change.reason == "shape":
+    if change.reason == Reason.SHAPE:
         return (
             f"{'An input' if node.is_input else f'The result of {node.op}'} changes from {values}."
         )
-    if change.reason == "constant" and not change.after:
+    if change.passing:
+        return PASSED_OTHERWISE[change.passing]
+    if change.reason == Reason.CONSTANT and not change.after:
         return f"A constant that text IR hides changes, most likely in {node.op}."
-    if change.reason == "constant":
+    if change.reason == Reason.CONSTANT:
         return f"{node.op} changes from {values}."
     if change.old and change.new:
         return f"The operands of {node.op} go from {values}."

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from xlalog.analysis.advice import slow as advice
-from xlalog.analysis.code.stacks import Place
+from xlalog.analysis.advice import notes as advice
 from xlalog.analysis.context import Context
 from xlalog.analysis.cpu_calls import CpuCall
 from xlalog.analysis.finder import Finder
+from xlalog.analysis.thresholds import round_trips as limits
 from xlalog.model.finding import Cost, Finding
-from xlalog.model.terms import Cause, Kind
+from xlalog.model.terms import Cause, Kind, Severity
 from xlalog.model.wording import listing, plural
+
+_OTHER_STACKS = 8
 
 
 def find(context: Context) -> Iterator[Finding]:
@@ -34,11 +36,12 @@ def find(context: Context) -> Iterator[Finding]:
         yield _unplaced(context, unplaced)
 
 
-def _severity(context: Context, calls: int | None) -> str:
+def _severity(context: Context, calls: int | None) -> Severity:
     """A call or two while setting up costs nothing."""
     steps = context.steps or 0
-    rare = calls is not None and steps >= 4 and calls <= max(2, steps / 20) and calls < steps / 2
-    return "info" if rare else "warning"
+    most = max(limits.SET_UP_CALLS, limits.RARE_CALL_SHARE * steps)
+    is_rare = calls is not None and calls <= most and steps >= limits.FEWEST_STEPS_FOR_RARE
+    return Severity.INFO if is_rare else Severity.WARNING
 
 
 def _run(ops: list[str]) -> str:
@@ -70,16 +73,18 @@ def _placed(context: Context, calls: list[CpuCall]) -> Finding:
         evidence.append(f"The backward pass makes {backward:,} of the calls.")
     if not all(call.certain for call in calls):
         evidence.append(f"The log ties no op to a line; this is the best match. {advice.CAPTURE}")
+    stacks = dict.fromkeys(call.place.frames for call in calls)
     return context.finding(
         place,
         kind=Kind.CPU_FALLBACK,
         severity=_severity(context, total),
         message=f"{subject} {_run(ops)} on the CPU, {_during(context, total)}.",
-        advice=advice.for_fallback(context, place, ops or context.run.fallback_ops),
+        advice="",
         evidence=tuple(evidence),
         cost=Cost(total, "calls", context.per_step(total)),
         ops=tuple(ops or context.run.fallback_ops),
         graphs=tuple(key for tally in sites for key in tally.graphs)[:2],
+        other_stacks=tuple(one for one in stacks if one not in ((), place.frames))[:_OTHER_STACKS],
     )
 
 
@@ -91,14 +96,16 @@ def _unplaced(context: Context, ops: list[str]) -> Finding:
         kind=Kind.CPU_FALLBACK,
         severity=_severity(context, total),
         message=f"{listing(ops)} {_run(ops)} on the CPU{during}.",
-        advice=f"{advice.for_fallback(context, Place(), ops)} {advice.CAPTURE}",
+        advice="",
         cost=Cost(total, "calls", context.per_step(total) if total else None),
         ops=tuple(ops),
     )
 
 
 def could_show(context: Context) -> bool:
-    return context.run.executions is not None and not context.run.only_dumps
+    """Dumps and blocks take a fallback for a read. Only counters and the tracker name it."""
+    run = context.run
+    return bool(run.totals.has_counters or run.fallbacks or run.fallback_ops)
 
 
 FINDER = Finder(Kind.CPU_FALLBACK, find, could_show, unit_seconds=0.1)

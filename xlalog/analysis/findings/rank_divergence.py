@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context, Group, SiteKey
-from xlalog.analysis.diff.describe import Differ, describe, sentence
+from xlalog.analysis.diff.compare import comparer
+from xlalog.analysis.diff.describe import describe, sentence
 from xlalog.analysis.finder import Finder
 from xlalog.model.finding import Finding
-from xlalog.model.terms import STEP_CAUSES, SYNC_CAUSES, Kind
+from xlalog.model.terms import STEP_CAUSES, SYNC_CAUSES, Kind, Severity
 from xlalog.model.wording import plural, rank_list
 
 _HANG = "On a TPU, ranks that disagree wait for one another's collectives, and the job hangs."
-_COMPARISONS = 8
 _Step = tuple[SiteKey, str | None]
 
 
@@ -30,30 +29,17 @@ class _Split(NamedTuple):
     is_harmless: bool = False
 
 
-class _Judge:
-    """Tells graphs that differ only in a value, such as the rank's own number.
-
-    Past a few comparisons, the rest are taken to be as those were.
-    """
-
-    def __init__(self, context: Context) -> None:
-        self.changes = functools.cache(Differ(context.graphs, context.stacks).changes)
-        self._verdicts: dict[tuple[str, str], bool] = {}
-
-    def is_harmless(self, theirs: str, ours: str) -> bool:
-        if (theirs, ours) not in self._verdicts:
-            if len(self._verdicts) >= _COMPARISONS:
-                return all(self._verdicts.values())
-            changes = self.changes(theirs, ours)
-            self._verdicts[theirs, ours] = bool(changes and changes.only_values_differ)
-        return self._verdicts[theirs, ours]
+def _is_harmless(context: Context, theirs: str, ours: str) -> bool:
+    """Whether two graphs differ only in a value, such as the rank's own number."""
+    difference = comparer(context).difference(theirs, ours)
+    return bool(difference and difference.only_values_differ)
 
 
 def _steps(group: Group) -> Iterator[_Step]:
     return ((site, event.graph) for site, event in group.walk() if event.executed)
 
 
-def _split(group: Group, majority: Group, judge: _Judge) -> _Split | None:
+def _split(context: Context, group: Group, majority: Group) -> _Split | None:
     """Running another line matters more than running another graph, even if it comes later."""
     other_graph = other_value = None
     for index, (ours, theirs) in enumerate(itertools.zip_longest(_steps(group), _steps(majority))):
@@ -62,7 +48,7 @@ def _split(group: Group, majority: Group, judge: _Judge) -> _Split | None:
         if ours[0] != theirs[0]:
             return _Split(index, ours, theirs, group)
         if ours[1] and theirs[1] and ours[1] != theirs[1] and not other_graph:
-            if judge.is_harmless(theirs[1], ours[1]):
+            if _is_harmless(context, theirs[1], ours[1]):
                 other_value = other_value or _Split(index, ours, theirs, group, is_harmless=True)
             else:
                 other_graph = _Split(index, ours, theirs, group)
@@ -74,15 +60,40 @@ def find(context: Context) -> Iterator[Finding]:
     for group in context.groups:
         if group.runs:
             jobs[group.timeline.job].append(group)
-    judge = _Judge(context)
-    for majority, *others in jobs.values():
-        splits = [split for group in others if (split := _split(group, majority, judge))]
+    for groups in (groups for groups in jobs.values() if len(groups) > 1):
+        majority, *others = sorted(groups, key=_commonest_first(context, groups))
+        splits = [split for group in others if (split := _split(context, group, majority))]
         splits = [split for split in splits if not _is_cut_short(context, split, majority)]
-        if splits := [split for split in splits if not split.is_harmless] or splits:
+        if harmful := [split for split in splits if not split.is_harmless]:
+            departed = {split.group for split in harmful}
+            rest = [group for group in groups if group not in departed]
+        else:
+            rest = [majority]
+        if splits := harmful or splits:
             first = min(splits, key=lambda split: split.execution)
             alike = [split.group for split in splits if split.execution == first.execution]
-            sides = _sides(first, alike, majority)
-            yield _finding(context, judge, first, sides, len(splits) - len(alike))
+            sides = _sides(context, first, alike, majority, rest)
+            yield _finding(context, first, sides, len(splits) - len(alike))
+
+
+def _commonest_first(
+    context: Context, groups: list[Group]
+) -> Callable[[Group], tuple[object, ...]]:
+    """Sorts first a group that does what most ranks do, even if each has constants of its own."""
+    outline = comparer(context).outline
+    behaviour = {
+        group: frozenset(Counter((site, outline(graph)) for site, graph in _steps(group)).items())
+        for group in groups
+    }
+    ranks: Counter[Hashable] = Counter()
+    for group in groups:
+        ranks[behaviour[group]] += len(group.ranks)
+    return lambda group: (
+        -ranks[behaviour[group]],
+        len(behaviour[group]),
+        group.runs.total(),
+        group.content_order,
+    )
 
 
 def _is_cut_short(context: Context, split: _Split, majority: Group) -> bool:
@@ -96,7 +107,9 @@ def _is_cut_short(context: Context, split: _Split, majority: Group) -> bool:
     return bool(stopped) or not shorter.timeline.complete
 
 
-def _who(ranks: list[str]) -> str:
+def _who(context: Context, groups: list[Group]) -> str:
+    members = {rank for group in groups for rank in group.ranks}
+    ranks = list(dict.fromkeys(one.rank for one in context.run.timelines if one.rank in members))
     return f"rank {ranks[0]}" if len(ranks) == 1 else f"ranks {rank_list(ranks)}"
 
 
@@ -116,14 +129,17 @@ class _Side(NamedTuple):
         return f"{site.cause} at {frame.place}" if frame else site.cause
 
 
-def _sides(split: _Split, alike: list[Group], majority: Group) -> list[_Side]:
+def _sides(
+    context: Context, split: _Split, alike: list[Group], majority: Group, rest: list[Group]
+) -> list[_Side]:
     """The side to name comes first: not always the fewer, as one rank may skip what others do."""
-    ranks = [rank for group in alike for rank in group.ranks]
     sides = [
-        _Side(step, _who(names), own, bool(step and own.runs[step[0]] > other.runs[step[0]]))
-        for step, names, own, other in (
-            (split.ours, ranks, split.group, majority),
-            (split.theirs, majority.ranks, majority, split.group),
+        _Side(
+            step, _who(context, groups), own, bool(step and own.runs[step[0]] > other.runs[step[0]])
+        )
+        for step, groups, own, other in (
+            (split.ours, alike, split.group, majority),
+            (split.theirs, rest, majority, split.group),
         )
     ]
     return sorted(
@@ -131,17 +147,15 @@ def _sides(split: _Split, alike: list[Group], majority: Group) -> list[_Side]:
     )
 
 
-def _finding(
-    context: Context, judge: _Judge, split: _Split, sides: list[_Side], later: int
-) -> Finding:
+def _finding(context: Context, split: _Split, sides: list[_Side], later: int) -> Finding:
     odd, rest = sides
     assert odd.step
-    place, severity, diff = context.sites[odd.step[0]].place, "error", None
+    place, severity, diff = context.sites[odd.step[0]].place, Severity.ERROR, None
     if rest.step is None:
         what = f"went on ({odd.action}) after {rest.who} had finished."
         remaining = itertools.islice(_steps(odd.group), split.execution, None)
         if all(site.cause not in STEP_CAUSES for site, _ in remaining):
-            severity, cure = "info", "Harmless unless that work needs the other ranks."
+            severity, cure = Severity.INFO, "Harmless unless that work needs the other ranks."
         else:
             cure = "Give every rank the same number of steps: use a sampler with drop_last=True."
     elif rest.step[0] != odd.step[0]:
@@ -151,22 +165,22 @@ def _finding(
             "or in xm.add_step_closure, and put only the printing or saving under the rank test."
         )
     else:
-        what, severity = f"ran a different graph from {rest.who}.", "warning"
+        what, severity = f"ran a different graph from {rest.who}.", Severity.WARNING
         cure = "Give every rank the same shapes and ops; pass what differs as a tensor."
         keys = rest.step[1] or "", odd.step[1] or ""
-        changes = judge.changes(*keys)
+        changes = comparer(context).differ.changes(*keys)
         if changes and changes.found:
             first, diff = changes.found[0], describe(*keys, changes)
             place = first.place if first.place.user else place
             what += " Only a Python value differs." if split.is_harmless else f" {sentence(first)}"
         if split.is_harmless:
-            severity, cure = "info", "Harmless, but each rank compiles a graph of its own."
+            severity, cure = Severity.INFO, "Harmless, but each rank compiles a graph of its own."
     message = f"At execution {split.execution + 1:,}, {odd.who} {what}"
     return context.finding(
         place,
         kind=Kind.RANK_DIVERGENCE,
         severity=severity,
-        message=message if severity == "info" else f"{message} {_HANG}",
+        message=message if severity == Severity.INFO else f"{message} {_HANG}",
         advice=cure,
         evidence=(f"{plural(later, 'more group')} of ranks depart later.",) if later else (),
         graphs=tuple(side.step[1] for side in sides if side.step and side.step[1]),

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from xlalog.analysis.advice import slow as advice
+from xlalog.analysis.advice import notes as advice
 from xlalog.analysis.context import Context
 from xlalog.analysis.finder import Finder
 from xlalog.model.finding import Finding
-from xlalog.model.terms import Kind
+from xlalog.model.terms import Kind, Severity
 from xlalog.model.wording import duration
 
 
@@ -15,7 +15,7 @@ def find(context: Context) -> Iterator[Finding]:
         took = duration(symptom.seconds) if symptom.seconds else "over 30 s"
         yield Finding(
             kind=Kind.SLOW_EXECUTION,
-            severity="warning",
+            severity=Severity.WARNING,
             message=f"The longest execution of a graph took {took}.",
             advice="Check that every step ends in a sync, so that steps do not pile up into "
             f"one graph, and that no rank is waiting for another. {advice.CAPTURE}",

@@ -1,118 +1,164 @@
-"""Graphs that are compiled again and again."""
+"""Graphs that are compiled again and again. Each compilation is charged to one finding."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
 
-from xlalog.analysis.advice import slow as advice
+from xlalog.analysis.advice import notes as advice
 from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context, SiteKey
+from xlalog.analysis.diff.changes import Changes
+from xlalog.analysis.diff.compare import comparer
 from xlalog.analysis.diff.describe import describe
 from xlalog.analysis.finder import Finder
-from xlalog.analysis.findings.recompile.causes import RecompileCause, driver, gather
-from xlalog.analysis.findings.recompile.compiles import Explained, explain
+from xlalog.analysis.findings.recompile import totals, unsettled
+from xlalog.analysis.findings.recompile.cause import RecompileCause
+from xlalog.analysis.findings.recompile.causes import gather
+from xlalog.analysis.findings.recompile.compiles import Compile, Explained, explain
 from xlalog.analysis.findings.recompile.sweeps import sweeps
 from xlalog.analysis.findings.recompile.variation import variation
 from xlalog.analysis.findings.recompile.wording import what_changes
+from xlalog.analysis.thresholds.recompile import HARMLESS_SWEEP
+from xlalog.model.diff import GraphDiff
 from xlalog.model.finding import Cost, Finding
-from xlalog.model.terms import Kind
-from xlalog.model.wording import listing, plural
+from xlalog.model.terms import Kind, Reason, Severity
+from xlalog.model.wording import listing, plural, rank_list
 
 _CITED = 400
-_HARMLESS_SWEEP = 30
+
+
+def _compiles(context: Context) -> tuple[list[Explained], dict[SiteKey, list[Explained]]]:
+    """The compiles that may have a cause, and those of each sweep."""
+    everything = explain(context)
+    swept = sweeps(context, everything)
+    return [one for one in everything if one.compile.site not in swept], swept
 
 
 def find(context: Context) -> Iterator[Finding]:
-    everything = explain(context)
-    swept = sweeps(context, everything)
-    causes = gather(context, [one for one in everything if one.compile.site not in swept])
-    findings = [_finding(context, cause, driver(cause, causes)) for cause in causes]
-    findings += [_sweep(context, site, compiles) for site, compiles in swept.items()]
+    compiles, swept = context.once(_compiles)
+    causes = gather(context, compiles)
+    charged: set[Hashable] = set()
+    findings = []
+    for cause in causes:
+        own = _charge((case.compile for case in cause.cases), charged)
+        if own or cause.is_problem:
+            findings.append(_finding(context, cause, own, causes.index(cause.leader or cause) + 1))
+    for site, sweep in swept.items():
+        if own := _charge((one.compile for one in sweep), charged):
+            findings.append(_sweep(context, site, sweep, own))
+    findings += totals.evictions(context)
     yield from findings
     if not any(finding.is_problem for finding in findings):
-        yield from _from_totals(context)
+        yield from totals.only_counted(context, len(charged))
 
 
-def _sweep(context: Context, site: SiteKey, compiles: list[Explained]) -> Finding:
-    graphs = tuple(filter(None, (one.compile.graph for one in compiles)))
+def _charge(compiles: Iterable[Compile], charged: set[Hashable]) -> list[Compile]:
+    """Those that no earlier finding is charged for. Adds them to `charged`."""
+    own = {one.identity: one for one in compiles if one.identity not in charged}
+    charged.update(own)
+    return list(own.values())
+
+
+def _graphs(compiles: Iterable[Compile | None]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(one.graph for one in compiles if one and one.graph))
+
+
+def _sweep(context: Context, site: SiteKey, sweep: list[Explained], own: list[Compile]) -> Finding:
+    graphs = _graphs(own)
+    per_rank = sum(one.compile.group is sweep[0].compile.group for one in sweep)
     return context.finding(
         context.sites[site].place,
         kind=Kind.RECOMPILE,
-        reason="shape",
-        severity="warning" if len(compiles) > _HARMLESS_SWEEP else "info",
-        message=f"{plural(len(compiles), 'compilation')}. This line runs a graph for each of "
+        reason=Reason.SHAPE,
+        severity=Severity.WARNING if per_rank > HARMLESS_SWEEP else Severity.INFO,
+        message=f"{plural(len(own), 'compilation')}. This line runs a graph for each of "
         "many different tensors, as a loop over the parameters does.",
         advice=advice.SWEEP,
-        cost=Cost(len(compiles), "compilations", None, context.compile_seconds(graphs), "bounded"),
+        cost=Cost(len(own), "compilations", None, context.compile_seconds(graphs), "bounded"),
         graphs=graphs[:_CITED],
+        compiled=graphs,
     )
 
 
-def _finding(context: Context, cause: RecompileCause, driven_by: RecompileCause | None) -> Finding:
-    compiles = [case.explained.compile for case in cause.cases]
-    graphs = [one.graph for one in compiles if one.graph]
-    evidence = list(_evidence(context, cause))
-    seconds = context.compile_seconds(graphs)
-    totals = context.run.totals
-    if seconds is None and totals.compile_seconds and totals.compilations:
-        seconds = totals.compile_seconds * min(1, len(compiles) / totals.compilations)
+def _finding(context: Context, cause: RecompileCause, own: list[Compile], group: int) -> Finding:
+    evidence = list(_evidence(context, cause, len(own)))
+    seconds = context.compile_seconds(_graphs(own))
+    if own and seconds is None and (seconds := totals.estimated_seconds(context, len(own))):
         evidence.append("The compile time is an estimate, from the mean in the metrics.")
-    compared = [case for case in cause.cases if case.explained.changes]
-    shown = [case for case in cause.busiest() if case.explained.changes] or compared
-    diff = None
-    if compared:
-        # The last pair is past any warm-up, so it shows this cause alone.
-        explained, change = next((c for c in reversed(shown) if c.change), shown[-1])
-        assert explained.earlier and explained.changes
-        before, after = explained.earlier.graph or "", explained.compile.graph or ""
-        diff = describe(before, after, explained.changes, [change] if change else None)
-    cited = [
-        one.graph for c in compared for one in (c.explained.earlier, c.explained.compile) if one
-    ]
-    severity = cause.severity or "warning"
-    count = plural(
-        len(compiles), "avoidable compilation" if severity != "info" else "extra compilation"
-    )
-    cure = advice.for_recompile(context, cause) if severity != "info" else advice.SETTLED
-    if driven_by and driven_by.place.user:
-        cure = f"The count follows the size at {driven_by.place.user.place}. Fix that one."
+    example, diff = _example(context, cause)
+    compared = [case.explained for case in cause.cases if case.explained.difference]
+    cited = _graphs(one for each in compared for one in (each.earlier, each.compile))
+    # A single compilation that is too recent to have settled shows no trend.
+    trend = "bounded" if cause.measure.has_settled else "growing" if cause.is_problem else None
     return context.finding(
         _place(cause),
         kind=Kind.RECOMPILE,
         reason=cause.reason,
-        severity=severity,
-        message=f"{count}. {what_changes(context, cause)}",
-        advice=cure,
+        severity=Severity.WARNING if cause.is_problem else Severity.INFO,
+        message=f"{_count(cause, own)}{what_changes(context, cause)}",
+        advice=_advice(cause),
         evidence=tuple(evidence),
-        cost=Cost(
-            len(compiles),
-            "compilations",
-            context.per_step(len(compiles)),
-            seconds,
-            "bounded" if cause.has_stopped else "growing",
-        ),
-        graphs=tuple(dict.fromkeys(filter(None, cited or graphs)))[:_CITED],
+        cost=Cost(len(own), "compilations", context.per_step(len(own)) or None, seconds, trend),
+        graphs=(cited or _graphs(case.compile for case in cause.cases))[:_CITED],
         diff=diff,
-        variation=variation(context, cause),
-        compiled=tuple(graphs),
+        variation=variation(context, cause, example),
+        compiled=_graphs(own),
+        group=group,
+        is_symptom=cause.leader is not None,
     )
 
 
+def _count(cause: RecompileCause, own: list[Compile]) -> str:
+    if cause.is_problem:
+        return f"{plural(len(own), 'avoidable compilation')}. " if own else ""
+    steps = [f"{one.step:,}" for one in own if cause.is_late and one.group.steps]
+    when = f", in step{'s' * (len(steps) > 1)} {listing(steps, 3)}" if steps else ""
+    return f"{plural(len(own), 'extra compilation')}{when}. "
+
+
+def _advice(cause: RecompileCause) -> str:
+    """Empty where the cure depends on the code, and is chosen with the finding's origin."""
+    if not cause.is_problem:
+        return advice.SINGLE if cause.is_late else advice.SETTLED
+    if cause.leader and cause.leader.place.user:
+        what = "count" if cause.reason == Reason.STRUCTURE else "value"
+        return f"The {what} follows the size at {cause.leader.place.user.place}. Fix that one."
+    return ""
+
+
+def _example(context: Context, cause: RecompileCause) -> tuple[Changes | None, GraphDiff | None]:
+    """The opened pair behind the last typical case, which is past any warm-up."""
+    cases = [case for case in (*cause.cases, *cause.typical) if case.explained.difference]
+    if not cases:
+        return None, None
+    explained, change = cases[-1]
+    assert explained.difference
+    pair = explained.difference.example
+    changes = comparer(context).differ.changes(*pair)
+    if changes is None:
+        return None, None
+    alike = [c for c in changes.found if change and (c.reason, c.at) == (change.reason, change.at)]
+    return changes, describe(*pair, changes, alike or None)
+
+
 def _place(cause: RecompileCause) -> Place:
-    """The first change may be a one-off, so the library frame is that of a typical one."""
-    if cause.at_trigger and (changes := cause.typical_changes):
-        return cause.place._replace(library=changes[0].place.library or cause.place.library)
-    return cause.place
+    """The first change may be a one-off, so the stack is that of the commonest typical one."""
+    places = [change.place for change in cause.typical_changes]
+    if cause.at_trigger:
+        library = places[0].library if places else None
+        return cause.place._replace(library=library or cause.place.library)
+    same_line = Counter(place for place in places if place.user == cause.place.user)
+    return same_line.most_common(1)[0][0] if same_line else cause.place
 
 
-def _places(places: list[Place], but: Place) -> list[str]:
-    users = dict.fromkeys(place.user for place in places)
-    return [user.place for user in users if user and user != but.user]
-
-
-def _evidence(context: Context, cause: RecompileCause) -> Iterator[str]:
-    if others := _places(cause.also, cause.place):
-        hidden = cause.reason == "constant" and not any(change.after for change in cause.changes)
+def _evidence(context: Context, cause: RecompileCause, charged: int) -> Iterator[str]:
+    user = cause.place.user
+    if shared := len({case.compile.identity for case in cause.cases}) - charged:
+        yield f"It also changes in {plural(shared, 'compilation')} charged to another finding."
+    lines = dict.fromkeys(place.user for place in cause.also)
+    if others := [line.place for line in lines if line and line != user]:
+        hidden = cause.reason == Reason.CONSTANT and not any(c.after for c in cause.changes)
         yield f"{'Other suspects' if hidden else 'The same happens at'}: {listing(others, 5)}."
     if cause.at_trigger and cause.changes:
         if any(change.node.frames for change in cause.changes):
@@ -122,63 +168,38 @@ def _evidence(context: Context, cause: RecompileCause) -> Iterator[str]:
             )
         else:
             yield "The changing node has no source location; this line only runs the graph."
-    user = cause.place.user
-    trigger = cause.cases[0].explained.compile.site.user
+    differences = [case.explained.difference for case in cause.cases]
+    if not cause.at_trigger and all(one and one.borrows_lines for one in differences):
+        yield (
+            "This graph was traced without source locations, so the line is that of an earlier "
+            "one. A new op is placed at the op that feeds it."
+        )
+    trigger = cause.cases[0].compile.site.user
     if user and trigger and not context.stacks.has_seen(user):
         yield (
             f"No stack passes through {user.basename}, so it may be a library's. "
             f"The graph runs from {trigger.place}."
         )
-    examined = sum(case.explained.examined for case in cause.cases)
-    if examined < len(cause.cases):
-        yield f"Compared {examined:,} of the {len(cause.cases):,} graphs, as a sample."
+    if any(differences) and not cause.is_mixed and (textless := differences.count(None)):
+        yield f"{textless:,} of the graphs are counted here though their text was not kept."
+    yield from _ranks(context, cause)
 
 
-def _from_totals(context: Context) -> Iterator[Finding]:
-    """Metrics and profiler lines count compiles without saying where."""
-    run = context.run
-    totals, complaint = run.totals, run.totals.frequent_compiles
-    compiles = max(totals.compilations or 0, (complaint and complaint.times) or 0)
-    logged = sum(tally.compilations for tally in context.sites.values())
-    if compiles <= 2 * logged + 2:
-        return
-    executions = totals.executions or compiles + (totals.cache_hits or 0)
-    steps = (complaint and complaint.steps) or totals.syncs
-    frequent = compiles >= 6 and compiles > 0.4 * (steps or executions)
-    if not (complaint or frequent or compiles >= 100):
-        return
-    counts = next((series.points for series in run.series if series.name == "compilations"), ())
-    trend = None
-    if len(counts) > 1:
-        trend = "growing" if counts[-1][1] > counts[(len(counts) - 1) * 3 // 4][1] else "bounded"
-    evidence = []
-    since = complaint.steady_since if complaint and complaint.times == compiles else None
-    if since and steps and steps - since >= max(5, steps / 4):
-        trend = "bounded"
-        evidence.append(f"None came after step {since:,}, so they may all be start-up.")
-    during = plural(steps, "step") if steps else ""
-    if not during and (run.executions or totals.cache_hits is not None):
-        during = plural(executions, "execution")
-    yield Finding(
-        kind=Kind.RECOMPILE,
-        reason="unknown",
-        severity="warning",
-        message=f"{plural(compiles, 'compilation')}{during and f' in {during}'}. "
-        "A healthy job compiles a few times at the start and then no more.",
-        advice=advice.USUAL_CAUSE,
-        evidence=tuple(evidence),
-        cost=Cost(
-            compiles,
-            "compilations",
-            compiles / steps if steps else None,
-            totals.compile_seconds,
-            trend,
-        ),
-    )
+def _ranks(context: Context, cause: RecompileCause) -> Iterator[str]:
+    groups = {case.compile.group for case in cause.cases}
+    ranks = [rank for group in context.groups if group in groups for rank in group.ranks]
+    if len(ranks) < len(context.run.timelines):
+        order = [line.rank for line in context.run.timelines]
+        ranks.sort(key=order.index)
+        yield f"Only on {'ranks' if len(ranks) > 1 else 'rank'} {rank_list(ranks)}."
 
 
 def could_show(context: Context) -> bool:
     return context.run.compilations is not None
 
 
-FINDER = Finder(Kind.RECOMPILE, find, could_show, unit_seconds=10)
+def doubt(context: Context) -> str | None:
+    return unsettled.doubt(context, context.once(_compiles)[0])
+
+
+FINDER = Finder(Kind.RECOMPILE, find, could_show, unit_seconds=10, doubt=doubt)

@@ -4,22 +4,28 @@ from __future__ import annotations
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.diff.changes import Change
-from xlalog.analysis.findings.recompile.causes import RecompileCause
+from xlalog.analysis.diff.describe import PASSED_OTHERWISE
+from xlalog.analysis.findings.recompile.cause import RecompileCause
+from xlalog.model.terms import Reason
 from xlalog.model.wording import listing, shorten
 
 
 def what_changes(context: Context, cause: RecompileCause) -> str:
-    if cause.reason == "growth":
+    if cause.reason == Reason.GROWTH:
         return _growth(context, cause)
     if changes := cause.typical_changes:
-        return {"shape": _shape, "constant": _constant}.get(cause.reason, _structure)(changes)
-    if any(case.explained.changes for case in cause.cases):
+        if cause.reason == Reason.SHAPE:
+            return _shape(changes)
+        return _constant(changes) if cause.reason == Reason.CONSTANT else _structure(changes)
+    if any(case.explained.difference for case in cause.cases):
         return "The graphs differ in nothing that was printed."
     return "Each runs a graph not seen before; the input does not show how they differ."
 
 
 def _values(changes: list[Change]) -> list[str]:
-    return list(dict.fromkeys(value for one in changes for value in (one.before, one.after)))
+    return list(
+        dict.fromkeys(value for one in changes for value in (one.before, one.after) if value)
+    )
 
 
 def _shape(changes: list[Change]) -> str:
@@ -40,6 +46,8 @@ def _shape(changes: list[Change]) -> str:
 
 def _constant(changes: list[Change]) -> str:
     op = changes[0].node.op
+    if changes[-1].passing:
+        return PASSED_OTHERWISE[changes[-1].passing]
     if not changes[0].after:
         return (
             "The graphs print alike but hash differently, so a Python value is baked into them, "
@@ -47,6 +55,8 @@ def _constant(changes: list[Change]) -> str:
         )
     values = [shorten(value, 48) for value in _values(changes)]
     values = [f"({value})" if "=" in value and "," in value else value for value in values]
+    if all(value.startswith("other=") for value in values):
+        return f"A Python value is baked into {changes[0].node.label}, and changes."
     holder = "the graph" if op.lower().endswith("constant") else changes[0].node.label
     return (
         f"A Python value is baked into {holder}: {listing(values, 4 if len(values[0]) > 8 else 8)}."
@@ -66,8 +76,8 @@ def _structure(changes: list[Change]) -> str:
 
 
 def _growth(context: Context, cause: RecompileCause) -> str:
-    cases = cause.busiest()
-    last = max((case.explained.compile for case in cases), key=lambda one: one.position)
+    cases = cause.busiest
+    last = max((case.compile for case in cases), key=lambda one: one.position)
     ends = [
         context.run.graphs[c.graph] for c in (cases[0].explained.earlier, last) if c and c.graph
     ]
