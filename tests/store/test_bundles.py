@@ -131,8 +131,7 @@ def test_a_newer_capture_is_refused(tmp_path):
         analyze_text(tmp_path, '{"format": "xlalog-capture", "format_version": 99}')
 
 
-def test_a_sampled_storm_reads_the_same_with_most_of_its_graphs_gone(tmp_path, monkeypatch):
-    monkeypatch.setattr("xlalog.analysis.findings.recompile.compiles.NODE_BUDGET", 30)
+def test_a_storm_reads_the_same_with_most_of_its_graphs_gone(tmp_path):
     original = analyze_text(tmp_path, "".join(section(step_graph(n)) for n in range(1, 400)))
     again = analyze_text(tmp_path, bundled(tmp_path / "log.txt", limit=80_000), name="report.zip")
     assert (essence(again), codes(again)) == (essence(original), {"graphs-dropped"})

@@ -146,12 +146,12 @@ def cost_phrases(cost: Cost, limits: Limits) -> list[str]:
     """`10 compilations`, `1 per step`, `138 s compiling`: whichever are known."""
     unit = limits.line(cost.unit or "times")
     parts = [f"{quantity(cost.step_seconds, 's')} a step"] if cost.step_seconds else []
-    if cost.times is not None:
+    if cost.times:
         parts.append(
             f"{quantity(cost.times)} {unit.removesuffix('s') if cost.times == 1 else unit}"
         )
     if cost.per_step:
-        noun = f" {unit.removesuffix('s') if cost.per_step == 1 else unit}" * (cost.times is None)
+        noun = f" {unit.removesuffix('s') if cost.per_step == 1 else unit}" * (not cost.times)
         parts.append(f"{quantity(cost.per_step)}{noun} per step")
     if cost.compile_seconds:
         parts.append(f"{quantity(cost.compile_seconds, 's')} compiling")
