@@ -13,12 +13,13 @@ STDIN = "-"
 _URL = re.compile(r"[a-z][a-z0-9+.\-]+(?:::[a-z0-9]+)*://")
 _NUMBER = re.compile(r"([0-9]{1,30})")
 
-# Met in folders and archives but never worth reading: source code, the compiler's later stages,
-# and what torch_xla's debug_run.py derives from the dump that lies beside it.
+# Met in folders and archives but never worth reading: source code, what torch_xla's debug_run.py
+# derives from its dump, and the compiler's dumps other than its input and its optimised proto.
 _PASSED_OVER = re.compile(
     r"(?:^|/)(?:\.[^/.][^/]*|__pycache__|__MACOSX|site-packages|graphdir|metrics_imgdir)(?:/|$)"
     r"|(?:^|/)(?:graph_report|metrics_report)$|\.py$"
-    r"|(?:^|[/.])module_[0-9]+\.(?![^/]*\.before_optimizations\.(?:txt|hlo\.pb)(?:\.\w+)?$)[^/]*$"
+    r"|(?:^|[/.])module_[0-9]+\.(?!(?:[^/]*\.)?(?:before_optimizations\.(?:txt|hlo\.pb)"
+    r"|\w*after_optimizations(?:_after_buffer_assignment)?\.hlo\.pb)(?:\.\w+)?$)[^/]*$"
 )
 
 
