@@ -12,14 +12,15 @@ import importlib
 import pkgutil
 import typing
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-import cattrs
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from xlalog.model.run import GraphBody
 from xlalog.model.wording import listing
 from xlalog.store import keys as subjects
 from xlalog.store.spelling import Codes, Keys
+
+if TYPE_CHECKING:
+    import cattrs
 
 T = TypeVar("T")
 NEWEST = 2
@@ -139,6 +140,8 @@ def _register_facts(converter: cattrs.Converter) -> None:
 
 @functools.cache
 def _converter(version: int) -> cattrs.Converter:
+    import cattrs  # Slow to import, and loose logs have no use for it.
+
     converter = cattrs.Converter(detailed_validation=False)
     for kind in (str, bool):
         converter.register_structure_hook(kind, lambda data, kind: _exactly(kind, data))
