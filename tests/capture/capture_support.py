@@ -111,7 +111,7 @@ class Capture:
 
     @property
     def protos(self) -> list[Path]:
-        return sorted((self.process / "hlo").iterdir())
+        return sorted((self.process / "hlo").glob("*.before_optimizations.hlo.pb"))
 
     def text(self, name: str) -> str:
         return (self.process / name).read_text()

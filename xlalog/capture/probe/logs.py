@@ -15,6 +15,7 @@ from .files import write_bytes
 
 NAMES = ("analysis.log", "fallbacks.txt")
 
+_MOST_READ = 4 * 1024 * 1024
 _SMALLEST_PART = 64 * 1024
 _SMALLEST_LAST_PART = 4 * 1024
 _LARGEST_PART = 32 * 1024 * 1024
@@ -31,16 +32,16 @@ class Tail:
         self._renames = self._offset = 0
 
     def read(self) -> str:
-        """The text added since the last call."""
+        """The text added since the last call, or the last few megabytes of it."""
         if self._renames != _renames.get(self._path, 0):
             self._renames, self._offset = _renames[self._path], 0
         try:
             with open(self._path, "rb") as file:
-                file.seek(self._offset)
+                file.seek(max(self._offset, os.fstat(file.fileno()).st_size - _MOST_READ))
                 data = file.read()
+                self._offset = file.tell()
         except FileNotFoundError:
             return ""
-        self._offset += len(data)
         return data.decode(errors="replace")
 
 

@@ -1,0 +1,76 @@
+"""The same large tensor goes to the device in every step."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from xlalog.analysis.advice import time as advice
+from xlalog.analysis.context import Context
+from xlalog.analysis.finder import Finder
+from xlalog.analysis.step_time.means import judged_ranks
+from xlalog.analysis.thresholds.time import UPLOAD_BYTES, UPLOAD_RATE
+from xlalog.model.finding import Cost, Finding
+from xlalog.model.graph import Stack
+from xlalog.model.samples import RepeatedUpload, RepeatedUploads
+from xlalog.model.terms import Kind, Severity
+from xlalog.model.wording import size
+
+
+def find(context: Context) -> Iterator[Finding]:
+    # Every rank repeats the same uploads.
+    distinct: dict[tuple[Stack, tuple[int, ...]], RepeatedUpload] = {
+        (one.frames, one.shape): one
+        for uploads in context.run.facts(RepeatedUploads)
+        for one in uploads.tensors
+    }
+    by_line: dict[object, list[tuple[RepeatedUpload, float]]] = defaultdict(list)
+    for upload in distinct.values():
+        place, rate = context.stacks.place(upload.frames), _share_of_steps(context, upload)
+        if rate >= UPLOAD_RATE:
+            by_line[place.user or place.library].append((upload, upload.uploads * rate))
+    for uploads in by_line.values():
+        if sum(upload.size * per_step for upload, per_step in uploads) >= UPLOAD_BYTES:
+            yield _finding(context, uploads)
+
+
+def _share_of_steps(context: Context, upload: RepeatedUpload) -> float:
+    """A step may sync several times, as under a loader that syncs too."""
+    if not upload.syncs_apart or upload.syncs_apart <= 1:
+        return 1
+    ranks = max(1, len(context.run.timelines) // len(context.run.facts(RepeatedUploads)))
+    syncs_per_step = (context.run.totals.syncs or 0) / ranks / (context.steps or 1)
+    return min(1, max(1, round(syncs_per_step)) / upload.syncs_apart)
+
+
+def _finding(context: Context, uploads: list[tuple[RepeatedUpload, float]]) -> Finding:
+    largest, _ = max(uploads, key=lambda pair: pair[0].size)
+    count = sum(per_step for _, per_step in uploads)
+    sent = size(sum(upload.size * per_step for upload, per_step in uploads))
+    shape = f"[{', '.join(map(str, largest.shape))}]"
+    if count > 1:
+        message = (
+            f"Sends the same data to the device in every step: {sent} in {count:.0f} uploads, "
+            f"the largest of shape {shape}."
+        )
+    else:
+        when = "every step" if count == 1 else "most steps"
+        message = f"Sends the same {size(largest.size)} tensor, {shape}, to the device in {when}."
+    seconds = sum((upload.seconds or 0) * per_step for upload, per_step in uploads)
+    measured = max((rank.settled.parts.upload for rank in judged_ranks(context)), default=0)
+    times = round(count * context.steps) if context.steps else None
+    return context.finding(
+        context.stacks.place(largest.frames),
+        kind=Kind.REPEATED_UPLOAD,
+        severity=Severity.WARNING,
+        message=message,
+        advice=advice.FOR_UPLOAD,
+        cost=Cost(times, "uploads", count, step_seconds=min(seconds, measured or seconds) or None),
+    )
+
+
+def could_show(context: Context) -> bool:
+    return bool(judged_ranks(context) or context.run.facts(RepeatedUploads))
+
+
+FINDER = Finder(Kind.REPEATED_UPLOAD, find, could_show, unit_seconds=0.005)

@@ -1,0 +1,160 @@
+"""The probe's sums as the mean step of each rank."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from xlalog.analysis.context import Context
+from xlalog.analysis.thresholds.time import FEWEST_TIMED_STEPS
+from xlalog.model.graph import Stack
+from xlalog.model.samples import Doing, StackTime, StepSamples, Stretch, ThreadSamples
+from xlalog.model.step_time import Parts, StepBar
+
+
+class Seconds(NamedTuple):
+    """As `Parts`, where every part was measured."""
+
+    input: float
+    host: float
+    upload: float
+    compile: float
+    device: float
+    capture: float
+
+    @property
+    def steady(self) -> float:
+        """What the job would take with nothing to compile and no capture."""
+        return self.input + self.host + self.upload + self.device
+
+
+class StackMean(NamedTuple):
+    frames: Stack
+    doing: Doing
+    parts: Seconds
+
+
+class MeanStep(NamedTuple):
+    """For `running` seconds the thread wanted a core: `slowdown` times as long as it had one.
+
+    `fetching` gives only shares: the stacks of the code that made the data, slowest first.
+    """
+
+    steps: int
+    parts: Seconds
+    device_busy: float | None
+    running: float
+    slowdown: float
+    stacks: tuple[StackMean, ...]
+    fetching: tuple[StackMean, ...]
+
+
+class RankTime(NamedTuple):
+    """`settled` leaves out the steps that compiled, if enough others remain. `whole` does not."""
+
+    rank: str
+    job: str
+    settled: MeanStep
+    whole: MeanStep
+    bars: tuple[StepBar, ...]
+
+
+def rank_times(context: Context) -> list[RankTime]:
+    """Of every rank that was sampled for a step or more after warm-up."""
+    return context.once(_rank_times)
+
+
+def judged_ranks(context: Context) -> list[RankTime]:
+    """Those with enough steps to base a finding on."""
+    return [one for one in rank_times(context) if one.settled.steps >= FEWEST_TIMED_STEPS]
+
+
+def _rank_times(context: Context) -> list[RankTime]:
+    jobs = {timeline.rank: timeline.job for timeline in context.run.timelines}
+    found = []
+    for ranks, samples in context.run.facts_by_rank(StepSamples):
+        for rank, thread in _named(ranks, samples.threads):
+            per_step = _executions_per_step(context) if thread.counts_executions else 1
+            both = thread.quiet, thread.compiling
+            if any(stretch.steps > 0 for stretch in both):
+                whole = _mean(both, thread, samples.workers, per_step)
+                settled = whole
+                if thread.quiet.steps >= min(FEWEST_TIMED_STEPS, thread.compiling.steps) * per_step:
+                    settled = _mean(both[:1], thread, samples.workers, per_step)
+                bars = tuple(_bars(thread, per_step))
+                found.append(RankTime(rank, jobs.get(rank, ""), settled, whole, bars))
+    return found
+
+
+def _named(
+    ranks: Sequence[str], threads: Sequence[ThreadSamples]
+) -> Iterator[tuple[str, ThreadSamples]]:
+    """A process's ranks are in the order of their devices. Each has the thread that ran longest."""
+    by_length = sorted(threads, key=lambda thread: thread.quiet.steps + thread.compiling.steps)
+    by_device = {thread.device: thread for thread in by_length}
+    for at, device in enumerate(sorted(by_device, key=lambda name: (len(name), name))):
+        is_listed = len(ranks) == len(by_device)
+        yield ranks[at] if is_listed else device.rpartition(":")[2] or "0", by_device[device]
+
+
+def _executions_per_step(context: Context) -> float:
+    """In a loop that never syncs most sites run once a step, and some more often."""
+    runs = context.groups[0].runs if context.groups else Counter()
+    in_the_loop = [times for times in runs.values() if times >= FEWEST_TIMED_STEPS]
+    if not in_the_loop:
+        return 1
+    return sum(in_the_loop) / min(statistics.multimode(in_the_loop))
+
+
+def _mean(
+    stretches: Sequence[Stretch],
+    thread: ThreadSamples,
+    workers: Sequence[StackTime],
+    per_step: float,
+) -> MeanStep:
+    steps = max(1, sum(max(0, stretch.steps) for stretch in stretches)) / per_step
+    parts = _divided((stretch.parts for stretch in stretches), steps)
+    busy = sum(stretch.device_busy for stretch in stretches) / steps
+    running = sum(stretch.running for stretch in stretches)
+    cpu = sum(stretch.cpu for stretch in stretches)
+    fetching = [stack for stretch in stretches for stack in stretch.fetching]
+    if any(stack.doing == Doing.WORKERS for stack in fetching):
+        fetching += workers
+    return MeanStep(
+        steps=max(1, round(steps)),
+        parts=parts,
+        device_busy=None if thread.shares_timers else max(0, min(busy, sum(parts))),
+        running=max(0, running) / steps,
+        slowdown=max(1, running / cpu) if cpu > 0 else 1,
+        stacks=_stack_means((stack for one in stretches for stack in one.stacks), steps),
+        fetching=_stack_means(fetching, steps),
+    )
+
+
+def _divided(sums: Iterable[Sequence[float]], steps: float) -> Seconds:
+    return Seconds(*(max(0, sum(column)) / steps for column in zip(*sums, strict=True)))
+
+
+def _stack_means(stacks: Iterable[StackTime], steps: float) -> tuple[StackMean, ...]:
+    sums: dict[tuple[Stack, Doing], list[Sequence[float]]] = defaultdict(list)
+    for stack in stacks:
+        sums[stack.frames, stack.doing].append(stack.parts)
+    means = (StackMean(*key, _divided(parts, steps)) for key, parts in sums.items())
+    return tuple(sorted(means, key=lambda mean: -sum(mean.parts)))
+
+
+def _bars(thread: ThreadSamples, per_step: float) -> Iterator[StepBar]:
+    """Bars that count executions are gathered until they hold a whole step."""
+    gathered: list[Sequence[float]] = []
+    start = None
+    for first, count, seconds in thread.bars:
+        start = first - 1 if start is None else start
+        gathered.append(seconds)
+        end = first - 1 + count
+        steps = round(end // per_step - start // per_step)
+        if steps > 0:
+            parts = Parts(*_divided(gathered, (end - start) / per_step))
+            yield StepBar(round(start // per_step) + 1, steps, parts)
+            gathered, start = [], None

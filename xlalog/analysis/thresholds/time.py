@@ -1,0 +1,37 @@
+"""`input-wait`, `slow-tracing`, `repeated-upload` and stragglers."""
+
+FEWEST_TIMED_STEPS = 3
+"""Fewer steps after warm-up cannot tell a habit from one slow moment."""
+
+INPUT_SHARE = 0.3
+"""A device that idles for this share of each step, waiting for data, is worth feeding faster."""
+
+INPUT_SECONDS = 0.02
+"""A shorter wait in each step is what any DataLoader costs, and shows only beside a toy model."""
+
+HOST_SHARE = 0.5
+"""The host is the bottleneck when Python and tracing take more of a step than all else does."""
+
+LOOP_NODES = 1000
+"""Tracing this many nodes takes tens of milliseconds on any host, as long as a whole TPU step."""
+
+LOOP_TURNS = 100
+"""A line that runs this often in a step loops over data: models have fewer layers."""
+
+LOOP_NODE_SHARE = 0.4
+"""A loop is to blame when it makes this share of the nodes that the step's Python lines make."""
+
+LOOP_TIME_SHARE = 0.1
+"""The samples must agree; a loop's own lines take this much even when its backward takes more."""
+
+UPLOAD_BYTES = 4 * 2**20
+"""Copying and sending this much takes a millisecond or more of each step, also to a TPU."""
+
+UPLOAD_RATE = 0.4
+"""Data that is sent again in fewer of the steps, as for an occasional evaluation, costs little."""
+
+STRAGGLER_SHARE = 0.25
+"""Ranks differ by less than this share of a step from scheduling alone."""
+
+STRAGGLER_SECONDS = 0.02
+"""A smaller lead in each step is within what sampling can tell."""

@@ -1,0 +1,175 @@
+"""The watcher: a thread that samples the training threads, and the facts that come of it."""
+
+from __future__ import annotations
+
+import _thread
+import multiprocessing
+import os
+import random
+import threading
+import time
+from types import FrameType
+
+from ...logs import Tail
+from ...stacks import python_threads, stack_of
+from ...watcher import Process, Watcher
+from . import workers
+from .ledger import Key, saved_fetching
+from .parts import Classifier
+from .places import LOADER, OWN_CODE, WORKERS, Place, Places
+from .replica import Replica
+from .timers import Timers
+
+_SHORTEST_PERIOD = 0.005
+_LONGEST_PERIOD = 0.1
+_SETTLED_PERIOD = 0.05
+_SAMPLES_SO_FAR = 1000  # The period is the time since the last compilation, divided by this.
+_BOOK_EVERY = 1.0
+_SAVE_AT_LEAST_EVERY = 60.0
+_MOST_THREADS = 16
+_MOST_BARS, _MOST_BARS_IF_LIGHT = 200, 50
+
+
+class Sampler(Watcher):
+    name = "steps"
+
+    def __init__(self, process: Process) -> None:
+        super().__init__(process)
+        self._lock = threading.Lock()
+        self._places = Places()
+        self._timers = Timers(process.runtime)
+        self._classifier = Classifier(self._timers, dumps="XLA_SAVE_TENSORS_FILE" in os.environ)
+        self._tracker = Tail(os.path.join(process.folder, "fallbacks.txt"))
+        self._most_bars = _MOST_BARS_IF_LIGHT if process.settings.light else _MOST_BARS
+        self._first = Replica(self._places, self._most_bars)
+        self._replicas = [self._first]
+        self._live = {self._first.thread: self._first}
+        self._tensors = 0
+        self._started = self._compiled_at = self._saved_at = time.monotonic()
+        self._must_save = self._has_ended = False
+        self._failure: Exception | None = None
+        _thread.start_new_thread(self._run, ())
+        if multiprocessing.current_process().name != "MainProcess":
+            workers.watch_if_worker(process.settings.folder, self._first.thread)
+
+    def at_sync(self, count: int, caller: FrameType | None) -> None:
+        replica = self._live.get(threading.get_ident())
+        if replica is None:
+            if len(self._replicas) >= _MOST_THREADS:
+                return
+            replica = Replica(self._places, self._most_bars)
+            self._replicas.append(replica)
+            self._live[replica.thread] = replica
+        if not replica.device:
+            replica.device = str(self.process.torch_xla._XLAC._xla_get_default_device())
+        replica.at_sync(caller)
+
+    def in_forked_child(self) -> None:
+        if self.process.runtime.has_started():
+            workers.watch_if_worker(self.process.settings.folder, threading.get_ident())
+
+    def each_second(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def after_cell(self) -> None:
+        with self._lock:
+            self._sample(0.0)
+            self._book(is_final=True)
+            for replica in self._replicas:
+                for ledger in filter(None, (replica.by_step, replica.by_execution)):
+                    ledger.interrupt()
+            self._must_save = True
+
+    def at_exit(self) -> None:
+        with self._lock:
+            self._has_ended = self._must_save = True
+            self._sample(0.0)
+            self._book(is_final=True)
+        self.each_second()
+
+    def _run(self) -> None:
+        jitter = random.Random(0)  # Even periods could keep meeting the same moment of each step.
+        booked_at, cpu = time.monotonic(), time.thread_time()
+        try:
+            while not self._has_ended:
+                time.sleep(self._period() * jitter.uniform(0.5, 1.5))
+                with self._lock:
+                    if not self._has_ended:
+                        before, cpu = cpu, time.thread_time()
+                        self._sample(cpu - before)
+                        if time.monotonic() - booked_at >= _BOOK_EVERY:
+                            self._book(is_final=False)
+                            booked_at = time.monotonic()
+        except Exception as error:
+            self._failure = error
+
+    def _period(self) -> float:
+        """A short run needs many samples in a step, and a long one few."""
+        shortest = _SHORTEST_PERIOD if self.process.runtime.has_locations() else _SETTLED_PERIOD
+        age = time.monotonic() - self._compiled_at
+        return min(max(shortest, age / _SAMPLES_SO_FAR), _LONGEST_PERIOD)
+
+    def _sample(self, own_cpu: float) -> None:
+        runtime = self.process.runtime
+        before, self._tensors = self._tensors, runtime.counter("CreateXlaTensor")
+        new_tensors, has_locations = max(0, self._tensors - before), runtime.has_locations()
+        for replica in list(self._live.values()):
+            if not replica.sample(new_tensors, own_cpu, has_locations, self._fetching):
+                del self._live[replica.thread]
+
+    def _fetching(self, waiting: Place) -> tuple[Key, ...]:
+        """Where other threads are making the data that a training thread waits for."""
+        if waiting.fetch_frames and waiting.fetch != OWN_CODE:
+            return ()
+        found: list[Key] = []
+        for thread in python_threads():
+            stack = () if thread in self._live else stack_of(thread)
+            place = self._places.of(stack) if stack else None
+            if place and not place.is_ours and (place.fetch == WORKERS or place.fetch_frames):
+                found.append((place.fetch_frames, place.fetch or LOADER))
+        return tuple(found)
+
+    def _book(self, is_final: bool) -> None:
+        classifier, timers = self._classifier, self._timers
+        syncing = [replica for replica in self._replicas if replica.last_sync]
+        classifier.has_replica_threads = len({replica.device for replica in syncing}) > 1
+        classifier.has_upload_threads = any(replica.has_loader_threads for replica in syncing)
+        classifier.is_eager = classifier.is_eager or self.process.runtime.is_eager()
+        classifier.note_tracked_calls(self._tracker.read())
+        unfinished = [replica for replica in self._replicas if not replica.is_finished]
+        compiles = timers.compile.ends[-1:]
+        timers.update(min((replica.booked_to for replica in unfinished), default=time.time()))
+        if timers.compile.ends[-1:] not in ([], compiles):
+            self._compiled_at = time.monotonic()
+        for replica in unfinished:
+            replica.is_finished = self._live.get(replica.thread) is not replica
+            replica.book_samples(classifier, timers, is_final or replica.is_finished)
+
+    def facts(self) -> dict[str, object] | None:
+        now = time.monotonic()
+        wait = min((now - self._started) / 10, _SAVE_AT_LEAST_EVERY)
+        if not self._must_save and now - self._saved_at < wait:
+            return None
+        with self._lock:
+            self._saved_at, self._must_save = now, False
+            syncing = [replica for replica in self._replicas if replica.last_sync]
+            threads = [self._saved(replica) for replica in syncing or [self._first]]
+        if not any(threads):
+            return None
+        in_workers = saved_fetching(workers.seconds_in_workers(self.process.folder))
+        return {"threads": list(filter(None, threads)), "workers": in_workers}
+
+    def _saved(self, replica: Replica) -> dict[str, object] | None:
+        """Steps by syncs, unless most of the work came after the last one."""
+        ledger, by_execution = replica.by_step, replica.by_execution
+        if by_execution and by_execution.measured_seconds > 2 * ledger.measured_seconds:
+            ledger = by_execution
+        if not ledger.measured_seconds:
+            return None
+        return {
+            "device": replica.device,
+            "counts_executions": ledger is by_execution,
+            "shares_timers": self._classifier.has_replica_threads,
+            **ledger.saved(),
+        }
