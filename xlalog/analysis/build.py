@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from xlalog.analysis import grouping, input_warnings, origins, overview
+from xlalog.analysis import grouping, input_warnings, origins, overview, step_time
 from xlalog.analysis.code.source_text import SourceFinder
 from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.context import Context
@@ -26,7 +26,9 @@ def build_report(
     """`strict` parses every graph, and raises ParseError if any line of the input failed."""
     context = Context(run, options, find_source)
     findings = [one for finder in finders().values() for one in finder.find(context)]
-    findings = ranked(origins.explain(context, grouping.group(context, findings)))
+    for stage in (grouping.group, origins.explain, step_time.charge):
+        findings = stage(context, findings)
+    findings = ranked(findings)
     versions = {**run.environment.versions, **origins.cited_versions(context, findings)}
     checked = [kind for kind, finder in finders().items() if finder.could_show(context)]
     sites = overview.sites(context)
@@ -62,6 +64,7 @@ def build_report(
         profile=profile,
         blind_to=tuple(kind for kind in finders() if kind not in checked),
         checked=tuple(checked),
+        time=step_time.measure(context, findings),
         complete=not (loss(warnings) or is_unfinished(context, warnings)),
         full_stacks=options.full_stacks,
     )
