@@ -36,6 +36,11 @@ class Console:
             os.close(channel.job_end)
             channel.start()
 
+    @property
+    def lost_output(self) -> bool:
+        """Whether some of the job's output could not be written to the log."""
+        return any(channel.lost_output for channel in self._channels)
+
     def resize(self) -> None:
         for channel in self._channels:
             channel.resize()
@@ -55,6 +60,7 @@ class _Channel(threading.Thread):
         self._log = log
         self._closing = closing
         self._unlogged = b""
+        self.lost_output = False
         self._is_terminal = os.isatty(destination)
         self._our_end, self.job_end = os.openpty() if self._is_terminal else os.pipe()
         if self._is_terminal:
@@ -71,7 +77,8 @@ class _Channel(threading.Thread):
                 fcntl.ioctl(self._our_end, termios.TIOCSWINSZ, size)
 
     def run(self) -> None:
-        reads_after_closing = 32  # More than a pipe holds, yet a chatty leftover cannot keep us.
+        # Enough to empty a pipe, but finite: a process that the job left may never stop writing.
+        reads_after_closing = 32
         while reads_after_closing:
             closing = self._closing.is_set()
             if select.select([self._our_end], [], [], _POLL)[0]:
@@ -104,8 +111,10 @@ class _Channel(threading.Thread):
         return bool(data)
 
     def _record(self, data: bytes) -> None:
-        with contextlib.suppress(OSError):  # A full disk must not stall the job.
+        try:
             _write_all(self._log, data)
+        except OSError:  # A full disk must not stall the job.
+            self.lost_output = True
 
 
 def _write_all(descriptor: int, data: bytes) -> None:

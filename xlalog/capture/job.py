@@ -29,7 +29,7 @@ class Job:
     def __init__(self, process: subprocess.Popen[bytes], family: Family, console: Console) -> None:
         self._process = process
         self._family = family
-        self._console = console
+        self.console = console
         self._group = os.getpgid(process.pid)
         self._signals = _awaited_signals()
         self._told_to_stop: set[int] = set()
@@ -68,7 +68,7 @@ class Job:
         if name == "SIGCHLD":
             return
         if name == "SIGWINCH":
-            self._console.resize()
+            self.console.resize()
         elif name not in _STOP_REQUESTS:
             # SIGUSR1 and SIGUSR2 would kill helpers, such as data loaders, that expect neither.
             self._process.send_signal(number)

@@ -12,13 +12,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlalog.capture.disk import DiskWatch
+from xlalog.capture.disk import DiskWatch, FullDisk, reached_size_limit
 from xlalog.capture.family import TOKEN_VARIABLE, Family
-from xlalog.capture.folder import Manifest, Note, create_folder, now, process_folders, tidy
+from xlalog.capture.folder import (
+    Manifest,
+    Note,
+    ProcessFolder,
+    create_folder,
+    now,
+    process_folders,
+    tidy,
+)
+from xlalog.capture.frozen import FrozenProcesses
 from xlalog.capture.job import Job, running
 from xlalog.capture.notes import closing_notes, redirected_variables
 from xlalog.capture.probe import protos
-from xlalog.capture.probe.files import process_folder
+from xlalog.capture.probe.files import FAULT_FILE, process_folder
 from xlalog.capture.probe.marks import LOADED_MARK, STEPS_MARK
 from xlalog.capture.probe.switches import Settings, switch_on
 from xlalog.model.errors import CaptureError
@@ -28,18 +37,28 @@ GRACE = 30.0
 """Seconds that a job gets to leave by itself, and then again after SIGTERM."""
 
 _LINGER = 2.0  # For helpers that leave just after their parent, like multiprocessing's tracker.
-_BLAME_SIGNAL_FOR = 120.0
+_BLAME_SIGNAL_FOR = 120.0  # A job that fails this soon after a signal is taken to have died of it.
+_DISK_FULL = Note(
+    "disk-full",
+    "The disk was full, so part of what the job did was not recorded. Free some space or name "
+    "another disk with -o, and capture again; --light and --steps N write less.",
+)
+_KILLED = Note("capture-killed", "xlalog itself was killed with SIGKILL, and the job with it.")
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a captured job ended. `status` is minus the signal's number if one killed it."""
+    """How a captured job ended. `status` is minus the signal's number if one killed it.
+
+    `told_to_leave` says that xlalog itself got SIGTERM or SIGHUP.
+    """
 
     folder: Path
     status: int
     ended: str
     signal: str | None
     notes: tuple[Note, ...]
+    told_to_leave: bool = False
 
 
 def capture(
@@ -105,6 +124,10 @@ class _Supervisor:
             raise CaptureError(
                 f"cannot write in {shown}: {error.strerror}. Name another folder with -o."
             ) from error
+        self._full_disk = FullDisk(Path(self._shared))
+        self._lost_data = False
+        self._frozen = FrozenProcesses(self._folder, self._family)
+        self._told_to_leave = False
         self._environ = job_environment(settings, self._shared)
         self._environ[TOKEN_VARIABLE] = self._family.token
         self._manifest = Manifest(settings, command, self._environ)
@@ -112,7 +135,7 @@ class _Supervisor:
     def run(self) -> Outcome:
         log = self._folder / "console.log"
         with (
-            self._family.guarded(lambda: self._close(-signal.SIGKILL, "signal", signal.SIGKILL)),
+            self._family.guarded(self._close_after_kill),
             running(self._command, self._environ, self._family, log) as job,
         ):
             job.wait_until(lambda: self._look() or job.status is not None or self._at_last_step())
@@ -123,6 +146,10 @@ class _Supervisor:
                 job.stop(GRACE)
             else:
                 self._wait_for_background(job)
+        self._lost_data |= job.console.lost_output
+        self._told_to_leave = any(
+            n in (signal.SIGTERM, signal.SIGHUP) for _, n in job.stop_requests
+        )
         status = 0 if forced else job.status or 0
         recent = [n for when, n in job.stop_requests if time.monotonic() - when < _BLAME_SIGNAL_FOR]
         if status < 0:
@@ -131,11 +158,24 @@ class _Supervisor:
             return self._close(status, "signal", recent[-1])
         return self._close(status, "steps" if self._at_last_step() and not status else "exit", None)
 
+    def _close_after_kill(self) -> None:
+        """Runs in the guard process, which was forked before the job began."""
+        self._notes.append(_KILLED)
+        self._lost_data = self._full_disk.has_freed_reserve
+        self._close(-signal.SIGKILL, "signal", signal.SIGKILL)
+
     def _at_last_step(self) -> bool:
         return (self._folder / STEPS_MARK).exists()
 
     def _look(self) -> bool:
-        """The chores of each tick. Never a reason to stop waiting."""
+        """What is done at each tick. It returns False, so that it can be part of a condition."""
+        self._frozen.look()
+        if not self._lost_data and self._full_disk.is_full():
+            self._lost_data = True
+            self._say(_DISK_FULL.message)
+            self._full_disk.free_reserve()
+            with contextlib.suppress(CaptureError):
+                self._manifest.update([_DISK_FULL])
         protos.prune(os.path.join(self._shared, "hlo"))
         with contextlib.suppress(OSError, CaptureError):
             free = shutil.disk_usage(self._folder).free
@@ -171,6 +211,10 @@ class _Supervisor:
         processes = process_folders(self._folder)
         loaded = (self._folder / LOADED_MARK).exists()
         notes = (*self._notes, *closing_notes(self._settings, processes, loaded))
+        if self._lost_data or self._full_disk.is_full() or reached_size_limit(self._folder):
+            notes = (*notes, _DISK_FULL)
+        if any(map(_has_died, processes)):  # That is why it ran no graph, if it ran none.
+            notes = tuple(note for note in notes if note.code != "no-xla-activity")
         probed = sorted((p for p in processes if p.facts), key=lambda p: not p.ran_graphs)
         seen = {key: probed[0].facts[key] for key in ("versions", "variables")} if probed else {}
         tidy(self._folder, processes)
@@ -182,7 +226,13 @@ class _Supervisor:
             )
         except CaptureError as error:  # The job's status matters more than our manifest.
             self._say(str(error))
-        return Outcome(self._shown, status, ended, name, notes)
+        return Outcome(self._shown, status, ended, name, notes, self._told_to_leave)
+
+
+def _has_died(process: ProcessFolder) -> bool:
+    """Whether the probe recorded what the process died of."""
+    fault = process.path / FAULT_FILE
+    return fault.is_file() and fault.stat().st_size > 0
 
 
 def _signal_name(number: int) -> str:

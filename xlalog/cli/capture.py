@@ -19,7 +19,7 @@ from xlalog.model.errors import XlalogError
 from xlalog.model.wording import plural, printable
 
 if TYPE_CHECKING:
-    from xlalog.capture.supervisor import Outcome
+    from xlalog.api.captures import Outcome
 
 _OPTIONS_WITH_A_VALUE = {"-o", "--output", "--python", "--ir", "--steps"}
 
@@ -94,16 +94,16 @@ def capture(
       xlalog capture --python .venv/bin/python -m mypackage.train
       xlalog capture -- torchrun --nproc-per-node 4 train.py
     """
-    from xlalog.capture import command, supervisor
+    from xlalog.api import captures
 
     # A closed stream is None, and `print(file=None)` would write into the job's stdout.
     sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()
     if job in (["--"], ["-m"]):
         raise typer.BadParameter(f"{job[0]} must be followed by what to run.")
-    words = command.job_command(job, python)
-    for hint in command.argument_hints(job):
+    words = captures.job_command(job, python)
+    for hint in captures.argument_hints(job):
         _say(hint)
-    outcome = supervisor.capture(words, output, ir=ir.value, light=light, steps=steps, say=_say)
+    outcome = captures.capture(words, output, ir=ir.value, light=light, steps=steps, say=_say)
     with contextlib.suppress(KeyboardInterrupt, OSError):
         _summarize(outcome, steps)
     _exit_like(outcome.status)
@@ -124,29 +124,35 @@ def _summarize(outcome: Outcome, steps: int | None) -> None:
         ending = f"exited with status {outcome.status}"
     print(file=sys.stderr)
     _say(f"the job {ending}; the capture is in {folder}")
-    if silence := [note for note in outcome.notes if note.code == "no-xla-activity"]:
-        _say(f"no XLA activity. {silence[0].message}")
+    notes = {note.code: note.message for note in outcome.notes}
+    silence = notes.get("no-xla-activity")
+    # Whoever sends us SIGTERM or SIGHUP is waiting for us to leave, not for a report.
+    has_printed = not outcome.told_to_leave and _print_findings(outcome.folder, bool(silence))
+    if silence and not has_printed:
+        _say(f"no XLA activity. {silence}")
         print("Next: xlalog doctor", file=sys.stderr)
-        return
-    # Whoever sends SIGTERM or SIGHUP is waiting for us to leave, not for a report.
-    if outcome.signal not in ("SIGTERM", "SIGHUP"):
-        _print_findings(outcome.folder)
-    print(f"Next: xlalog analyze {folder}", file=sys.stderr)
+    else:
+        print(f"Next: xlalog analyze {folder}", file=sys.stderr)
 
 
-def _print_findings(folder: Path) -> None:
+def _print_findings(folder: Path, ran_no_graph: bool) -> bool:
+    """True if it printed them. A job that ran no graph has news only if it failed at some line."""
     try:
         import xlalog
-        from xlalog.report.terminal import print_report
 
         report = xlalog.analyze(folder)
+        if ran_no_graph and not any(finding.line for finding in report.problems):
+            return False
         print(file=sys.stderr)
-        print_report(report, sys.stderr, brief=True)
+        report.print(sys.stderr, brief=True)
         print(file=sys.stderr)
     except XlalogError as error:
         _say(f"no summary: {error}")
     except Exception as error:  # Whatever went wrong here, the exit status stays the job's.
         _say(f"no summary: {type(error).__name__}: {error}")
+    else:
+        return True
+    return False
 
 
 def _exit_like(status: int) -> NoReturn:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from xlalog.model.error_family import Family
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.memory import Memory
 
@@ -12,8 +13,16 @@ class Crash(NamedTuple):
     """One error as printed.
 
     `code` holds the source line that the traceback shows for each frame. `caused_by_previous`
-    marks a `raise ... from` chain. `origin` is the line that made the failing op, if the message
-    names it. `handled` says that the log shows the job going on afterwards.
+    marks a `raise ... from` chain. `handled` says that the log shows the job going on afterwards,
+    and `ended_process` that the probe saw a process die of it. Two printings of one error have the
+    same `gist`. `last_graph` is the graph that the same log shows last before the error.
+
+    The message may point to the failing op: `op_frames` is the stack that made it, `origin` the
+    innermost frame of that, and `op_words` the message's words that could be an instruction's
+    name, an opcode, a kernel's name, a dtype or a shape.
+
+    `signal` names the signal that the error reports. `in_runtime_thread` says that it struck a
+    thread that runs no Python; `frames` is then where the job's own thread stood.
     """
 
     error: str
@@ -28,3 +37,37 @@ class Crash(NamedTuple):
     origin: Frame | None = None
     handled: bool = False
     out_of_memory: bool = False
+    family: Family = Family.UNKNOWN
+    gist: str = ""
+    signal: str | None = None
+    op_frames: Stack = ()
+    op_words: tuple[str, ...] = ()
+    last_graph: str | None = None
+    ended_process: bool = False
+    in_runtime_thread: bool = False
+
+    @property
+    def text(self) -> str:
+        """`ValueError: bad rank`."""
+        return f"{self.error}: {self.message}" if self.message else self.error
+
+
+class Forewarning(NamedTuple):
+    """A warning of the runtime's that explains a later crash whose own text tells nothing.
+
+    `frames` is the stack of the call that was warned about, if the probe saw it.
+    """
+
+    family: Family
+    frames: Stack = ()
+
+
+class Ending(NamedTuple):
+    """How one captured process ended.
+
+    `finished` says that it reached Python's exit handlers, so it was not killed. `raised` says
+    that an exception that nothing caught ended its main thread.
+    """
+
+    finished: bool
+    raised: bool

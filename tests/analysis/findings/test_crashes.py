@@ -39,7 +39,7 @@ def crash(tmp_path):
             "lsof",
         ),
         ("RuntimeError: Error while lowering: [] aten::addmm, xla_shape=f32[2]", "other ops"),
-        ("mylib.errors.BadBatch: no rows", "CPU tensors"),
+        ("mylib.errors.BadBatch: no rows", "without XLA"),
     ],
 )
 def test_advice(crash, error, advice):
@@ -217,7 +217,7 @@ def test_a_cuda_error_is_not_ours(tmp_path):
         (f'{HEADER}  File "/w/a.py", line 2, in f\n    assert xm.ok\nAssertionError', "Your own"),
         (ERROR, "no line of yours"),
         (STACK + ERROR, "report this to pytorch/xla"),
-        (STACK + "RuntimeError: Trying to backward a second time", "Nothing in the message"),
+        (STACK + "RuntimeError: Trying to backward a second time", "does not know this error"),
         (STACK + "KeyError: 'COLAB_TPU_ADDR'", "old XRT runtime"),
     ],
 )

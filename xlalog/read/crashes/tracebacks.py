@@ -24,35 +24,44 @@ _FRAMES = [
 ]
 _ARROW = re.compile(rf"-+> *{_LINE}(?: |$)")
 
+_LONGEST_FRAME = 4096
+_SHARED_REACH = 200
+"""How many frames one rank may be ahead of another that prints the same traceback."""
+
+_FRAME_STARTS = ("File ", "<ipython", "Cell In", "Input In")
+FRAME_CLUES = (*_FRAME_STARTS, ".py in ", ".pyx in ", ".py:0 in ", ".py:0: in ", ".py:0:\n")
+"""The first frame of a traceback holds one of these, digits aside."""
+_FRAME_CLUE = re.compile(r"\.py(?:x? in |:\d+(?::? in |:$))")
+
 
 def may_be_frame(text: str) -> bool:
     """A quick test, to spare most lines the patterns."""
-    return text.startswith(("File ", "<ipython", "Cell In", "Input In")) or (
-        ".py" in text and (" in " in text or text.endswith(":"))
-    )
+    return text.startswith(_FRAME_STARTS) or (".py" in text and bool(_FRAME_CLUE.search(text)))
 
 
 class Traceback:
-    """Frames gathered line by line. Source lines, and anything else between them, are passed.
+    """Frames gathered line by line. Source lines, and anything else between them, are skipped.
 
     `is_shared` says that several ranks are printing it at once, so that frames come repeated.
+    `is_too_deep` says that outer frames were dropped.
     """
 
     def __init__(self, innermost_first: bool = False) -> None:
         self._innermost_first = innermost_first
         self._frames: list[Frame] = []
         self._codes: list[str | None] = []
-        self._passed: set[str] = set()
+        self._other_lines: set[str] = set()
         self._awaits_code = False
         self._had_arrow = False
         self.is_shared = False
+        self.is_too_deep = False
 
     def take(self, text: str) -> bool:
         """True if the line named a frame or its line number."""
-        if len(text) > 4096:
+        if len(text) > _LONGEST_FRAME:
             return False
         if self._frames and (arrow := _ARROW.match(text)):
-            if self._had_arrow:  # Its frame's own line is gone: GitHub took it for a tag.
+            if self._had_arrow:  # GitHub drops `<ipython-input-3>` from a paste, as an HTML tag.
                 self._add(Frame("", "<ipython-input-?>", 0))
             self._had_arrow = True
             self._frames[-1] = self._frames[-1]._replace(line=int(arrow["line"]))
@@ -63,15 +72,15 @@ class Traceback:
             # Where ranks print at once, the line after a frame may be another rank's.
             if self._awaits_code and text and not text[0].isdigit() and not self.is_shared:
                 self._codes[-1] = text
-            if len(self._passed) < limits.STACK_FRAMES:
-                self._passed.add(text)
+            if len(self._other_lines) < limits.STACK_FRAMES:
+                self._other_lines.add(text)
             self._awaits_code = False
             return False
         fields = found.groupdict()
         function = (fields["function"] or "<module>").rpartition(".")[2]
         name = "<module>" if function.startswith("<cell") else function
         frame = Frame(name, fields["file"], int(fields.get("line") or 0))
-        is_new = not (self.is_shared and frame in self._frames[-200:])
+        is_new = not (self.is_shared and frame in self._frames[-_SHARED_REACH:])
         if is_new:
             self._add(frame)
         self._awaits_code = is_new and text.startswith('File "') and not self._innermost_first
@@ -79,14 +88,16 @@ class Traceback:
 
     def _add(self, frame: Frame) -> None:
         if len(self._frames) >= limits.STACK_FRAMES:
-            del self._frames[-1], self._codes[-1]
+            outermost = -1 if self._innermost_first else 0
+            del self._frames[outermost], self._codes[outermost]
+            self.is_too_deep = True
         self._frames.append(frame)
         self._codes.append(None)
         self._had_arrow = False
 
     def repeats(self, text: str) -> bool:
         """Whether a line is a slower rank's copy of one in this traceback."""
-        return self.is_shared and text in self._passed
+        return self.is_shared and text in self._other_lines
 
     def stack(self) -> Stack:
         """Innermost first."""

@@ -1,18 +1,31 @@
-"""Why the job died. Out-of-memory errors have a module of their own."""
+"""Why the job died. Out-of-memory errors start here too, and are explained in their own folder."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 
-from xlalog.analysis.advice import crashes as crash_advice
+from xlalog.analysis.advice import crashes as advice
 from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context
 from xlalog.analysis.finder import Finder
-from xlalog.analysis.findings.crash.root_errors import RootError, message_lines, root_errors
-from xlalog.model.crash import Crash
+from xlalog.analysis.findings.crash import evidence
+from xlalog.analysis.findings.crash.failing_graph import FailingGraph, graph_of, last_event
+from xlalog.analysis.findings.crash.fates import Fate, fates, ran_in_a_shell, was_stopped
+from xlalog.analysis.findings.crash.op_at_fault import Suspect, op_at_fault
+from xlalog.analysis.findings.crash.root_errors import RootError
+from xlalog.analysis.findings.hang.finder import hangs
+from xlalog.model.crash import Crash, Ending, Forewarning
+from xlalog.model.error_family import ENDED_FROM_OUTSIDE, Family
 from xlalog.model.finding import Finding
-from xlalog.model.terms import Kind
-from xlalog.model.wording import plural, rank_list, shorten
+from xlalog.model.graph import Frame
+from xlalog.model.origin import Origin
+from xlalog.model.terms import Kind, Severity
+from xlalog.model.wording import shorten
+
+_MESSAGE_LENGTH = 3000
+_CHAINED_SHOWN = 2
+_UNEXPLAINED = (Family.FATAL_SIGNAL, Family.EARLIER_FAILURE, Family.TWO_DEVICES)
 
 
 def find(context: Context) -> Iterator[Finding]:
@@ -21,106 +34,154 @@ def find(context: Context) -> Iterator[Finding]:
 
 def errors(context: Context) -> list[tuple[Finding, Crash | None]]:
     """Each root error as a crash, whatever its kind, and the error itself if one was printed."""
-    return list(_errors(context))
-
-
-def _errors(context: Context) -> Iterator[tuple[Finding, Crash | None]]:
-    environment = context.run.environment
-    stopped = environment.signal in ("SIGINT", "SIGTERM", "SIGHUP") or environment.ended == "steps"
-    roots = [
-        root
-        for root in root_errors(context.run.crashes, context.stacks)
-        if not (stopped and root.is_echo)
+    known = context.once(fates)
+    has_hung = any(finding.is_problem for finding in context.once(hangs))
+    found: list[tuple[Finding, Crash | None]] = [
+        (_survived(context, fate) if fate.harmless else _fatal(context, fate.root), fate.root.crash)
+        for fate in known
+        if not (has_hung and fate.root.family in ENDED_FROM_OUTSIDE)
     ]
-    for root in roots:
-        finding = _finding(context, root, _excuse(context, root, roots))
-        yield finding, root.crash
-    if not roots and not stopped and (environment.signal or environment.exit_status):
-        ending = (
-            f"was killed by {environment.signal}"
-            if environment.signal
-            else f"exited with status {environment.exit_status}"
-        )
-        yield (
-            context.finding(
-                Place(),
-                kind=Kind.CRASH,
-                severity="error",
-                message=f"The job {ending}, and printed no error that xlalog knows.",
-                advice=crash_advice.known_cure(ending)
-                or "Read the end of console.log in the capture.",
-                evidence=tuple(_last_graph(context)),
-            ),
-            None,
-        )
+    if not has_hung and all(fate.harmless for fate in known) and (silent := _silent_death(context)):
+        found.append((silent, None))
+    return found
 
 
-def _excuse(context: Context, root: RootError, roots: list[RootError]) -> str | None:
-    """Why an error is not what ended the job, if it is not."""
+def _silent_death(context: Context) -> Finding | None:
     environment = context.run.environment
-    if environment.ended in ("exit", "steps") and not environment.exit_status:
-        return "The job went on, and exited with status 0."
-    if root.follows and len(roots) > 1:
-        return "This follows from another process's error. Fix that one."
-    # A launcher's word that a worker died outweighs the other ranks' going on.
-    if all(crash.handled for crash in context.run.crashes):
-        return "The job went on after it."
-    return None
+    if was_stopped(environment) or not (environment.signal or environment.exit_status):
+        return None
+    if any(notice.code == "capture-killed" for notice in context.run.warnings):
+        return None
+    ending = (
+        f"was killed by {environment.signal}"
+        if environment.signal
+        else f"exited with status {environment.exit_status}"
+    )
+    last = last_event(context, None)
+    return context.finding(
+        Place(),
+        kind=Kind.CRASH,
+        severity=Severity.ERROR,
+        message=f"The job {ending}, and printed no error that xlalog knows.",
+        advice=advice.for_silent_death(environment),
+        evidence=tuple(evidence.last_graph(context, last)),
+    )
 
 
-def _finding(context: Context, root: RootError, excuse: str | None) -> Finding:
-    crash, place = root.crash, root.place
-    text = "\n".join(message_lines(crash))
-    text = f"{crash.error}: {text}" if text else crash.error
-    for later in root.chained[:2]:
-        words = " ".join(message_lines(later)[:2])
-        text += f"\nChained with {later.error}{words and ': '}{words}"
+def _quoted(context: Context, root: RootError, place: Place, severity: Severity) -> Finding:
+    """The finding, with nothing but the error's own words."""
+    crash, text = root.crash, root.crash.text
+    others = {later.gist: later for later in root.chained if later.gist != crash.gist}
+    for later in list(others.values())[:_CHAINED_SHOWN]:
+        first_lines = " ".join(later.text.split("\n")[:2])
+        text += f"\nChained with {first_lines}"
     code = dict(zip(crash.frames, crash.code, strict=False)).get(place.user) if place.user else None
-    source = context.sources.line(place.user) or code
     return context.finding(
         place,
         kind=Kind.CRASH,
-        severity="info" if excuse else "error",
-        message=shorten(text, 3000),
-        advice=excuse or crash_advice.for_crash(root, text, source),
-        source=source,
-        evidence=(*_evidence(root), *(() if excuse else _last_graph(context))),
-        graphs=tuple(filter(None, [_last_key(context)])),
+        severity=severity,
+        message=shorten(text, _MESSAGE_LENGTH),
+        advice="",
+        source=context.sources.line(place.user) or code,
+        evidence=tuple(evidence.printings(root)),
     )
 
 
-def _evidence(root: RootError) -> Iterator[str]:
-    if origin := next(filter(None, (crash.origin for crash in root.printings)), None):
-        yield f"The failing op was made at {origin.place}."
-    ranks = sorted(
-        {crash.rank for crash in root.printings if crash.rank}, key=lambda r: (len(r), r)
+def _survived(context: Context, fate: Fate) -> Finding:
+    finding = _quoted(context, fate.root, fate.root.place, Severity.INFO)
+    return dataclasses.replace(finding, advice=fate.harmless or "")
+
+
+def _fatal(context: Context, root: RootError) -> Finding:
+    failing = graph_of(context, root)
+    family = _family(context, root)
+    place = root.place
+    if failing and root.crash.in_runtime_thread and failing.event.frames:
+        place = context.stacks.place(failing.event.frames)  # The job's thread did not wait for it.
+    finding = _quoted(context, root, place, Severity.ERROR)
+    needs_op = family not in (Family.OUT_OF_MEMORY, Family.SPMD_TOO_LATE)
+    suspect = op_at_fault(context, root, failing) if needs_op else None
+    blamed = _warned_line(context, family) or (suspect.place.user if suspect else None)
+    last = None if failing else last_event(context, root)
+    situation = _situation(context, root, finding, failing, suspect)
+    return dataclasses.replace(
+        finding,
+        advice=advice.for_crash(family, situation),
+        origin=_origin(context, blamed) if blamed and blamed != place.user else None,
+        library_frame=(suspect and suspect.place.library) or finding.library_frame,
+        evidence=(
+            *evidence.op_at_fault(suspect),
+            *evidence.fallback(situation.fallback),
+            *finding.evidence,
+            *evidence.hidden_status(context),
+            *evidence.failing_graph(context, failing if family != Family.SPMD_TOO_LATE else None),
+            *evidence.last_graph(context, last),
+        ),
+        graphs=_cited(failing) if failing else tuple(filter(None, [last and last.graph])),
     )
-    printed = sum(crash.repeats for crash in root.printings)
-    if printed > 1 or ranks:
-        noun = f"rank{'s' * (len(ranks) > 1)} " if all(map(str.isdecimal, ranks)) else ""
-        by = f", by {noun}{rank_list(ranks)}" if ranks else ""
-        yield f"Printed {plural(printed, 'time')}{by}."
-    if native := max(crash.native_frames for crash in root.printings):
-        yield f"{plural(native, 'C++ frame')} left out."
 
 
-def _last_key(context: Context) -> str | None:
-    timeline = context.groups[0].timeline if context.groups else None
-    return timeline.kinds[timeline.order[-1]].graph if timeline and timeline.order else None
+def _cited(failing: FailingGraph) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, (failing.key, failing.worked))))
 
 
-def _last_graph(context: Context) -> Iterator[str]:
-    if key := _last_key(context):
-        group = context.groups[0]
-        site = group.sites[group.timeline.order[-1]]
-        nodes = context.run.graphs[key].nodes
-        size = f" ({plural(nodes, 'node')})" if nodes else ""
-        origin = f", from {site.user.place}" if site.user else ""
-        yield f"The last graph was {key[:8]}{size}{origin}."
+def _family(context: Context, root: RootError) -> Family:
+    """An earlier warning of the runtime's explains an error that does not explain itself."""
+    warned = context.run.facts(Forewarning)
+    return warned[0].family if warned and root.family in _UNEXPLAINED else root.family
+
+
+def _origin(context: Context, frame: Frame) -> Origin:
+    source, excerpt = context.sources.line(frame), context.sources.around(frame)
+    return Origin(frame.file, frame.line, frame.function or None, source, None, excerpt)
+
+
+def _warned_line(context: Context, family: Family) -> Frame | None:
+    warnings = (one for one in context.run.facts(Forewarning) if one.family == family)
+    return next(filter(None, (context.stacks.place(one.frames).user for one in warnings)), None)
+
+
+def _situation(
+    context: Context,
+    root: RootError,
+    finding: Finding,
+    failing: FailingGraph | None,
+    suspect: Suspect | None,
+) -> advice.Situation:
+    place, environment = root.place, context.run.environment
+    calls = (call for call in context.cpu_calls if place.user and _is_same_call(call.place, place))
+    is_own = place.inner == place.user and (finding.source or "").startswith(("raise ", "assert "))
+    return advice.Situation(
+        has_line=place.user is not None,
+        is_captured=bool(environment.command),
+        ran_on_cpu=environment.device == "CPU",
+        at_a_sync=bool(failing or (place.inner and place.inner.function in ("mark_step", "sync"))),
+        knows_the_op=bool(suspect and suspect.place.user),
+        raised_by_user=is_own,
+        fallback=None if failing else next((call.op or "An op" for call in calls), None),
+        library=place.library,
+    )
+
+
+def _is_same_call(one: Place, other: Place) -> bool:
+    return (one.user, one.inner) == (other.user, other.inner)
 
 
 def could_show(context: Context) -> bool:
-    return context.run.executions is not None and not context.run.only_dumps
+    """An error is printed to the console, so a file of metrics or graphs cannot hold one."""
+    run = context.run
+    has_console = bool(run.environment.ended) or any(not one.complete for one in run.timelines)
+    return bool(run.crashes) or (has_console and not run.only_dumps)
 
 
-FINDER = Finder(Kind.CRASH, find, could_show, ends_job=True)
+def doubt(context: Context) -> str | None:
+    """A shell's status 0 says nothing about a process in its pipeline that was killed."""
+    environment = context.run.environment
+    endings = context.run.facts_by_rank(Ending)
+    was_killed = any(ranks and not ending.finished for ranks, ending in endings)
+    if ran_in_a_shell(environment) and was_killed and environment.ended == "exit":
+        return "a process ended without running Python's exit handlers, so it may have been killed"
+    return None
+
+
+FINDER = Finder(Kind.CRASH, find, could_show, ends_job=True, doubt=doubt)

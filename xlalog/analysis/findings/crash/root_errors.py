@@ -2,58 +2,17 @@
 
 from __future__ import annotations
 
-import re
-
 from xlalog.analysis.code.stacks import Place, Stacks
 from xlalog.model.crash import Crash
+from xlalog.model.error_family import DEATH_NOTICES, STOP_REQUESTS, Family
 
-_NOISE = re.compile(
-    r"\d+ root error|\[\[|\d+ successful operations|\d+ derived errors|Hint: If you want|\(\d+\) .*"
-    r"From /job:|-- Process \d+ terminated|Original Traceback|Additional GRPC error"
-)
-_PREAMBLE = re.compile(
-    r"(?:\(\d+\) |\S+:\d+ ?: |Bad StatusOr access: |Status: |From /job:\S+ ?|[A-Z][A-Z_]{5,}: "
-    r"|(?:Not found|Internal|Invalid argument|Resource exhausted|Unavailable|Unknown|Aborted"
-    r"|Failed precondition|Unimplemented): |Non-OK-status: .{0,200}? status: |Non-OK-status: \S+$"
-    r"|Check failed: .{0,300}?(?:OK|Ok)(?:Status)?\(\)? ?\(|\w+Error: )*"
-)
-_VARIES = re.compile(r"0x[0-9a-f]+|\d+|\W+")
-
-# Errors that only report that a worker died, or that the user gave up.
-_ECHOES = re.compile(
-    r"BrokenProcessPool|ProcessExitedException|ProcessRaisedException|ChildFailedError"
-    r"|CalledProcessError|SignalException|RemoteTraceback|BrokenPipeError|EOFError|^Signal$"
-    r"|^Fatal Python error$"
-)
-_ECHO_MESSAGE = re.compile(r"[Pp]rocess \d+ terminated with|^$")
-# Errors that a process gets once another one has failed.
-_FOLLOWS = re.compile(
-    r"Failed to meet rendezvous|See root cause above|Cancelled by TearDown|EngineDeadError"
-    r"|Connection (?:closed|reset) by peer"
-)
-# Launchers end the survivors with SIGTERM, so that one tells nothing.
-_FATAL_SIGNAL = re.compile(r"\bSIG(?!TERM|INT)[A-Z]{3,4}\b|^Signal: (?!SIG)|^Fatal Python")
-_NOT_CRASHES = ("KeyboardInterrupt", "SystemExit", "GeneratorExit")
-
-
-def message_lines(crash: Crash) -> list[str]:
-    """The message without repeats and without the RPC layer's padding."""
-    lines = crash.message.partition("\nRecent warning and error logs")[0].split("\n")
-    kept = [lines[0], *(line for line in lines[1:] if not _NOISE.match(line))]
-    return list(dict.fromkeys(re.sub(r"^\(\d+\) ", "", line) for line in kept if line))
-
-
-def _gist(crash: Crash) -> str:
-    """What makes two printings the same error: its first real words, numbers aside."""
-    for line in message_lines(crash):
-        preamble = _PREAMBLE.match(line)
-        if words := _VARIES.sub("", line[preamble.end() if preamble else 0 :]):
-            return words[:48]
-    return crash.error
+# No exception causes these signals, so they are news even after another error.
+_MEMORY_FAULTS = ("SIGSEGV", "SIGBUS", "SIGILL")
+_VAGUE = (Family.UNKNOWN, Family.PYTHON, Family.XLA, Family.DYNAMO, *DEATH_NOTICES)
 
 
 class RootError:
-    """`crash` is the printing with the most to tell."""
+    """`crash` is the printing with the most to tell. `chained` holds errors that came with it."""
 
     def __init__(self, crash: Crash, place: Place) -> None:
         self.crash = crash
@@ -62,13 +21,11 @@ class RootError:
         self.chained: list[Crash] = []
 
     def add(self, crash: Crash, place: Place) -> None:
+        """Take another printing of the same error."""
         self.printings.append(crash)
         memories = [one.memory for one in (self.crash, crash) if one.memory]
         exhausted = self.crash.out_of_memory or crash.out_of_memory
-        if (bool(place.user), bool(crash.frames)) > (
-            bool(self.place.user),
-            bool(self.crash.frames),
-        ):
+        if _detail(crash, place) > _detail(self.crash, self.place):
             self.crash, self.place = crash, place
         self.crash = self.crash._replace(out_of_memory=exhausted)
         if memories:
@@ -86,13 +43,38 @@ class RootError:
         self.place = next((one for one in places if one.user), places[0])
 
     @property
-    def is_echo(self) -> bool:
-        generic = self.crash.error == "Exception" and _ECHO_MESSAGE.search(self.crash.message)
-        return bool(generic or _ECHOES.search(self.crash.error))
+    def members(self) -> list[Crash]:
+        return [self.crash, *self.printings, *self.chained]
 
     @property
-    def follows(self) -> bool:
-        return bool(_FOLLOWS.search(f"{self.crash.error}: {self.crash.message}"))
+    def family(self) -> Family:
+        """The most specific one among its errors."""
+        if self.crash.out_of_memory:
+            return Family.OUT_OF_MEMORY
+        specific = (one.family for one in self.members if one.family not in _VAGUE)
+        return next(specific, self.crash.family)
+
+    @property
+    def is_death_notice(self) -> bool:
+        """Whether it only says that a process died."""
+        return bool(self.crash.signal) or self.crash.family in DEATH_NOTICES
+
+    @property
+    def is_fatal_signal(self) -> bool:
+        """Launchers end the survivors with SIGTERM, so that signal says nothing of the cause."""
+        return bool(self.crash.signal) and self.crash.family not in STOP_REQUESTS
+
+    @property
+    def follows_a_peer(self) -> bool:
+        return self.crash.family == Family.PEER_FAILED
+
+    @property
+    def ended_process(self) -> bool:
+        return any(one.ended_process for one in self.members)
+
+
+def _detail(crash: Crash, place: Place) -> tuple[bool, ...]:
+    return bool(place.user), bool(crash.frames), crash.ended_process
 
 
 def _distinct(crashes: tuple[Crash, ...], stacks: Stacks) -> list[RootError]:
@@ -100,42 +82,46 @@ def _distinct(crashes: tuple[Crash, ...], stacks: Stacks) -> list[RootError]:
     roots: list[RootError] = []
     previous = None
     for crash in crashes:
-        if crash.error in _NOT_CRASHES:
+        if crash.family == Family.INTERRUPTED:
             continue
         place = stacks.place(crash.frames)
-        same = by_gist.setdefault(_gist(crash), [])
-        root = next(
-            (
-                r
-                for r in same
-                if crash.caused_by_previous
-                or not (place.user and r.place.user)
-                or r.place.user == place.user
-            ),
-            None,
-        )
+        alike = by_gist.setdefault(crash.gist, [])
+        root = next((one for one in alike if _is_reprint(one, crash, place)), None)
         if root:
             root.add(crash, place)
-        elif crash.caused_by_previous and previous and not previous.is_echo:
+        elif crash.caused_by_previous and previous and not previous.is_death_notice:
             root = previous
             root.chain(crash, place)
         else:
             root = RootError(crash, place)
-            same.append(root)
+            alike.append(root)
             roots.append(root)
         previous = root
     return roots
 
 
-def _most_telling(hints: list[RootError]) -> RootError:
+def _is_reprint(root: RootError, crash: Crash, place: Place) -> bool:
+    """The same words from another line are another error, unless they were raised again there."""
+    both_placed = place.user and root.place.user
+    return crash.caused_by_previous or not both_placed or root.place.user == place.user
+
+
+def _most_telling(notices: list[RootError]) -> RootError:
     """With no error of its own to show, a death is told by its signal and by who noticed it."""
 
     def precedence(root: RootError) -> tuple[bool, ...]:
-        names_signal = _FATAL_SIGNAL.search(f"{root.crash.error}: {root.crash.message}")
-        return not names_signal, root.is_echo, not root.place.user
+        is_vague = root.family in _VAGUE
+        noticed_by_parent = root.crash.family == Family.WORKER_DIED or bool(root.crash.code)
+        return (
+            not root.is_fatal_signal,
+            is_vague,
+            root.is_fatal_signal and noticed_by_parent,
+            not root.place.user,
+        )
 
-    lead, *others = ranked = sorted(hints, key=precedence)
+    lead, *others = ranked = sorted(notices, key=precedence)
     lead.place = next((root.place for root in ranked if root.place.user), lead.place)
+    lead.printings += [root.crash for root in others if root.crash.error == "Signal"]
     lead.chained += [root.crash for root in others if root.crash.error != "Signal"]
     return lead
 
@@ -143,17 +129,20 @@ def _most_telling(hints: list[RootError]) -> RootError:
 def root_errors(crashes: tuple[Crash, ...], stacks: Stacks) -> list[RootError]:
     """In the order that they were printed, then the lines at which other ranks felt them."""
     roots = _distinct(crashes, stacks)
-    hints = [root for root in roots if root.is_echo or root.follows]
-    real = [root for root in roots if not (root.is_echo or root.follows)]
+    notices = [root for root in roots if root.is_death_notice or root.follows_a_peer]
+    real = [root for root in roots if root not in notices]
     if not real:
-        return [_most_telling(hints)] if hints else []
-    # A fatal signal's stack is the only one there is for an abort in C++.
-    faults = (r.place for r in hints if r.crash.error == "Fatal Python error" and r.place.frames)
-    if stack := next(faults, None):
+        return [_most_telling(notices)] if notices else []
+    # An abort in C++ has no traceback. The stack that faulthandler prints for it stands in.
+    aborts = (root for root in notices if root.crash.error == "Fatal Python error")
+    if abort := next((root for root in aborts if root.place.frames), None):
         for root in real:
-            root.place = root.place if root.place.frames else stack
-    # An error may have been survived, as in a notebook. These signals never are, nor follow one.
-    real[-1].chained += [
-        root.crash for root in hints if re.match("SIG(?:SEGV|BUS|ILL)", root.crash.message)
-    ]
-    return real + [root for root in hints if root.follows and root.place.user]
+            if not root.place.frames:
+                root.place = abort.place
+                root.crash = root.crash._replace(
+                    frames=abort.crash.frames,
+                    ended_process=abort.ended_process,
+                    in_runtime_thread=abort.crash.in_runtime_thread,
+                )
+    real[-1].chained += [root.crash for root in notices if root.crash.signal in _MEMORY_FAULTS]
+    return real + [root for root in notices if root.follows_a_peer and root.place.user]

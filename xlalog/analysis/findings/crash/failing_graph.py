@@ -1,0 +1,153 @@
+"""Finds the graph that a job died of. Execution is lazy, so a traceback shows only its trigger."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from xlalog.analysis.context import Context
+from xlalog.analysis.findings.crash.fates import fates
+from xlalog.analysis.findings.crash.root_errors import RootError
+from xlalog.analysis.thresholds.crashes import GRAPHS_IN_FLIGHT
+from xlalog.model.crash import Crash, Ending
+from xlalog.model.error_family import COMPILE_FAMILIES, RUN_FAMILIES, Family
+from xlalog.model.run import Event, Timeline
+from xlalog.model.terms import SYNC_CAUSES
+
+_SIGNALS = (Family.FATAL_SIGNAL, Family.SPMD_TOO_LATE, Family.COMPILER_CRASH)
+_NEVER_A_GRAPHS = (Family.FULL_GRAPH, Family.PYTHON, Family.PEER_FAILED, Family.PEER_LOST)
+
+
+class FailingGraph(NamedTuple):
+    """`key` and `worked` are keys of `Run.graphs`. `event` is what triggered the failing graph.
+
+    `worked` is the last graph before it from the same line, or failing that from any line.
+    `earlier` holds all the graphs before it, latest first.
+    """
+
+    key: str
+    worked: str | None
+    crash: Crash
+    event: Event
+    earlier: tuple[str, ...]
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it failed the first time that it was to run."""
+        return self.key not in self.earlier
+
+
+def failing_graph(context: Context) -> FailingGraph | None:
+    """The graph that was being lowered, compiled or run when the job died, if it died of one."""
+    fatal = (fate.root for fate in context.once(fates) if not fate.harmless)
+    return next(filter(None, (graph_of(context, root) for root in fatal)), None)
+
+
+def graph_of(context: Context, root: RootError) -> FailingGraph | None:
+    """The graph that one error is about."""
+    for timeline in _suspect_ranks(context, root):
+        at = _failing_position(context, root, timeline)
+        if at is not None and (event := _event(timeline, at)).graph:
+            before = dict.fromkeys(reversed(timeline.order[:at]))
+            earlier = [one for one in map(timeline.kinds.__getitem__, before) if one.graph]
+            same_line = (one for one in earlier if one.frames == event.frames)
+            worked = next(same_line, earlier[0] if earlier else None)
+            keys = tuple(dict.fromkeys(one.graph for one in earlier if one.graph))
+            return FailingGraph(event.graph, worked and worked.graph, root.crash, event, keys)
+    return None
+
+
+def last_event(context: Context, root: RootError | None) -> Event | None:
+    """What the rank that failed ran last before the error."""
+    for timeline in _suspect_ranks(context, root):
+        if end := _end(timeline, root):
+            return _event(timeline, end - 1)
+    return None
+
+
+def _event(timeline: Timeline, at: int) -> Event:
+    return timeline.kinds[timeline.order[at]]
+
+
+def _suspect_ranks(context: Context, root: RootError | None) -> list[Timeline]:
+    """The ranks that printed the error or that the probe saw die, and otherwise all of them.
+
+    Those that end in a graph that is new to them come first.
+    """
+    timelines = [timeline for timeline in context.run.timelines if timeline.order]
+    endings = context.run.facts_by_rank(Ending)
+    printed_by = {crash.rank for crash in root.printings} if root else set()
+    raised = {rank for ranks, ending in endings if ending.raised for rank in ranks}
+    vanished = {rank for ranks, ending in endings if not ending.finished for rank in ranks}
+    for ranks in (printed_by, raised, vanished):
+        if named := [timeline for timeline in timelines if timeline.rank in ranks]:
+            timelines = named
+            break
+    return sorted(timelines, key=lambda one: not _is_first_run(one, len(one.order) - 1))
+
+
+def _end(timeline: Timeline, root: RootError | None) -> int:
+    """How many events came before the error. A log may go on after it."""
+    key = root.crash.last_graph if root else None
+    return (
+        _last_position(timeline, [one.graph == key for one in timeline.kinds]) if key else 0
+    ) or (len(timeline.order))
+
+
+def _last_position(timeline: Timeline, wanted: list[bool]) -> int:
+    """The position, counted from 1, of the last event of a wanted kind; 0 if there is none."""
+    positions = range(len(timeline.order), 0, -1) if any(wanted) else ()
+    return next((at for at in positions if wanted[timeline.order[at - 1]]), 0)
+
+
+def _is_first_run(timeline: Timeline, at: int) -> bool:
+    key = _event(timeline, at).graph
+    return all(timeline.kinds[index].graph != key for index in set(timeline.order[:at]))
+
+
+def _failing_position(context: Context, root: RootError, timeline: Timeline) -> int | None:
+    crash, family = root.crash, root.family
+    if family in _NEVER_A_GRAPHS:
+        return None
+    trigger = _last_position(timeline, [_raised_by(root, context, one) for one in timeline.kinds])
+    end = trigger or _end(timeline, root)
+    latest = range(end - 1, max(0, end - GRAPHS_IN_FLIGHT) - 1, -1)
+    new = [at for at in latest if _event(timeline, at).graph and _is_first_run(timeline, at)]
+    phase = crash.memory.phase if crash.memory else None
+    if phase == "compile" or (family in COMPILE_FAMILIES and not crash.in_runtime_thread):
+        # With a traceback that matches no trigger, the error came from tracing an op.
+        is_placed = trigger or not root.place.user or not _event(timeline, end - 1).frames
+        return end - 1 if is_placed and end - 1 in new else None
+    if trigger and end - 1 in new and _did_not_compile(context, _event(timeline, end - 1)):
+        return end - 1
+    if family in RUN_FAMILIES or crash.in_runtime_thread:
+        # Such an error is often noticed by the next trigger, before its graph gets to run.
+        started = [at for at in latest if _did_start(context, _event(timeline, at))]
+        suspects = [at for at in started if at in new] or (
+            started if family not in _SIGNALS else []
+        )
+        return next(iter(suspects), None)
+    from_runtime = family == Family.XLA or _event(timeline, end - 1).cause in SYNC_CAUSES
+    return end - 1 if trigger and end - 1 in new and from_runtime else None
+
+
+def _raised_by(root: RootError, context: Context, event: Event) -> bool:
+    """Whether the error came out of the call that triggered this event."""
+    place = context.stacks.place(event.frames)
+    pairs = (place.user, root.place.user), (place.inner, root.place.inner)
+    return all(a and b and (a.file, a.line) == (b.file, b.line) for a, b in pairs)
+
+
+def _did_not_compile(context: Context, event: Event) -> bool:
+    """The compiler took the graph, and never reported its sizes as it does for other graphs."""
+    record = context.run.graphs[event.graph or ""]
+    has_block = record.inputs is not None
+    others_have = any(other.memory for other in context.run.graphs.values())
+    is_only = sum(other.inputs is not None for other in context.run.graphs.values()) == 1
+    return has_block and event.compiled and not record.memory and (others_have or is_only)
+
+
+def _did_start(context: Context, event: Event) -> bool:
+    """A graph whose trigger raised is dumped, but has no analysis block as the others do."""
+    record = context.run.graphs.get(event.graph or "")
+    has_blocks = any(other.inputs is not None for other in context.run.graphs.values())
+    return bool(record and (record.inputs is not None or record.detail or not has_blocks))

@@ -1,0 +1,110 @@
+"""Which of the errors in a log ended the job, and which it survived."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from xlalog.analysis.context import Context
+from xlalog.analysis.findings.crash.root_errors import RootError, root_errors
+from xlalog.model.crash import Crash, Ending
+from xlalog.model.error_family import DEATH_NOTICES
+from xlalog.model.run import Environment
+
+_SHELLS = ("sh", "bash", "zsh", "dash")
+_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
+# The outermost frame of a traceback that ended a thread or a worker process.
+_WORKER_ENTRIES = frozenset(
+    {"_bootstrap", "_bootstrap_inner", "_process_worker", "_wrap", "_start_fn", "worker"}
+)
+
+
+class Fate(NamedTuple):
+    """`harmless` says why the error is not what ended the job, if it is not."""
+
+    root: RootError
+    harmless: str | None = None
+
+
+def was_stopped(environment: Environment) -> bool:
+    """Whether someone asked the job to end."""
+    return environment.signal in _STOP_SIGNALS or environment.ended == "steps"
+
+
+def ran_in_a_shell(environment: Environment) -> bool:
+    """Whether the exit status is a shell's, which need not be that of the job's Python."""
+    program = environment.command[0].rpartition("/")[2] if environment.command else ""
+    return program in _SHELLS or program.endswith(".sh")
+
+
+def fates(context: Context) -> list[Fate]:
+    """Each root error, in the order printed."""
+    crashes = context.run.crashes
+    roots = root_errors(crashes, context.stacks)
+    survived = [root for root in roots if _survival(context, root, roots)]
+    if survived == roots and not any(root.is_death_notice for root in roots):
+        # With every error harmless, a notice of a death is no longer explained by them.
+        roots += root_errors(tuple(one for one in crashes if one.signal), context.stacks)
+    if was_stopped(context.run.environment):
+        roots = [root for root in roots if not root.is_death_notice or root.ended_process]
+    return [Fate(root, _harmless(context, root, roots)) for root in roots]
+
+
+def _harmless(context: Context, root: RootError, roots: list[RootError]) -> str | None:
+    if survival := _survival(context, root, roots):
+        return survival
+    if root.follows_a_peer and len(roots) > 1:
+        return "This follows from another process's error. Fix that one."
+    return None
+
+
+def _survival(context: Context, root: RootError, roots: list[RootError]) -> str | None:
+    """What shows that the job went on after an error."""
+    environment = context.run.environment
+    if environment.ended in ("exit", "steps") and not environment.exit_status:
+        died = _died_behind_a_pipe(context, root)
+        return None if died else "The job went on, and exited with status 0."
+    went_on = _probe_saw_no_death(context, root, roots) or _log_goes_on(context, root)
+    return "The job went on after it." if went_on else None
+
+
+def _died_behind_a_pipe(context: Context, root: RootError) -> bool:
+    """`python train.py | tee log` exits with the status of tee, so 0 proves nothing.
+
+    A helper process that ran no graph may fail without harm to a job that did run some.
+    """
+    endings = context.run.facts_by_rank(Ending)
+    if not context.run.timelines:
+        return root.ended_process or (not endings and _left_the_script(root.crash))
+    cut_short = any(ranks and (one.raised or not one.finished) for ranks, one in endings)
+    return cut_short and (root.ended_process or root.is_fatal_signal)
+
+
+def _probe_saw_no_death(context: Context, root: RootError, roots: list[RootError]) -> bool:
+    """The probe records what a main thread dies of, so it was caught if that is not this error."""
+    environment = context.run.environment
+    if root.ended_process or root.is_death_notice or not context.run.facts(Ending):
+        return False
+    if not root.crash.frames or any(map(_ended_a_worker, root.members)):
+        return False
+    return (
+        environment.ended in ("signal", "unknown")
+        or any(other.ended_process for other in roots)
+        or root is not roots[-1]
+    )
+
+
+def _log_goes_on(context: Context, root: RootError) -> bool:
+    """The executions after an error may be other ranks', if a launcher says that a worker died."""
+    if not all(one.handled for one in root.members if not one.signal) or root.is_death_notice:
+        return False
+    others = [one for one in context.run.crashes if not one.handled]
+    return not others or not all(one.family in DEATH_NOTICES and not one.signal for one in others)
+
+
+def _left_the_script(crash: Crash) -> bool:
+    outermost = crash.frames[-1].function if crash.frames else ""
+    return outermost in ("<module>", "_run_module_as_main")
+
+
+def _ended_a_worker(crash: Crash) -> bool:
+    return bool(crash.frames) and crash.frames[-1].function in _WORKER_ENTRIES

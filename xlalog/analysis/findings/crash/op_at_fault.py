@@ -1,0 +1,154 @@
+"""Finds the op that a graph failed on: the one that the error names, or the one that is new."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from xlalog.analysis.code.stacks import Place
+from xlalog.analysis.context import Context
+from xlalog.analysis.findings.crash.failing_graph import FailingGraph
+from xlalog.analysis.findings.crash.root_errors import RootError
+from xlalog.analysis.thresholds.crashes import MOST_SUSPECT_LINES
+from xlalog.model.error_family import Family
+from xlalog.model.graph import Frame, Graph, Node, Stack
+
+_KERNEL_FAMILIES = frozenset(
+    {
+        Family.UNKNOWN_KERNEL,
+        Family.KERNEL,
+        Family.KERNEL_DTYPE,
+        Family.KERNEL_BLOCKS,
+        Family.KERNEL_ALIGNMENT,
+        Family.KERNEL_SHARDING,
+        Family.KERNEL_FAULT,
+    }
+)
+_CUSTOM_CALLS = ("custom-call", "custom_call")
+# Ops that every graph has, and ops whose names are everyday words in a message.
+_COMMON_OPS = frozenset(
+    {"constant", "broadcast", "reshape", "tuple", "get-tuple-element", "convert", "call", "and"}
+    | {"or", "not", "while", "add", "copy", "maximum", "minimum", "compare", "select", "expand"}
+)
+_COMMON_DTYPES = frozenset({"f32", "s32", "s64", "pred", "tuple"})
+
+
+class Suspect(NamedTuple):
+    """The op at fault. `op` is empty if only its stack is known.
+
+    `is_certain` is false where it was inferred, and `others` then lists the runners-up.
+    """
+
+    place: Place
+    op: str = ""
+    why: str = ""
+    is_certain: bool = True
+    others: tuple[Frame, ...] = ()
+
+
+def op_at_fault(context: Context, root: RootError, failing: FailingGraph | None) -> Suspect | None:
+    graph = context.graphs.best(failing.key) if failing else None
+    words = {word for crash in root.members for word in crash.op_words}
+    frames = max((crash.op_frames for crash in root.members), key=len)
+    if len(frames) <= 1 and graph and (node := _named(graph, words, frames)):
+        return Suspect(context.stacks.node_place(node.frames), _name(node))
+    if frames:
+        return Suspect(context.stacks.node_place(frames))
+    if not (failing and graph):
+        return None
+    nodes = [node for node in graph.nodes if node.frames and not node.is_input]
+    clues = _clues(context, root.family, words, failing)
+    return _narrowed(context, nodes, clues)
+
+
+def _name(node: Node) -> str:
+    return node.attribute("custom_call_target") or node.label
+
+
+def _named(graph: Graph, words: set[str], location: Stack) -> Node | None:
+    """The instruction that the error quotes by name, or else one from the line that it cites."""
+    names = zip(graph.names, graph.nodes, strict=False)
+    quoted = [node for name, node in names if name in words and "." in name and node.frames]
+    # An instruction is quoted with its operands, which come before it in the graph.
+    candidates = quoted[::-1] or ([node for node in graph.nodes if node.frames] if location else [])
+    if location:
+        line = location[0].basename, location[0].line
+        candidates = [n for n in candidates if (n.frames[0].basename, n.frames[0].line) == line]
+    by_opcode = (node for node in candidates if node.op in words and node.op not in _COMMON_OPS)
+    best = next(iter(candidates), None) if quoted else next(by_opcode, None)
+    is_one_stack = len({node.frames for node in candidates}) == 1
+    return best or (candidates[-1] if is_one_stack else None)
+
+
+class _Clue(NamedTuple):
+    why: str
+    fits: Callable[[Node], bool]
+
+
+def _clues(
+    context: Context, family: Family, words: set[str], failing: FailingGraph
+) -> Iterator[_Clue]:
+    """Strongest first."""
+    yield _Clue("the error names it", lambda node: node.attribute("custom_call_target") in words)
+    if family in _KERNEL_FAMILIES:
+        yield _Clue("the error is a kernel's", lambda node: node.op.endswith(_CUSTOM_CALLS))
+    yield _Clue("the error names its op", lambda node: _is_op_in(node, words))
+    lowered = {word.lower() for word in words}
+    wide = ("f64", "c128") if family == Family.WIDE_TYPE else ()
+    dtypes = {word.partition("[")[0] for word in lowered}.union(wide) - _COMMON_DTYPES
+    yield _Clue("the error names its dtype", lambda node: node.shape.dtype in dtypes)
+    yield _Clue(
+        "the error names its shape",
+        lambda node: bool(node.shape.dims) and node.shape.text(layout=False) in words,
+    )
+    pair = context.graphs.pair(failing.worked, failing.key) if failing.worked else None
+    if pair and failing.is_new:
+        yield from _novelties(context, pair[0])
+
+
+def _is_op_in(node: Node, words: set[str]) -> bool:
+    opcode = node.op.rpartition(":")[2]
+    spellings = {node.op, opcode, opcode.replace("-", "_")}
+    return opcode not in _COMMON_OPS and not words.isdisjoint(spellings)
+
+
+def _novelties(context: Context, worked: Graph) -> Iterator[_Clue]:
+    """What the last graph that worked did not have: a kind of op, an op at a line, or a shape."""
+
+    def kind(node: Node) -> object:
+        return _name(node).partition(" ")[0], node.shape.dtype
+
+    def kind_at_line(node: Node) -> object:
+        return kind(node), context.stacks.node_place(node.frames).user
+
+    def shape(node: Node) -> object:
+        return node.op, node.shape
+
+    def is_new(trait: Callable[[Node], object]) -> Callable[[Node], bool]:
+        known = set(map(trait, worked.nodes))
+        return lambda node: node.op not in _COMMON_OPS and trait(node) not in known
+
+    for trait in (kind, kind_at_line):
+        yield _Clue("the last graph that worked does not have it", is_new(trait))
+    yield _Clue("its shape is new since the last graph that worked", is_new(shape))
+
+
+def _narrowed(context: Context, nodes: list[Node], clues: Iterator[_Clue]) -> Suspect | None:
+    """Apply each clue that leaves some op, until the ops that are left come from one line."""
+    reasons: list[str] = []
+    lines: dict[Frame | None, Node] = {}
+    for clue in clues:
+        if not (fitting := list(filter(clue.fits, nodes))):
+            continue
+        nodes, lines = fitting, {}
+        reasons.append(clue.why)
+        for node in nodes:
+            lines.setdefault(context.stacks.node_place(node.frames).user, node)
+        if len(lines) == 1:
+            break
+    if not 0 < len(lines) <= MOST_SUSPECT_LINES:
+        return None
+    first, *_ = lines.values()
+    others = tuple(filter(None, list(lines)[1:]))
+    why = " and ".join(list(dict.fromkeys(reasons))[:2])
+    return Suspect(context.stacks.node_place(first.frames), _name(first), why, False, others)

@@ -1,0 +1,124 @@
+"""Picks, from the stalls that the probe recorded, those that are no mere pause."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xlalog.analysis.code.stacks import Place
+from xlalog.analysis.context import Context
+from xlalog.analysis.findings.crash.fates import ran_in_a_shell
+from xlalog.analysis.thresholds import hangs as thresholds
+from xlalog.model.crash import Ending
+from xlalog.model.graph import Frame, Stack
+from xlalog.model.run import Environment
+from xlalog.model.stall import Activity, Stall
+
+# The statuses with which `timeout` and shells report SIGINT, SIGKILL and SIGTERM.
+_STOPPED_STATUSES = (124, 130, 137, 143)
+_DEVICE_WAITS = ("sync", "mark_step", "wait_device_ops", "_prepare_to_exit")
+_COLLECTIVES = ("rendezvous", "xla_rendezvous", "mesh_reduce", "do_on_ordinals")
+_DISTRIBUTED = ("torch/distributed/distributed_c10d.py", "torch/distributed/rendezvous.py")
+_LAUNCHERS = ("run_multiprocess", "start_processes", "launch_agent", "_run_thread_per_device")
+
+
+class Standstill(NamedTuple):
+    """Where one thread of the job stands. `ranks` is empty if its process has none."""
+
+    ranks: tuple[str, ...]
+    stall: Stall
+    place: Place
+    activity: Activity
+    in_collective: bool
+
+    @property
+    def waits_for_others(self) -> bool:
+        """Whether another rank may be what it is waiting for."""
+        return self.in_collective or self.activity == Activity.DEVICE
+
+    @property
+    def is_moving(self) -> bool:
+        """Whether its Python has been going from line to line."""
+        return self.stall.still_seconds < self.stall.seconds / 2
+
+
+def is_running(environment: Environment) -> bool:
+    return environment.ended in (None, "unknown")
+
+
+def standstills(context: Context) -> list[Standstill]:
+    """Every thread that stands still, if at least one has done so for too long."""
+    found = [one for ranks, stall in _unended(context) for one in _threads(context, ranks, stall)]
+    if context.run.timelines:  # A helper process that only imported torch_xla is idle by nature.
+        found = [one for one in found if one.ranks]
+    stuck = {rank for one in found for rank in one.ranks}
+    others_go_on = bool({one.rank for one in context.run.timelines} - stuck - exited_ranks(context))
+    suspects = (one for one in found if not (others_go_on and one.waits_for_others))
+    return found if any(_is_too_long(context, one) for one in suspects) else []
+
+
+def exited_ranks(context: Context) -> set[str]:
+    endings = context.run.facts_by_rank(Ending)
+    return {rank for ranks, ending in endings if ending.finished for rank in ranks}
+
+
+def _unended(context: Context) -> list[tuple[tuple[str, ...], Stall]]:
+    """The stalls that a process is still in, or that it left only because it was stopped."""
+    environment, stalls = context.run.environment, context.run.facts_by_rank(Stall)
+    left_of_itself = environment.ended in ("exit", "steps") and not environment.exit_status
+    if left_of_itself and not ran_in_a_shell(environment):
+        return []
+    was_stopped = environment.signal or environment.exit_status in _STOPPED_STATUSES
+    lasting = [(ranks, stall) for ranks, stall in stalls if not stall.exited]
+    return stalls if was_stopped and not lasting else lasting
+
+
+def _threads(context: Context, ranks: tuple[str, ...], stall: Stall) -> Iterator[Standstill]:
+    ranks = ranks or (() if stall.rank is None else (str(stall.rank),))
+    stacks = [thread.frames for thread in stall.threads if thread.runs_job]
+    if any(map(_only_launches, stacks)):  # The job is in its other threads, if in this process.
+        stacks = [one.frames for one in stall.threads if _has(one.frames, ("_thread_fn",))]
+    for frames in dict.fromkeys(stacks):
+        inner = frames[0] if frames else Frame("", "", 0)
+        activity = stall.activity
+        if activity == Activity.PYTHON and _in_torch_xla(inner) and inner.function in _DEVICE_WAITS:
+            activity = Activity.DEVICE
+        in_collective = inner.file.endswith(_DISTRIBUTED) or any(
+            frame.function in _COLLECTIVES and _in_torch_xla(frame) for frame in frames
+        )
+        yield Standstill(ranks, stall, context.stacks.place(frames), activity, in_collective)
+
+
+def _has(frames: Stack, functions: tuple[str, ...]) -> bool:
+    return any(frame.function in functions and "/torch" in frame.file for frame in frames)
+
+
+def _only_launches(frames: Stack) -> bool:
+    return _has(frames, _LAUNCHERS)
+
+
+def _in_torch_xla(frame: Frame) -> bool:
+    return "torch_xla/" in frame.file
+
+
+def _is_too_long(context: Context, one: Standstill) -> bool:
+    has_started = bool(context.run.timelines)
+    needed: float = thresholds.HANG_SECONDS
+    if is_running(context.run.environment):
+        is_slow_work = one.activity == Activity.COMPILE or one.is_moving or not has_started
+        needed = thresholds.SLOW_WORK_SECONDS if is_slow_work else thresholds.RUNNING_HANG_SECONDS
+    elif one.is_moving and not has_started:
+        needed = thresholds.SLOW_WORK_SECONDS
+    usual = thresholds.TIMES_THE_LONGEST_PAUSE * longest_pause(context, one)
+    return one.stall.seconds >= max(needed, usual)
+
+
+def longest_pause(context: Context, one: Standstill) -> float:
+    """The longest time that the process stood like this before, and then went on."""
+    alike = (
+        pause.seconds
+        for pause in one.stall.pauses
+        if pause.activity == one.stall.activity
+        and (one.is_moving or context.stacks.place(pause.frames).user == one.place.user)
+    )
+    return max(alike, default=0)

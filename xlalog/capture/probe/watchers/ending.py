@@ -1,0 +1,54 @@
+"""Records how the process ends, which neither its console nor its shell's status may show.
+
+No hook is installed. Python leaves an exception that nothing caught in `sys.last_value`.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+
+from ..files import FAULT_FILE
+from ..watcher import Process, Watcher
+
+_ENTRY_POINTS = ("<module>", "_run_module_as_main")
+
+
+class EndingWatcher(Watcher):
+    name = "ending"
+
+    def __init__(self, process: Process) -> None:
+        super().__init__(process)
+        self._ending = {"finished": False, "raised": False}
+        self._saved: dict[str, bool] = {}
+
+    def each_second(self) -> None:
+        """A process may hang on its way out, and never reach `at_exit`."""
+        if not self._ending["raised"] and (error := _uncaught_error()) is not None:
+            self._ending["raised"] = True
+            lines = traceback.format_exception(type(error), error, error.__traceback__)
+            path = os.path.join(self.process.folder, FAULT_FILE)
+            with open(path, "a", encoding="utf-8", errors="replace") as file:
+                file.writelines(lines)
+
+    def at_exit(self) -> None:
+        self._ending["finished"] = True
+        self.each_second()
+
+    def facts(self) -> dict[str, object] | None:
+        if self._ending == self._saved:
+            return None
+        self._saved = dict(self._ending)
+        return dict(self._ending)
+
+
+def _uncaught_error() -> Exception | None:
+    """A prompt, a notebook and pytest set `sys.last_value` too, for errors that they survive."""
+    error = getattr(sys, "last_value", None)
+    if not isinstance(error, Exception) or hasattr(sys, "ps1") or not error.__traceback__:
+        return None
+    return error if error.__traceback__.tb_frame.f_code.co_name in _ENTRY_POINTS else None
+
+
+WATCHER = EndingWatcher

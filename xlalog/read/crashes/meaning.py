@@ -1,0 +1,147 @@
+"""Works out the typed facts of an error from its text, so that no later stage has to."""
+
+from __future__ import annotations
+
+import re
+
+from xlalog.model.crash import Crash
+from xlalog.model.error_family import Family
+from xlalog.model.graph import Stack
+from xlalog.read.crashes import memory
+from xlalog.read.crashes.announcements import FAULT, SIGNAL
+from xlalog.read.crashes.families import family_of
+from xlalog.read.graphs.grammar import source_frames
+
+RUNTIME_WORDS = re.compile(
+    r"torch_xla|\bxla\b|XLA|TPU|libtpu|PJRT|pjrt|XRT|Check failed|StatusOr|RESOURCE_EXHAUSTED"
+    r"|Resource exhausted|while lowering|INVALID_ARGUMENT|libpython|Mosaic|\bHLO\b|\bhlo\b|HBM"
+    r"|RET_CHECK|[Nn]euron|Error code: \d+$"
+)
+_STATUS = re.compile(r"\b(?:INTERNAL|UNKNOWN|ABORTED|NOT_FOUND|FAILED_PRECONDITION|UNAVAILABLE): ")
+_PLAIN_PYTHON = re.compile(
+    r"(?:Key|Name|UnboundLocal|Attribute|ModuleNotFound|Import|FileNotFound|Permission|Syntax"
+    r"|ZeroDivision|Type|OS|IsADirectory|UnicodeDecode)Error|StopIteration"
+)
+_WORKER_DIED = re.compile(
+    r"[\w.]*(?:BrokenProcessPool|Process(?:Exited|Raised)Exception|ChildFailedError|RemoteTraceback"
+    r"|CalledProcessError|SignalException|BrokenPipeError|EOFError)\b"
+    r"|Exception(?:$|: .{0,20}[Pp]rocess \d+ terminated with)"
+    r"|RuntimeError: DataLoader worker \(pid.{0,100}(?:exited unexpectedly|killed by signal)",
+    re.DOTALL,
+)
+_SIGNAL_WORDS = {
+    "Segmentation fault": "SIGSEGV",
+    "Aborted": "SIGABRT",
+    "Bus error": "SIGBUS",
+    "Illegal instruction": "SIGILL",
+    "Floating point exception": "SIGFPE",
+    "Floating-point exception": "SIGFPE",
+    "Killed": "SIGKILL",
+}
+_SIGNAL_NAME = re.compile(rf"\bSIG[A-Z]{{3,4}}\b|{'|'.join(_SIGNAL_WORDS)}")
+_STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
+
+# The C++ functions that show what the runtime was doing.
+_IN_COMPILER = re.compile(
+    r"HloPass|RunHloPasses|RunBackend|Compiler::|::Compile\w*\(|PJRT_Client_Compile|mlir::|llvm::"
+)
+_WAITING = re.compile(r"Await|BlockUntilReady|WaitDeviceOps|TransferFrom|DeviceLocker|Barrier")
+_IN_SPMD_RUN = re.compile(r"ExecuteReplicated")
+
+_RPC_PADDING = re.compile(
+    r"\d+ root error|\[\[|\d+ successful operations|\d+ derived errors|Hint: If you want|\(\d+\) .*"
+    r"From /job:|-- Process \d+ terminated|Original Traceback|Additional GRPC error"
+    r"|If you're using (?:torch\.compile/export|Caffe2)"
+)
+_PREAMBLE = re.compile(
+    r"(?:\(\d+\) |\S+:\d+ ?: |Bad StatusOr access: |Status: |From /job:\S+ ?|[A-Z][A-Z_]{5,}: "
+    r"|(?:Not found|Internal|Invalid argument|Resource exhausted|Unavailable|Unknown|Aborted"
+    r"|Failed precondition|Unimplemented): |Non-OK-status: .{0,200}? status: |Non-OK-status: \S+$"
+    r"|Check failed: .{0,300}?(?:OK|Ok)(?:Status)?\(\)? ?\(|\w+Error: )*"
+)
+_VARIES = re.compile(r"0x[0-9a-f]+|\d+|\W+")
+_GIST_LENGTH = 48
+
+_OP_LOCATION = re.compile(
+    r'\blocation=([^\s,]{1,300}):(\d{1,9})|source_file="([^"]{1,2000})" source_line=(\d{1,9})'
+)
+_OP_WORD = re.compile(r"\b[a-z]{1,4}\d{0,3}\[[\d,]{0,100}\]|[A-Za-z_](?:[\w\-]|::)*(?:\.\d+)?")
+_MOST_OP_WORDS = 60
+
+
+def interpreted(crash: Crash, native_stack: str = "", reason: str = "") -> Crash:
+    """The crash with all that follows from its text.
+
+    `native_stack` holds its C++ frames. `reason` is the line that a plugin logged above it.
+    """
+    crash = crash._replace(message=_tidied(crash.message))
+    out_of_memory = bool(crash.memory) or memory.is_exhausted(crash.error, crash.message)
+    signal = _signal(crash)
+    family = Family.OUT_OF_MEMORY if out_of_memory else _family(crash, signal, native_stack)
+    op_frames = crash.op_frames or (() if out_of_memory else _op_location(crash.message))
+    words = dict.fromkeys(_OP_WORD.findall(crash.message))
+    return crash._replace(
+        out_of_memory=out_of_memory,
+        family=family,
+        gist=_gist(reason or crash.message) or crash.error,
+        signal=signal,
+        op_frames=op_frames,
+        origin=crash.origin or next(iter(op_frames), None),
+        op_words=tuple(words)[:_MOST_OP_WORDS],
+    )
+
+
+def _tidied(message: str) -> str:
+    """The message without repeats, and without the lines that only pad it."""
+    first, *rest = message.partition("\nRecent warning and error logs")[0].split("\n")
+    kept = [first, *(line for line in rest if not _RPC_PADDING.match(line))]
+    return "\n".join(dict.fromkeys(re.sub(r"^\(\d+\) ", "", line) for line in kept if line))
+
+
+def _gist(message: str) -> str:
+    """The first real words of a message, numbers aside."""
+    for line in message.split("\n"):
+        preamble = _PREAMBLE.match(line)
+        if words := _VARIES.sub("", line[preamble.end() if preamble else 0 :]):
+            return words[:_GIST_LENGTH]
+    return ""
+
+
+def _signal(crash: Crash) -> str | None:
+    reports_a_death = crash.error in (SIGNAL, FAULT) or _WORKER_DIED.match(crash.text)
+    found = _SIGNAL_NAME.search(crash.message) if reports_a_death else None
+    return _SIGNAL_WORDS.get(found[0], found[0]) if found else None
+
+
+def _family(crash: Crash, signal: str | None, native_stack: str) -> Family:
+    if signal:
+        return _family_of_signal(signal, native_stack)
+    if family := family_of(crash.text):
+        in_rnn = any(frame.file.endswith("nn/modules/rnn.py") for frame in crash.frames[:1])
+        return Family.PACKED_SEQUENCE if in_rnn and family == Family.NO_STORAGE else family
+    if _WORKER_DIED.match(crash.text):
+        return Family.WORKER_DIED
+    if crash.error in (SIGNAL, FAULT):
+        return Family.FATAL_SIGNAL
+    if "HloPass" in native_stack or "RET_CHECK failure" in crash.message:
+        return Family.COMPILER_CRASH
+    if native_stack or RUNTIME_WORDS.search(crash.message) or _STATUS.search(crash.message):
+        return Family.XLA
+    return Family.PYTHON if _PLAIN_PYTHON.fullmatch(crash.error) else Family.UNKNOWN
+
+
+def _family_of_signal(signal: str, native_stack: str) -> Family:
+    compiling = _IN_COMPILER.search(native_stack)
+    if signal in _STOP_SIGNALS:
+        waiting = Family.STOPPED_WAITING if _WAITING.search(native_stack) else Family.STOPPED
+        return Family.STOPPED_COMPILING if compiling else waiting
+    if signal == "SIGKILL":
+        return Family.KILLED
+    if signal == "SIGSEGV" and _IN_SPMD_RUN.search(native_stack):
+        return Family.SPMD_TOO_LATE
+    return Family.COMPILER_CRASH if compiling else Family.FATAL_SIGNAL
+
+
+def _op_location(message: str) -> Stack:
+    found = _OP_LOCATION.search(message)
+    return source_frames(found[1] or found[3], int(found[2] or found[4])) if found else ()
