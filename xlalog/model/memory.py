@@ -5,6 +5,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from xlalog.model.graph import Frame, Stack
+from xlalog.model.terms import Term
+
+
+class MemoryPart(Term):
+    """Weights include the optimizer's state. An output that overwrites an input counts once."""
+
+    WEIGHTS = "weights"
+    INPUTS = "inputs"
+    OUTPUTS = "outputs"
+    TEMPORARIES = "temporaries"
 
 
 class Allocation(NamedTuple):
@@ -33,12 +43,17 @@ class Memory(NamedTuple):
 
 
 class MemoryLine(NamedTuple):
-    """The bytes that one line holds at the peak. `backward` marks those of its gradient ops."""
+    """The bytes that one line holds at the peak. `backward` marks those of its gradient ops.
+
+    `largest` is the shape of its largest buffer, and `library_frame` the library line that made it.
+    """
 
     location: Frame
     bytes: int
     backward: bool = False
     source: str | None = None
+    largest: str | None = None
+    library_frame: Frame | None = None
 
 
 class PeakMemory(NamedTuple):
@@ -54,3 +69,46 @@ class PeakMemory(NamedTuple):
     lines: tuple[MemoryLine, ...] = ()
     parts: tuple[tuple[str, int], ...] = ()
     curve: tuple[int, ...] = ()
+
+
+class TensorCount(NamedTuple):
+    """The device tensors that were alive after one sync.
+
+    `live` is the runtime's count. The other numbers are of those that Python objects hold, and so
+    leave out what autograd has saved. `with_gradients` of them require grad and are not weights.
+    """
+
+    sync: int
+    live: int
+    tensors: int
+    bytes: int
+    with_gradients: int
+
+
+class Pile(NamedTuple):
+    """Live tensors of one shape, of `bytes` each. `added` are new since the count before.
+
+    `holder` names the collection that keeps them, and `limit` is its greatest length.
+    """
+
+    dims: tuple[int, ...]
+    dtype: str
+    bytes: int
+    tensors: int
+    added: int
+    holder: str | None = None
+    limit: int | None = None
+
+
+class TensorGrowth(NamedTuple):
+    """What the probe saw in a process whose number of live tensors kept reaching new highs.
+
+    `piles` compare the last two `walks`, largest first. `is_slowing` means that the number had
+    stopped rising, and the job ended before another count could say why. `live` is only roughly
+    right if the job cleared the runtime's counters.
+    """
+
+    walks: tuple[TensorCount, ...]
+    piles: tuple[Pile, ...]
+    is_slowing: bool = False
+    counters_cleared: bool = False

@@ -1,30 +1,93 @@
-"""Keeps one file for each compilation out of the dozen that --xla_dump_to writes."""
+"""Keeps the few files that we read out of the hundreds that --xla_dump_to writes.
+
+Every compilation keeps its graph. Only the newest and the largest also keep the optimised graph,
+which holds the compiler's buffers and collectives and is about three times the size.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+NEWEST_KEPT = 4
+LARGEST_KEPT = 4
 
 _SUFFIX = ".before_optimizations.hlo.pb"
+_OPTIMISED = re.compile(r"\.\w*after_optimizations(?:_after_buffer_assignment)?\.hlo\.pb$")
+_MODULE = re.compile(r"(?:\d{13,}\.)?module_\d+\.")
 _STAMP = re.compile(r"^\d{13,}\.")
+_GATHER = ".ReplicateShardedData."  # The runtime's own graph behind .cpu() of a sharded tensor.
 _FILE_CLOCK_LAG = 0.02  # File times come from a clock that ticks only every few milliseconds.
 
 
 def is_graph_proto(name: str) -> bool:
-    """Is this a graph of the job's? ReplicateShardedData is the runtime's own SPMD gather."""
-    return name.endswith(_SUFFIX) and ".ReplicateShardedData." not in name
+    """Is this a graph of the job's, as it was handed to the compiler?"""
+    return name.endswith(_SUFFIX) and _GATHER not in name
+
+
+def _is_optimised_proto(name: str) -> bool:
+    return _OPTIMISED.search(name) is not None and _GATHER not in name
 
 
 def prune(folder: str) -> None:
     """Delete the other files from a dump folder that the capture made."""
     with contextlib.suppress(OSError):
-        for name in os.listdir(folder):
-            if not is_graph_proto(name):
+        names = os.listdir(folder)
+        kept = _worth_keeping(folder, sorted(filter(_is_optimised_proto, names), reverse=True))
+        for name in names:
+            if not is_graph_proto(name) and name not in kept:
                 with contextlib.suppress(OSError):
                     os.remove(os.path.join(folder, name))
+
+
+def _worth_keeping(folder: str, newest_first: list[str]) -> set[str]:
+    def reserved(name: str) -> int:
+        path = os.path.join(folder, name)
+        try:
+            return _reserved_bytes(path, os.path.getsize(path))
+        except (OSError, IndexError):
+            return 0  # The compiler is still writing it, or it has gone.
+
+    if len(newest_first) <= NEWEST_KEPT + LARGEST_KEPT:
+        return set(newest_first)
+    older = sorted(newest_first[NEWEST_KEPT:], key=reserved, reverse=True)
+    return {*newest_first[:NEWEST_KEPT], *older[:LARGEST_KEPT]}
+
+
+@functools.lru_cache(maxsize=4 * (NEWEST_KEPT + LARGEST_KEPT))
+def _reserved_bytes(path: str, length: int) -> int:
+    """The device memory of an optimised proto: the sum of assignment.allocations.size."""
+    with open(path, "rb") as file:
+        data = file.read(length)
+    return sum(
+        _varint(data, size[0])[0]
+        for assignment in _fields(data, (0, len(data)), 3)
+        for allocation in _fields(data, assignment, 3)
+        for size in _fields(data, allocation, 2)
+    )
+
+
+def _fields(data: bytes, message: tuple[int, int], number: int) -> Iterator[tuple[int, int]]:
+    """Where each value of one field starts and ends. The job may not have protobuf installed."""
+    at, end = message
+    while at < end:
+        key, start = _varint(data, at)
+        value, at = _varint(data, start)
+        if key & 7 == 2:  # Text or a message, whose length came first. All others are varints.
+            start, at = at, at + value
+        if key >> 3 == number:
+            yield start, at
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    value = shift = 0
+    while data[at] & 0x80:
+        value, shift, at = value | (data[at] & 0x7F) << shift, shift + 7, at + 1
+    return value | data[at] << shift, at + 1
 
 
 def copy_from(theirs: str, ours: str, compiles: Sequence[tuple[float, float]]) -> None:
@@ -35,13 +98,23 @@ def copy_from(theirs: str, ours: str, compiles: Sequence[tuple[float, float]]) -
     if not compiles or not os.path.isdir(theirs):
         return
     with os.scandir(theirs) as entries:
-        written = [(e.stat().st_mtime, e.name) for e in entries if is_graph_proto(e.name)]
+        protos = [(e.stat().st_mtime, e.name) for e in entries if e.name.endswith(".hlo.pb")]
+    graphs = [file for file in protos if is_graph_proto(file[1])]
     for end, seconds in compiles:
         start = end - seconds
-        during = [file for file in written if start - _FILE_CLOCK_LAG <= file[0] <= end]
+        during = [file for file in graphs if start - _FILE_CLOCK_LAG <= file[0] <= end]
         if during:
             time, name = min(during, key=lambda file: abs(file[0] - start))
-            written.remove((time, name))
+            graphs.remove((time, name))
             stamp = int(max(time, start) * 1e6) + 1
-            copy = os.path.join(ours, f"{stamp}.{_STAMP.sub('', name)}")
-            shutil.copyfile(os.path.join(theirs, name), copy)
+            module = _MODULE.match(name)
+            optimised = [
+                other
+                for written, other in protos
+                if module and other.startswith(module[0]) and time <= written <= end
+                if _is_optimised_proto(other)
+            ]
+            for one in (name, *optimised):
+                copy = os.path.join(ours, f"{stamp}.{_STAMP.sub('', one)}")
+                shutil.copyfile(os.path.join(theirs, one), copy)
+    prune(ours)

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
-from xlalog.model.graph import Graph
+from xlalog.model.census import Census, label_of
+from xlalog.model.graph import Graph, Node
 from xlalog.read.graphs import proto_optimised
 from xlalog.read.graphs.hlo import Instruction, link
 from xlalog.read.graphs.proto_redaction import rewritten
 from xlalog.read.graphs.proto_values import Tables, attributes
-from xlalog.store.hlo_schema import decode, program, text_of
+from xlalog.store.hlo_schema import decode, message_class, program, text_of
 
-__all__ = ["describe", "looks_like_proto", "parse", "rewritten"]
+__all__ = ["census", "describe", "looks_like_proto", "parse", "rewritten"]
 
 _FIELD_1 = b"\x0a"
 _LONGEST_LENGTH = 5
+_WIRING = ("name", "id", "operands", "calls", "parameter", "channel")
 
 
 def _length_at(head: bytes, at: int) -> tuple[int, int]:
@@ -78,6 +81,27 @@ def parse(data: bytes) -> Graph:
         inputs=tuple(index for _, index in sorted(arguments.items())),
         updated=frozenset(arguments[at] for at in _updated(message.module) if at in arguments),
     )
+
+
+def census(data: bytes) -> Census:
+    """The census of what `parse` gives for a graph as traced. Each distinct op is read once."""
+    message, entry = decode(data)
+    alike = Counter[bytes]()
+    for item in program(message, entry).instructions:
+        for field in _WIRING:
+            item.ClearField(field)
+        item.metadata.ClearField("op_name")
+        alike[item.SerializeToString()] += 1
+    tables, read, counts = Tables(message.module), message_class("Instruction").FromString, Census()
+    for raw, times in alike.items():
+        item = read(raw)
+        op, shape, frames = (
+            text_of(item.opcode),
+            tables.shape(item.shape),
+            tables.frames(item.metadata),
+        )
+        counts[label_of(Node(0, op, shape, (), attributes(item), None, frames))] += times
+    return counts
 
 
 def _updated(module: Any) -> list[int]:

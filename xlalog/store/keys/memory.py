@@ -1,9 +1,12 @@
 """The stored form of facts about device memory."""
 
-from xlalog.model.memory import Allocation, Memory
+from xlalog.model.memory import Allocation, Memory, Pile, TensorCount, TensorGrowth
 from xlalog.store.spelling import Keys
 
 STORED = [
     Keys(Memory, "phase space needed available breakdown allocations", since_2="largest_free"),
     Keys(Allocation, "size shape unpadded label frames"),
+    Keys(TensorGrowth, "walks piles is_slowing counters_cleared", document="xlalog-growth"),
+    Keys(TensorCount, "sync live tensors bytes with_gradients"),
+    Keys(Pile, "dims dtype bytes tensors added holder limit"),
 ]

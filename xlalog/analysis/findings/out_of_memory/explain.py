@@ -1,82 +1,85 @@
-"""Crashes for lack of device memory: how much was missing, what took it, and what to try."""
+"""Crashes for lack of device memory: which lines took it, how much was missing, and what to try."""
 
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Iterator
 
-from xlalog.model.crash import Crash
+from xlalog.analysis.context import Context
+from xlalog.analysis.findings.out_of_memory.cures import cure, padding_of
+from xlalog.analysis.memory.peak import Peak
 from xlalog.model.finding import Finding
-from xlalog.model.memory import Allocation, Memory
+from xlalog.model.graph import Frame
+from xlalog.model.memory import Memory, MemoryLine
+from xlalog.model.origin import Origin
 from xlalog.model.terms import Kind
 from xlalog.model.wording import size
 
 _SHOWN = 3
-_SMALLER = (
-    "Lower the batch size or sequence length, checkpoint activations "
-    "(torch_xla.utils.checkpoint), or use bfloat16."
-)
-_BY_PHASE = {
-    "load": "The program does not fit beside the tensors that are alive. Free those that you no "
-    "longer need, or shard the model (SPMD or FSDP).",
-    "run": "Live tensors have filled the device. Look for a list that collects tensors every "
-    "step, and for a second copy of the model; then lower the batch size.",
-}
 
 
-def explain(finding: Finding, crash: Crash) -> Finding:
-    """The crash as an out-of-memory finding."""
-    memory = crash.memory
-    cure = _advice(memory) if memory else _SMALLER
+def explain(
+    context: Context, finding: Finding, memory: Memory | None, peak: Peak | None
+) -> Finding:
+    """A crash as an out-of-memory finding. `peak` is of the graph that failed, if it is known."""
+    advice = cure(memory, peak)
     return dataclasses.replace(
         finding,
         kind=Kind.OUT_OF_MEMORY,
         memory=memory,
-        advice=cure if finding.is_problem else f"{finding.advice} {cure}",
-        evidence=(*(_evidence(memory) if memory else ()), *finding.evidence),
+        origin=_origin(context, finding, memory, peak),
+        advice=advice if finding.is_problem else f"{finding.advice} {advice}",
+        evidence=(
+            *(_lines_at_peak(peak) if peak else ()),
+            *(_reported(memory) if memory else ()),
+            *finding.evidence,
+        ),
     )
 
 
-def _waste(allocation: Allocation) -> int:
-    return allocation.size - (allocation.unpadded or allocation.size)
+def _origin(
+    context: Context, finding: Finding, memory: Memory | None, peak: Peak | None
+) -> Origin | None:
+    """The user's line behind the largest buffer, by the graph or else by the error's own list."""
+    places = [one.place for one in peak.held[:1]] if peak else []
+    places += (
+        [context.stacks.node_place(one.frames) for one in memory.allocations[:1]] if memory else []
+    )
+    frame: Frame | None = next((place.user for place in places if place.user), None)
+    if frame is None or (frame.file, frame.line) == (finding.file, finding.line):
+        return None
+    source, excerpt = context.sources.line(frame), context.sources.around(frame)
+    return Origin(frame.file, frame.line, frame.function or None, source, None, excerpt)
 
 
-def _evidence(memory: Memory) -> Iterator[str]:
+def _line_text(line: MemoryLine) -> str:
+    where = line.location.place + " (backward)" * line.backward
+    library = f" from {line.library_frame.place}" if line.library_frame else ""
+    largest = f"; its largest is {line.largest}{library}" if line.largest else ""
+    return f"{where} holds {size(line.bytes)}{largest}."
+
+
+def _lines_at_peak(peak: Peak) -> Iterator[str]:
+    memory = peak.memory
+    # Lines that hold less than a hundredth would only push the cure off the screen.
+    yield from (_line_text(one) for one in memory.lines[:_SHOWN] if one.bytes * 100 >= memory.bytes)
+    parts = ", ".join(f"{size(amount)} {part}" for part, amount in memory.parts if amount)
+    total = f"an estimated {size(memory.bytes)}" if memory.estimated else size(memory.bytes)
+    yield f"The graph needs {total} at its peak: {parts}."
+
+
+def _reported(memory: Memory) -> Iterator[str]:
     if memory.needed and memory.available is not None:
         needed, available = size(memory.needed), size(memory.available)
         if memory.phase == "compile":
             yield f"The program needs {needed} of {memory.space}; the device has {available}."
         else:
-            yield f"At {memory.phase} time {needed} was asked for, with {available} free."
+            block = memory.largest_free
+            longest = f", at most {size(block)} of it in one piece" if block is not None else ""
+            yield f"At {memory.phase} time {needed} was asked for, with {available} free{longest}."
     for rank, allocation in enumerate(memory.allocations[:_SHOWN], 1):
         what = (allocation.shape or allocation.label or "").partition("{")[0]
-        padding = f", {size(waste)} of it padding" if (waste := _waste(allocation)) > 0 else ""
+        padding = f", {size(waste)} of it padding" if (waste := padding_of(allocation)) > 0 else ""
         origin = f", from {allocation.frames[0].place}" if allocation.frames else ""
         order = f"Allocation {rank} of {len(memory.allocations)}"
         yield f"{order}: {size(allocation.size)} {what}{padding}{origin}."
-
-
-def _advice(memory: Memory) -> str:
-    if memory.phase in _BY_PHASE:
-        return _BY_PHASE[memory.phase]
-    if memory.space == "smem":
-        return (
-            "A kernel's tables of indexes do not fit in smem. Lower what they grow with: in vLLM, "
-            "--max-model-len or --max-num-seqs."
-        )
-    if memory.space != "hbm":
-        return f"One kernel's working set does not fit in {memory.space}. Use smaller block sizes."
-    excess = (memory.needed or 0) - (memory.available or 0)
-    waste = sum(map(_waste, memory.allocations))
-    parts = dict(memory.breakdown)
-    if memory.allocations and memory.allocations[0].size - waste > (memory.available or math.inf):
-        return "One tensor alone is larger than the device. Compute it in chunks, or shard it."
-    if waste > 0 and waste >= excess / 2:
-        return (
-            f"Padding wastes {size(waste)}. A TPU pads two dimensions to multiples of 8 and 128, "
-            f"so reshape the largest tensors to fit those. {_SMALLER}"
-        )
-    if parts.get("arguments", 0) > parts.get("program", 0):
-        return "Weights and optimizer state take most of it. Shard them, or use bfloat16."
-    return f"{_SMALLER} Check too that every step ends in torch_xla.sync()."

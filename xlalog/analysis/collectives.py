@@ -1,0 +1,37 @@
+"""The ops that the compiler added to a graph to move data between devices."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from xlalog.analysis.context import Context
+from xlalog.analysis.forward_lines import Attribution, attributions
+from xlalog.model.sharding import Collective
+
+SUMS = frozenset({"all-reduce", "reduce-scatter"})
+"""Collectives that add up partial results, which any split of the work needs."""
+
+_COLLECTIVES = SUMS | {"all-gather", "all-to-all", "ragged-all-to-all", "collective-permute"}
+
+
+def added_collectives(context: Context, key: str) -> list[Collective] | None:
+    """In the order in which they run. None if the optimised graph is not on record."""
+    body = context.run.graphs[key].optimised
+    optimised = context.graphs.parse(body) if body else None
+    if optimised is None:
+        return None
+    # An asynchronous one is a `-start` and a `-done`, and the second has the result's shape.
+    nodes = [node for node in optimised.nodes if node.op.removesuffix("-done") in _COLLECTIVES]
+    traced = context.graphs.best(key) if nodes else None
+    asked_for = Counter((node.op, node.frames) for node in traced.nodes) if traced else Counter()
+    lines = attributions(optimised) if nodes else {}
+    added = []
+    for node in nodes:
+        op, line = node.op.removesuffix("-done"), lines.get(node.id, Attribution())
+        if not asked_for[op, node.frames]:
+            place = context.stacks.node_place(line.frames)
+            source = context.sources.line(place.user)
+            added.append(
+                Collective(op, node.shape, place.user or place.inner, line.backward, source)
+            )
+    return added

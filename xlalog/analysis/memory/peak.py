@@ -1,0 +1,121 @@
+"""One graph's memory at its peak, by part and by source line."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xlalog.analysis.code.stacks import Place
+from xlalog.analysis.context import Context
+from xlalog.analysis.forward_lines import Attribution, attributions
+from xlalog.analysis.memory.estimate import estimate
+from xlalog.analysis.weights import weights
+from xlalog.model.graph import Buffer, Frame, Graph, Shape
+from xlalog.model.memory import MemoryLine, MemoryPart, PeakMemory
+
+_CURVE_POINTS = 120
+
+
+class Held(NamedTuple):
+    """A buffer that is alive at the peak. `shape` is None where the compiler names no op."""
+
+    bytes: int
+    part: MemoryPart
+    shape: Shape | None
+    place: Place
+    backward: bool
+
+
+class Peak(NamedTuple):
+    """`held` has the buffers behind `memory`, largest first."""
+
+    memory: PeakMemory
+    held: tuple[Held, ...]
+
+
+def peak_of(context: Context, key: str) -> Peak | None:
+    """None if the graph's text is not on record."""
+    record = context.run.graphs[key]
+    traced = context.graphs.best(key)
+    optimised = context.graphs.parse(record.optimised) if record.optimised else None
+    graph = optimised if optimised and optimised.assignment else traced
+    if graph is None or not graph.nodes:
+        return None
+    assignment = graph.assignment or estimate(graph)
+    in_use = _bytes_over_time(assignment.buffers)
+    when = in_use.index(max(in_use))
+    alive = [one for one in assignment.buffers if one.start <= when < one.end and one.bytes]
+    held = _described(context, alive, graph, traced or graph)
+    total = max(assignment.bytes, in_use[when])
+    parts = Counter[MemoryPart]()
+    for one in held:
+        parts[one.part] += one.bytes
+    # The gaps that the compiler leaves between temporaries belong to no line.
+    parts[MemoryPart.TEMPORARIES] += total - in_use[when]
+    memory = PeakMemory(
+        key,
+        total,
+        estimated=graph.assignment is None,
+        lines=_lines(context, held),
+        parts=tuple((part, parts[part]) for part in MemoryPart),
+        curve=_curve(in_use),
+    )
+    return Peak(memory, held)
+
+
+def _bytes_over_time(buffers: Sequence[Buffer]) -> list[int]:
+    changes = [0] * (max((one.end for one in buffers), default=1) + 1)
+    for one in buffers:
+        changes[one.start] += one.bytes
+        changes[one.end] -= one.bytes
+    return list(itertools.accumulate(changes[:-1])) or [0]
+
+
+def _curve(in_use: list[int]) -> tuple[int, ...]:
+    """The most in each stretch of the program, so that the peak is never skipped."""
+    stride = -(-len(in_use) // _CURVE_POINTS)
+    return tuple(max(in_use[at : at + stride]) for at in range(0, len(in_use), stride))
+
+
+def _described(
+    context: Context, buffers: list[Buffer], graph: Graph, traced: Graph
+) -> tuple[Held, ...]:
+    """Inputs are looked up in the graph as traced, since the compiler rewrites their uses."""
+    lines, shapes = attributions(graph), {node.id: node.shape for node in graph.nodes}
+    traced_lines = lines if traced is graph else attributions(traced)
+    as_traced = dict(zip(graph.inputs, traced.inputs, strict=False))
+    weight_ids = weights(traced)
+    held = []
+    for buffer in buffers:
+        node = -1 if buffer.node is None else buffer.node
+        line = lines.get(node, Attribution())
+        part = MemoryPart.OUTPUTS if buffer.is_output else MemoryPart.TEMPORARIES
+        if buffer.is_input:
+            original = node if traced is graph else as_traced.get(node, -1)
+            line = traced_lines.get(original, line)
+            part = MemoryPart.WEIGHTS if original in weight_ids else MemoryPart.INPUTS
+        place = context.stacks.node_place(line.frames)
+        held.append(Held(buffer.bytes, part, shapes.get(node), place, line.backward))
+    return tuple(sorted(held, key=lambda one: -one.bytes))
+
+
+def _lines(context: Context, held: Sequence[Held]) -> tuple[MemoryLine, ...]:
+    """A buffer counts for the user's line where its stack has one, else for its own location."""
+    by_line: dict[tuple[Frame, bool], list[Held]] = defaultdict(list)
+    for one in held:
+        if frame := one.place.user or one.place.inner:
+            by_line[frame, one.backward].append(one)
+    lines = [
+        MemoryLine(
+            frame,
+            sum(one.bytes for one in buffers),
+            backward,
+            context.sources.line(buffers[0].place.user),
+            buffers[0].shape.text(layout=False) if buffers[0].shape else None,
+            buffers[0].place.library,
+        )
+        for (frame, backward), buffers in by_line.items()
+    ]
+    return tuple(sorted(lines, key=lambda line: -line.bytes))

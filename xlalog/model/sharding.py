@@ -1,0 +1,75 @@
+"""How a tensor is split among devices under SPMD, and the data that moves between them."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import NamedTuple
+
+from xlalog.model.graph import Frame, Node, Shape, Stack
+
+_TILES = re.compile(r"\{devices=\[([0-9]{1,9}(?:,[0-9]{1,9}){0,40})\]")
+
+
+class Sharding(NamedTuple):
+    """`splits` gives the number of pieces along each dimension, over `devices` devices.
+
+    A replicated tensor has no splits, and does not say on how many devices it lies.
+    """
+
+    splits: tuple[int, ...] = ()
+    devices: int = 1
+
+    @property
+    def pieces(self) -> int:
+        return max(1, math.prod(self.splits))
+
+    def __str__(self) -> str:
+        if self.pieces == 1:
+            return "replicated"
+        ways = [f"{n} ways on dimension {axis}" for axis, n in enumerate(self.splits) if n > 1]
+        return f"split {' and '.join(ways)}"
+
+
+def sharding_of(node: Node) -> Sharding | None:
+    """None where the compiler is free to choose, or the job manages the pieces itself."""
+    text = node.attribute("sharding") or ""
+    if text == "{replicated}":
+        return Sharding()
+    found = _TILES.match(text)
+    if not found or "manual" in text:
+        return None
+    tiles = tuple(map(int, found[1].split(",")))
+    return Sharding(tiles[: len(node.shape.dims)], math.prod(tiles))
+
+
+def is_mark(node: Node) -> bool:
+    """Whether this is what `mark_sharding` leaves on a tensor that is not an input."""
+    return node.op == "custom-call" and node.attribute("custom_call_target") == "Sharding"
+
+
+class Collective(NamedTuple):
+    """An op that moves data between devices. `shape` is what each device holds afterwards.
+
+    `location` is the line that it serves, in its backward pass if `backward`.
+    """
+
+    op: str
+    shape: Shape
+    location: Frame | None
+    backward: bool = False
+    source: str | None = None
+
+
+class UnshardedWeight(NamedTuple):
+    """A large parameter with no sharding, by its name in its model. `frames` made it."""
+
+    name: str
+    dims: tuple[int, ...]
+    frames: Stack = ()
+
+
+class UnshardedWeights(NamedTuple):
+    """What the probe found among the modules of a job that uses SPMD."""
+
+    weights: tuple[UnshardedWeight, ...]
