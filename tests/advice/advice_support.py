@@ -40,7 +40,7 @@ torch.manual_seed(0)
 class Case(NamedTuple):
     """`script` follows PREAMBLE, and leaves what it computed in `result`.
 
-    Its report must have a problem of `kind` whose advice holds all of `says`, and whose origin's
+    Its report must have a finding of `kind` whose advice holds all of `says`, and whose origin's
     line holds `origin`. `change` maps pieces of the script to what the advice makes of them. Then
     no problem may be left but those of the kinds in `remains`. The result must be the same, unless
     `changes_results` quotes the words in which the advice says otherwise. If the broken script
@@ -115,7 +115,7 @@ def _separate(whole, script):
 def check(case, broken, fixed):
     import torch
 
-    found = [one for one in broken.report().problems if one.kind == case.kind]
+    found = [one for one in broken.report().findings if one.kind == case.kind]
     advised = [one for one in found if all(words in one.advice for words in case.says)]
     assert advised, [one.advice for one in found] or broken.printed
     if case.origin:
@@ -123,6 +123,8 @@ def check(case, broken, fixed):
     assert fixed.status == 0, fixed.printed
     left = [(one.kind, one.source, one.message) for one in fixed.report().problems]
     assert not [one for one in left if one[0] not in case.remains]
+    if not advised[0].is_problem:
+        assert case.kind not in [one.kind for one in fixed.report().findings]
     if case.changes_results:
         assert case.changes_results in advised[0].advice
     elif broken.status == 0:

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 UNTRIED = "That may change the results."
 WITH_A_CAPTURE = "`xlalog capture` would show the library's lines and the options that lead there."
-AFTER_THE_STEP = (
-    "If the step does not need the result, as with a metric, compute it on CPU copies in "
-    "xm.add_step_closure."
+# Work that need not be part of the step, by the path of the library file that the user calls.
+_ELSEWHERE = (
+    (
+        r"metrics?\b|^torcheval/",
+        "Keep the metric on the CPU, and update it with CPU copies in xm.add_step_closure.",
+    ),
+    (
+        r"/(?:transforms|data|augment\w*)/",
+        "If it needs only the batch, call it on the CPU, before .to(device).",
+    ),
 )
 
 
@@ -52,8 +60,12 @@ def no_option(subject: str, package: str, what: str, was_recorded: bool) -> str:
     return f"{package}'s {subject} {what}. {found}"
 
 
+def run_elsewhere(file: str) -> str | None:
+    return next((text for pattern, text in _ELSEWHERE if re.search(pattern, file)), None)
+
+
 def rewrite(recipe: str) -> str:
-    return f"In a version of your own: {recipe[:1].lower()}{recipe[1:]}"
+    return f"You would have to replace that code. {recipe}"
 
 
 def pad_in_collator(collator: str, options: Sequence[str]) -> str:

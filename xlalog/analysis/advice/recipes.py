@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from xlalog.analysis.advice.slow import USUAL_CAUSE
+from xlalog.analysis.advice.notes import USUAL_CAUSE
 from xlalog.model.finding import Variation
 from xlalog.model.terms import Reason
 
@@ -31,8 +31,8 @@ _OPS = (
     (r"ctc_loss", "torch_xla has no CTC loss, so each call is a round trip to the host."),
     (
         r"nms",
-        "Keep a fixed number of boxes with torch.topk, which suppresses no overlaps, and run nms "
-        "on those on the CPU, after the sync.",
+        "Keep a fixed number of boxes with torch.topk, and run nms on CPU copies of those after "
+        "the sync. Keeping too few can change the results.",
     ),
 )
 _OTHER_OPS = (
@@ -41,7 +41,10 @@ _OTHER_OPS = (
 )
 
 _VISIBLE_READ = re.compile(r"\.(?:item|cpu|numpy|tolist)\(|\b(?:print|float|int|bool)\(|\bf[\"']")
-_LATER = "read it every N steps, or after the step with xm.add_step_closure."
+_LATER = (
+    "read it every N steps, or after the step with xm.add_step_closure. If you need it at once, "
+    "call torch_xla.sync() first."
+)
 # Ops that read an argument inside C++, where no frame shows it.
 _HIDDEN_READS = (
     (
@@ -130,7 +133,8 @@ def _for_constant(variation: Variation, reads_there: bool) -> str:
         return _TENSOR_INDEX
     return (
         "Index with a tensor in place of a Python number: x.index_select(dim, index) or "
-        "x.index_copy(dim, index, y), with index made on the CPU and moved by .to(device)."
+        "x.index_copy(dim, index, y), with index made on the CPU and moved by .to(device). A "
+        "table or a schedule can stay on the CPU, and be indexed there."
     )
 
 
@@ -144,7 +148,10 @@ def _for_shape(variation: Variation) -> str:
             "transformers, a StaticCache)."
         )
     if not variation.is_input:
-        return "Give the result one size: use the largest, and mask the part that is not needed."
+        return (
+            "Give the result one size: use the largest, and mask the part that is not needed or "
+            "cut it off on the CPU."
+        )
     return for_input(variation)
 
 

@@ -35,15 +35,16 @@ def _explained(context: Context, finding: Finding, findings: Sequence[Finding]) 
         if other is not finding and finding.group and other.group == finding.group
     ]
     found = Explainer(context, finding, related).explanation()
-    if finding.library_frame and finding.origin:
-        lines = [line for line in found.lines if line.frame == finding.library_frame]
-    else:
-        lines = list(found.lines)
+    lines, frame = found.lines or (), finding.library_frame
+    if frame and finding.origin:
+        lines = tuple(line for line in lines if line.frame == frame)
+    elif lines or found.lines is None:
+        frame = lines[-1].frame if lines else None
     return dataclasses.replace(
         finding,
         advice=finding.advice or found.advice,
         origin=finding.origin or found.origin,
-        library_frame=lines[-1].frame if lines else finding.library_frame,
+        library_frame=frame,
         library_lines=finding.library_lines or tuple(line for line in lines if line.source),
         evidence=(*finding.evidence, *_unclear_owner(context, finding)),
     )

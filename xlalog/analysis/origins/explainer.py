@@ -6,24 +6,24 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from xlalog.analysis.advice import libraries, recipes
+from xlalog.analysis.advice import libraries, notes, recipes
 from xlalog.analysis.advice.cures import cure_for
 from xlalog.analysis.context import Context
 from xlalog.analysis.origins.conditions import Vague
 from xlalog.analysis.origins.inputs import named_input
 from xlalog.analysis.origins.options import OptionFinder, Switch
-from xlalog.analysis.origins.trail import Trail, main_step, recorded, trail_of
+from xlalog.analysis.origins.trail import Step, Trail, main_step, recorded, trail_of
 from xlalog.analysis.origins.user_lines import UserLines
 from xlalog.model.code import DEVICE_COUNTER
 from xlalog.model.finding import Finding, Variation
 from xlalog.model.graph import Stack
 from xlalog.model.origin import LibraryLine, Origin
-from xlalog.model.terms import Kind, Reason
+from xlalog.model.terms import Cause, Kind, Reason
 from xlalog.model.wording import listing
 
 _ADVISED = (Kind.RECOMPILE, Kind.HOST_SYNC, Kind.CPU_FALLBACK)
 _UPLOADS = re.compile(r"\btorch\.(?:tensor|as_tensor|from_numpy)\(|\.to\(|\bdevice=")
-_WHAT_CHANGES = {
+_WHAT_CHANGES: dict[str, str] = {
     Reason.SHAPE: "makes a tensor whose size changes",
     Reason.CONSTANT: "bakes a changing Python value into the graph",
     Reason.STRUCTURE: "runs different ops from step to step",
@@ -31,11 +31,11 @@ _WHAT_CHANGES = {
 
 
 class Explanation(NamedTuple):
-    """The last of `lines` is the finding's library frame."""
+    """The last of `lines` is the finding's library frame. None says that no library is to blame."""
 
     advice: str = ""
     origin: Origin | None = None
-    lines: tuple[LibraryLine, ...] = ()
+    lines: tuple[LibraryLine, ...] | None = ()
 
 
 class Explainer:
@@ -108,7 +108,7 @@ class Explainer:
         frame = frame or self._user_lines.construction([loader.collator or "DataLoader"])
         others = f", with {listing(named.others, 3)}" if named.others else ""
         origin = self._user_lines.origin(frame, named.name)
-        return Explanation(f"That is {named.name}{others}. {advice}", origin)
+        return Explanation(f"That is {named.name}{others}. {advice}", origin, None)
 
     def _fresh_data(self) -> Explanation | None:
         if not self._variation.on_fresh_data or self._is_plain_input:
@@ -191,21 +191,38 @@ class Explainer:
         return None
 
     def _plain_advice(self) -> str:
-        finding, variation, step = self._finding, self._variation, self._step
+        finding = self._finding
         if finding.kind == Kind.HOST_SYNC:
             recipe, what = recipes.for_read(finding.source), "reads a value"
         elif finding.kind == Kind.CPU_FALLBACK:
             recipe, what = recipes.for_fallback(finding.ops), "calls it"
+            recipe += f" {notes.CAPTURE}" * (not finding.frames and not finding.file)
         else:
-            reads_there = bool(variation.read_at) and variation.read_at[0] in finding.frames[:1]
-            recipe = recipes.for_recompile(finding.reason, variation, reads_there)
-            what = _WHAT_CHANGES.get(Reason(finding.reason or Reason.UNKNOWN), "")
-        if step is None or not what or self._is_plain_input:
+            recipe = recipes.for_recompile(finding.reason, self._variation, self._line_reads())
+            what = _WHAT_CHANGES.get(finding.reason or "", "")
+        if self._step is None or not what or self._is_plain_input:
             return recipe
+        return self._library_advice(self._step, what, recipe)
+
+    def _library_advice(self, step: Step, what: str, recipe: str) -> str:
+        """A recipe for rewriting the line is of use only where the user can replace the call."""
+        is_read = self._finding.kind == Kind.HOST_SYNC
+        called = self._trail[-1]
         known = libraries.no_option(step.subject, step.package, what, bool(step.code.source))
-        if finding.kind == Kind.HOST_SYNC:
-            return f"{known} {libraries.AFTER_THE_STEP}"
-        return f"{known} {libraries.rewrite(recipe)}" if step.is_third_party else recipe
+        if elsewhere := libraries.run_elsewhere(called.frame.file):
+            return f"{known} {elsewhere}"
+        if not is_read:
+            is_replaceable = len(self._trail) == 1 or not step.is_third_party
+            return recipe if is_replaceable else f"{known} {libraries.rewrite(recipe)}"
+        hidden = recipes.hidden_read(self._trail[0].code.source)
+        return f"{known} {libraries.rewrite(hidden)}" if hidden else known
+
+    def _line_reads(self) -> bool:
+        """Whether the finding's line ever reads a value. One that is on hand runs no graph."""
+        context = self._context
+        stacks = [call.frames for call in context.run.fallbacks]
+        stacks += [t.place.frames for site, t in context.sites.items() if site.cause == Cause.READ]
+        return any(stack[:1] == self._finding.frames[:1] for stack in stacks if stack)
 
 
 def _wording(switch: Switch) -> tuple[str, str, str | None]:
