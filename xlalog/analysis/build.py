@@ -10,6 +10,7 @@ from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.context import Context
 from xlalog.analysis.finder import finders
 from xlalog.analysis.gates import skipped_input
+from xlalog.analysis.memory import peak_memory
 from xlalog.analysis.ranking import ranked
 from xlalog.analysis.verdict import is_unfinished, judge, loss
 from xlalog.model.errors import InputError, ParseError
@@ -65,6 +66,7 @@ def build_report(
         blind_to=tuple(kind for kind in finders() if kind not in checked),
         checked=tuple(checked),
         time=step_time.measure(context, findings),
+        peak_memory=peak_memory(context),
         complete=not (loss(warnings) or is_unfinished(context, warnings)),
         full_stacks=options.full_stacks,
     )

@@ -213,6 +213,7 @@ def _peak_memory(peak: PeakMemory) -> Object:
                 **_located(line.location),
                 "bytes": line.bytes,
                 "backward": line.backward,
+                "library_frame": _frame(line.library_frame),
                 "source": line.source,
             }
             for line in peak.lines

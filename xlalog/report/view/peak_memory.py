@@ -31,7 +31,8 @@ def memory_view(peak: PeakMemory | None, limits: Limits) -> MemoryView:
         return [Cell(limits.line(part[0])), number_cell(part[1], "B", total)]
 
     def line_row(line: MemoryLine) -> list[Cell]:
-        where = phrases.place(line.location, limits) + " (backward)" * line.backward
+        places = (phrases.place(frame, limits) for frame in (line.location, line.library_frame))
+        where = " > ".join(filter(None, places)) + " (backward)" * line.backward
         return [
             Cell(where, "code", source=limits.line((line.source or "").strip())),
             number_cell(line.bytes, "B", total),
