@@ -30,7 +30,7 @@ class Changed(Term):
 
 
 class BreakCause(Term):
-    """`training` is backward() or the optimizer, and `requested` a break that the code asks for."""
+    """`training` is backward(), the optimizer or a sync. `requested` is asked for by the code."""
 
     BRANCH = "branch"
     READ = "read"

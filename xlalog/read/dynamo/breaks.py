@@ -82,7 +82,7 @@ def _reason(lines: list[str]) -> tuple[str, str]:
 
 def _cause(words: str, frames: Stack) -> BreakCause:
     if any(frame.function in _SYNCS and _IN_TORCH_XLA.search(frame.file) for frame in frames):
-        return BreakCause.REQUESTED
+        return BreakCause.TRAINING
     cause = next((cause for cause, form in _CAUSES if form.search(words)), BreakCause.OTHER)
     in_optimizer = any(_IN_OPTIMIZER.search(frame.file) for frame in frames)
     if in_optimizer and cause in (BreakCause.REQUESTED, BreakCause.OTHER):

@@ -22,6 +22,7 @@ from xlalog.model.run import (
     Timeline,
 )
 from xlalog.model.wording import listing, plural
+from xlalog.read.crashes.meaning import interpreted
 from xlalog.read.files.inputs import natural
 from xlalog.read.graphs.forms import StoredGraph, digest
 from xlalog.read.merge import compiler_dumps
@@ -43,13 +44,17 @@ class Graphs(dict[str, GraphRecord]):
     """Every distinct graph. Ranks repeat one another, so each file's copies go as it arrives."""
 
     def absorb(self, summary: FileSummary) -> None:
-        for key, new in summary.graphs.items():
-            old = self.setdefault(key, new)
-            if old is not new:
-                first, second = (new, old) if old.partial and new.body else (old, new)
-                merged = (a if a or a == 0 else b for a, b in zip(first, second, strict=True))
-                self[key] = GraphRecord._make(merged)
-            summary.graphs[key] = self[key]
+        for key, record in summary.graphs.items():
+            summary.graphs[key] = self.add(record)
+
+    def add(self, new: GraphRecord) -> GraphRecord:
+        """Fill the gaps in what is known of a graph, and return all of it."""
+        old = self.setdefault(new.key, new)
+        if old is not new:
+            first, second = (new, old) if old.partial and new.body else (old, new)
+            merged = (a if a or a == 0 else b for a, b in zip(first, second, strict=True))
+            self[new.key] = GraphRecord._make(merged)
+        return self[new.key]
 
 
 def merge(inputs: Sequence[str], summaries: list[FileSummary], graphs: Graphs) -> Run:
@@ -226,7 +231,7 @@ def _crashes(summaries: list[FileSummary]) -> Iterator[Crash]:
             refused = [entry for entry in stream.blocks.entries if entry.role == "refused"]
             for entry in refused[:1]:
                 message = "Unexpected execution happens inside the compiled function"
-                yield Crash("RuntimeError", message, entry.frames)
+                yield interpreted(Crash("RuntimeError", message, entry.frames))
 
 
 def _excerpts(logs: list[FileSummary], consoles: list[FileSummary]) -> dict[str, str]:

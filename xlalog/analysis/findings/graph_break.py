@@ -1,0 +1,132 @@
+"""Lines at which torch.compile stops tracing, runs Python, and starts another graph."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from xlalog.analysis import front_ends
+from xlalog.analysis.advice import compile as advice
+from xlalog.analysis.context import Context
+from xlalog.analysis.finder import Finder
+from xlalog.analysis.thresholds.front_ends import FEWEST_SPLIT_EXECUTIONS
+from xlalog.model.dynamo import BreakCause, DynamoLog, GraphBreak, resumed_at
+from xlalog.model.finding import Cost, Finding
+from xlalog.model.run import Event, Notice
+from xlalog.model.terms import Cause, Kind, Severity
+from xlalog.model.wording import plural
+
+_Line = tuple[str, int]
+
+
+def find(context: Context) -> Iterator[Finding]:
+    sightings = _by_line(context)
+    executions = _extra_executions(context, sightings)
+    for line, breaks in sightings.items():
+        # Every compiled training step breaks at backward(), in the optimizer and at its sync.
+        if all(one.cause != BreakCause.TRAINING for one in breaks):
+            yield _finding(context, breaks, None if executions is None else executions[line])
+
+
+def _by_line(context: Context) -> dict[_Line, list[GraphBreak]]:
+    """Dynamo meets a break again in each version of a function, and in each of its callers."""
+    # With fullgraph=True a break is an error, which has a finding of its own.
+    is_fatal = any(crash.error.endswith("Unsupported") for crash in context.run.crashes)
+    sightings: dict[_Line, list[GraphBreak]] = defaultdict(list)
+    for log in context.run.facts(DynamoLog):
+        for one in log.breaks:
+            if one.frames and not (is_fatal and one.skips_function):
+                sightings[one.frames[0][1:]].append(one)
+    return sightings
+
+
+def _extra_executions(
+    context: Context, sightings: dict[_Line, list[GraphBreak]]
+) -> Counter[_Line] | None:
+    """On the busiest rank: the graphs that run at each break, or in the code that resumes after it.
+
+    None if no compiled graph is on record, as with another backend than openxla.
+    """
+    owners = {
+        frame[1:]: line
+        for line, breaks in sightings.items()
+        for one in breaks
+        for frame in one.frames[: one.depth]
+    } | {line: line for line in sightings}
+
+    def owner(event: Event) -> _Line | None:
+        lines = (at[1:] for frame in event.frames for at in (frame, resumed_at(frame)) if at)
+        return next((owners[line] for line in lines if line in owners), None)
+
+    if not _ran_compiled_graphs(context):
+        return None
+    most: Counter[_Line] = Counter()
+    for counts in context.counts:
+        extra: Counter[_Line] = Counter()
+        for event, times in counts:
+            if event.executed and (line := owner(event)):
+                extra[line] += times
+        most |= extra
+    return most
+
+
+def _ran_compiled_graphs(context: Context) -> bool:
+    return any(site.cause == Cause.DYNAMO for site in context.sites)
+
+
+def _finding(context: Context, breaks: list[GraphBreak], executions: int | None) -> Finding:
+    told = max(breaks, key=lambda one: (bool(one.explanation), bool(one.reason)))
+    located = max(breaks, key=lambda one: len(one.frames) > 1)
+    place = context.stacks.place(located.frames)
+    skips_function = any(one.skips_function for one in breaks)
+    splits = any(one.follows_ops for one in breaks)
+    repeats = executions is None or executions >= FEWEST_SPLIT_EXECUTIONS
+    is_problem = told.cause != BreakCause.REQUESTED and (skips_function or (splits and repeats))
+    message = f"torch.compile cannot trace this line{told.reason and ': '}{told.reason}."
+    if skips_function:
+        message += " It cannot resume here either, so the whole function runs uncompiled."
+    elif not splits:
+        message += " No op comes before it, so it splits no graph."
+    extra = executions if splits else None
+    if extra:
+        during = f" in {plural(context.steps, 'step')}" if context.steps else ""
+        message += f" That adds {plural(extra, 'execution')}{during}."
+    is_the_users = place.user == located.frames[0]
+    is_third_party = not is_the_users and place.library and told.cause != BreakCause.REQUESTED
+    return context.finding(
+        place,
+        kind=Kind.GRAPH_BREAK,
+        severity=Severity.WARNING if is_problem else Severity.INFO,
+        message=message,
+        advice=advice.BREAK_IN_LIBRARY if is_third_party else advice.FOR_BREAK[told.cause],
+        source=context.sources.line(place.user) or (is_the_users and located.code) or None,
+        evidence=(f"{told.explanation}.",) if _adds_to_reason(told) else (),
+        cost=Cost(extra, "executions", context.per_step(extra)) if extra else Cost(),
+    )
+
+
+def _adds_to_reason(one: GraphBreak) -> bool:
+    return bool(one.explanation) and one.cause in (BreakCause.OTHER, BreakCause.PRINT)
+
+
+def could_show(context: Context) -> bool:
+    """A capture with no record of Dynamo's had no break, unless it did run compiled graphs."""
+    if logs := context.run.facts(DynamoLog):
+        return any(log.is_whole or log.breaks for log in logs)
+    return bool(context.run.environment.command and context.sites) and not _ran_compiled_graphs(
+        context
+    )
+
+
+def warnings(context: Context) -> Iterator[Notice]:
+    if count := sum(log.torchtpu_records for log in context.run.facts(DynamoLog)):
+        yield Notice(
+            "torchtpu-not-analysed",
+            f"The trace holds {plural(count, 'record')} of TorchTPU's, which xlalog does not "
+            "analyse. The report covers only torch.compile's own recompiles and graph breaks.",
+        )
+
+
+FINDER = Finder(
+    Kind.GRAPH_BREAK, find, could_show, unit_seconds=0.01, doubt=front_ends.doubt, warnings=warnings
+)
