@@ -15,7 +15,8 @@ from xlalog.read.records import FileSummary
 
 _CONTROLS = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
 _XLA_WORDS = (b"Analysis: ", b"TotalSamples: ", b"TensorsGraphInfo:", b"Traceback (most recent")
-_INVISIBLE = (("\0", ""), ("\ufffd", ""), ("\ufeff", ""), ("\u200b", ""), ("\xa0", " "))
+_INVISIBLE = {character.encode(): b"" for character in "\0\ufffd\ufeff\u200b"}
+_INVISIBLE["\xa0".encode()] = b" "
 # Before `[` it is the escape byte of a colour code, which a browser replaced.
 _UNDECODED = re.compile(r"\ufffd(?!\[)")
 
@@ -27,23 +28,29 @@ def text(chunks: Iterable[bytes]) -> Iterator[str]:
 
 def plain(chunk: str) -> bytes:
     """UTF-8 without the characters that cannot be seen and that no runtime prints."""
-    for character, replacement in _INVISIBLE:
-        if character in chunk:
-            chunk = chunk.replace(character, replacement)
-    return chunk.encode(errors="replace")
+    return _visible(chunk.encode(errors="replace"))
+
+
+def _visible(data: bytes) -> bytes:
+    for character, replacement in _INVISIBLE.items():
+        if character[-1] in data:  # One byte is far quicker to look for than several.
+            data = data.replace(character, replacement)
+    return data
 
 
 def plain_chunks(chunks: Iterable[str], summary: FileSummary) -> Iterator[bytes]:
     """`plain` of each chunk, with a warning if what it removes may have been text."""
     for chunk in chunks:
-        if "\0" in chunk or ("\ufffd" in chunk and _UNDECODED.search(chunk)):
+        data = chunk.encode()
+        visible = _visible(data)
+        if len(visible) < len(data) and (0 in data or _UNDECODED.search(chunk)):
             summary.note(
                 "invalid-bytes",
                 "zero bytes or bytes that are not UTF-8 were left out. If it is in another "
                 "encoding, such as UTF-16 with no byte-order mark, only its ASCII was read "
                 "rightly: save it as UTF-8.",
             )
-        yield plain(chunk)
+        yield visible
 
 
 def is_binary(head: bytes) -> bool:

@@ -124,6 +124,8 @@ class StoredGraph(NamedTuple):
     def census(self) -> Census:
         if self.form == "text":
             return census.of_text(self.raw())
+        if self.form == "proto":
+            return proto.census(self.raw())
         return census_of(self.parse().nodes)
 
     def export(

@@ -8,32 +8,45 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 _DIGITS = b"0123456789"
 _RETURNS_AS_NEWLINES = bytes.maketrans(b"\r", b"\n")
 # A line may end in a decoration that the clean-up has yet to remove.
 _LINE_END = rb"(?![^\s`<*\\'\"])"
+_RARE = [re.compile(rare) for rare in (rb"[A-Z]", rb"[^a-z\s.,:/_='-]", rb"[:/_=]")]
 _REMEMBERED = 30_000
 _REMEMBERED_WIDTH = 500
 _SEARCHED_WIDTH = 100_000
 _SAMPLE_BYTES = 8192
 
 
-def _any_of(anchors: Iterable[str]) -> re.Pattern[bytes]:
-    """Grouped by first byte, since `re` tries every alternative wherever one could start."""
+def _rarest(anchor: bytes) -> int | None:
+    """Where an anchor has a byte that is rare in ordinary text, if it has one."""
+    found = next(filter(None, (rare.search(anchor) for rare in _RARE)), None)
+    return found.start() if found else None
+
+
+def _any_of(anchors: dict[bytes, int]) -> re.Pattern[bytes]:
+    """`re` tries the alternatives wherever one could start, so each starts at its rarest byte."""
     rests: dict[bytes, list[bytes]] = defaultdict(list)
-    for anchor in sorted({anchor.encode().translate(None, _DIGITS) for anchor in anchors}):
-        ending = _LINE_END if anchor.endswith(b"\n") else b""
-        rests[re.escape(anchor[:1])].append(re.escape(anchor[1:].removesuffix(b"\n")) + ending)
-    return re.compile(b"|".join(b"%b(?:%b)" % (at, b"|".join(rest)) for at, rest in rests.items()))
+    for anchor, at in anchors.items():
+        text = anchor.removesuffix(b"\n")
+        before = b"(?<=%b)" % re.escape(text) if at else b""
+        ending = _LINE_END if text != anchor else b""
+        rests[re.escape(text[at : at + 1])].append(re.escape(text[at + 1 :]) + before + ending)
+    groups = [b"%b(?:%b)" % (first, b"|".join(rest)) for first, rest in rests.items()]
+    return re.compile(b"|".join(groups) or b"(?!)")
 
 
 class Anchors:
     """It may take a line without an anchor for one with, but never the other way round."""
 
     def __init__(self, anchors: Iterable[str]) -> None:
-        self._search = _any_of(anchors).search
+        texts = sorted({anchor.encode().translate(None, _DIGITS) for anchor in anchors})
+        rare = {text: at for text in texts if (at := _rarest(text)) is not None}
+        self._search = _any_of(rare).search
+        self._words = [text.removesuffix(b"\n") for text in texts if text not in rare]
         self._with: set[bytes] = set()
         self._without: set[bytes] = set()
 
@@ -56,10 +69,28 @@ class Anchors:
             self._with, self._without = set(), set()
         candidates = set(patterns) - self._without
         anchored = candidates & self._with
-        for pattern in candidates - anchored:
-            is_anchored = len(pattern) > _SEARCHED_WIDTH or self._search(pattern)
-            if is_anchored:
-                anchored.add(pattern)
-            if len(pattern) <= _REMEMBERED_WIDTH:
-                (self._with if is_anchored else self._without).add(pattern)
-        return anchored
+        new = candidates - anchored
+        wide = {pattern for pattern in new if len(pattern) > _REMEMBERED_WIDTH}
+        found = {pattern for pattern in wide if len(pattern) > _SEARCHED_WIDTH}
+        found.update(self._lines_with_one(b"\n".join([*new - found, b""])))
+        self._with |= found - wide
+        self._without |= new - found - wide
+        return anchored | found
+
+    def _lines_with_one(self, text: bytes) -> Iterator[bytes]:
+        """Of lines that each end in a newline."""
+        start = 0
+        while found := self._search(text, start):
+            line, start = _line_at(text, found.start())
+            yield line
+        for word in self._words:
+            start = 0
+            while 0 <= (at := text.find(word, start)) < len(text):
+                line, start = _line_at(text, at)
+                yield line
+
+
+def _line_at(text: bytes, at: int) -> tuple[bytes, int]:
+    """The line around a place, and where the next one starts."""
+    end = text.index(b"\n", at)
+    return text[text.rfind(b"\n", 0, at) + 1 : end], end + 1

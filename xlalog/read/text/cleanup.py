@@ -9,11 +9,13 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
 from operator import getitem
 from typing import Any
 
 from xlalog.read.records import FileSummary
 from xlalog.read.text import prefixes
+from xlalog.read.text.anchors import Anchors
 from xlalog.read.text.prefixes import Cut, Decorations
 
 ANSI = re.compile(rb"\x1b(?:\[[0-9;?]{0,40}[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)")
@@ -34,7 +36,8 @@ _REMEMBERED_WIDTH = 1000
 class Cleaner:
     """Cleans the gaps of one file."""
 
-    def __init__(self, summary: FileSummary) -> None:
+    def __init__(self, summary: FileSummary, anchors: Anchors) -> None:
+        self._anchors = anchors
         self._summary = summary
         self._decorations = Decorations()
         self._has_colour_remains = False
@@ -71,7 +74,8 @@ class Cleaner:
         if len(self._keep) > _REMEMBERED:
             self._forget(list(self._keep))
         unknown = sorted(set(shapes).difference(self._keep))
-        if self._decorations.learn(unknown):
+        anchored = self._anchors.by_line(b"\n".join(unknown))
+        if self._decorations.learn(list(compress(unknown, anchored))):
             self._forget(list(self._keep))
             unknown = list(set(shapes))
         for shape in unknown:
@@ -93,9 +97,10 @@ class Cleaner:
 def _by_rank(
     lines: list[bytes], tags: list[bytes], first: int
 ) -> Iterator[tuple[bytes, bytes, Sequence[int]]]:
-    places = _places(tags)
-    if len(places) == 1 or _are_counters(places, len(tags)):
-        tag = tags[0] if len(places) == 1 else b""
+    is_one_rank = tags.count(tags[0]) == len(tags)
+    places = {} if is_one_rank else _places(tags)
+    if is_one_rank or _are_counters(places, len(tags)):
+        tag = tags[0] if is_one_rank else b""
         yield tag, b"\n".join([*lines, b""]), range(first, first + len(lines))
         return
     if b"" in places:

@@ -38,7 +38,7 @@ _PLAIN = "|".join(
         r"```(?:(?:python|py|text|txt|bash|sh|shell|console|log|mlir|llvm)$)?|`|~~~+\w*$",
         r"</?(?:pre|code|details|p)>",
         r"0+:(?=[A-Za-z\[#}*])|0{5,}:(?= |$)",  # grep -n
-        rf"(?:[^|\r]{{0,80}}?: +)?{_BAR}",
+        rf"(?=.*\[0+:00)(?:[^|\r]{{0,80}}?: +)?{_BAR}",
     ]
 )
 _IDENTITY = "|".join(
@@ -172,7 +172,8 @@ class Decorations:
             else:
                 start = self._start(line, back + 1, who, end)
         end = start + len(line[start:end].rstrip())
-        for pattern in (_TRAILER, self._suffixes.pattern):
+        may_trail = line.endswith((b"`", b">", b"]"), 0, end) or b"across cluster]" in line
+        for pattern in (_TRAILER if may_trail else None, self._suffixes.pattern):
             # One byte back, as a blank line's suffix follows the space that ended its prefix.
             if pattern and (found := pattern.search(line, max(start - 1, end - _REACH, 0), end)):
                 if pattern is not _TRAILER:

@@ -17,6 +17,7 @@ from collections.abc import Iterable, Sequence
 
 from xlalog.read import limits
 from xlalog.read.crashes.reader import CrashReader
+from xlalog.read.dynamo.logs import DynamoReader
 from xlalog.read.records import FileSummary, Stream
 from xlalog.read.text import cleanup, framing, long_lines, pasted
 from xlalog.read.text.anchors import Anchors
@@ -29,7 +30,7 @@ from xlalog.read.torch_xla.metrics import MetricsReader
 from xlalog.read.torch_xla.profiler import ProfilerReader
 from xlalog.read.torch_xla.tracker import TrackerReader
 
-# A line goes to the first that wants it. The last two claim free text, so they come last.
+# A line goes to the first that wants it. The last three claim free text, so they come last.
 READERS: tuple[type[Reader], ...] = (
     BlockReader,
     DumpReader,
@@ -37,6 +38,7 @@ READERS: tuple[type[Reader], ...] = (
     ProfilerReader,
     ExecutorReader,
     TrackerReader,
+    DynamoReader,
     CrashReader,
 )
 _INTACT = {
@@ -139,7 +141,7 @@ class _Rank:
 class _File:
     def __init__(self, summary: FileSummary) -> None:
         self._summary = summary
-        self._cleaner = Cleaner(summary)
+        self._cleaner = Cleaner(summary, anchors())
         self._untagged = _Rank(summary, "")
         self._ranks = {b"": self._untagged}
         self._untagged_waits = False
