@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from xlalog.analysis.context import Context
-from xlalog.analysis.forward_lines import Attribution, attributions
+from xlalog.analysis.forward_lines import Attribution, attributions, with_products_located
 from xlalog.model.sharding import Collective
 
 SUMS = frozenset({"all-reduce", "reduce-scatter"})
@@ -24,7 +24,7 @@ def added_collectives(context: Context, key: str) -> list[Collective] | None:
     nodes = [node for node in optimised.nodes if node.op.removesuffix("-done") in _COLLECTIVES]
     traced = context.graphs.best(key) if nodes else None
     asked_for = Counter((node.op, node.frames) for node in traced.nodes) if traced else Counter()
-    lines = attributions(optimised) if nodes else {}
+    lines = attributions(with_products_located(optimised, traced)) if traced else {}
     added = []
     for node in nodes:
         op, line = node.op.removesuffix("-done"), lines.get(node.id, Attribution())

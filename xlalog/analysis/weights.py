@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from xlalog.analysis.forward_lines import PRODUCTS, is_view, op_name
+from xlalog.analysis.forward_lines import LOOKUPS, PRODUCTS, is_view, op_name
 from xlalog.model.graph import Graph, Node
 
-_LOOKUPS = frozenset({"gather", "embedding", "index_select"})
 _FLOATS = ("f", "bf")
 
 
@@ -31,7 +30,7 @@ def layer_weights(graph: Graph) -> LayerWeights:
             behind[node.id] = sources[0]
         elif has_locations and not node.frames:
             continue  # The backward pass also multiplies by the batch.
-        elif op_name(node) in _LOOKUPS and sources and sources[0]:
+        elif op_name(node) in LOOKUPS and sources and sources[0]:
             if sources[0].shape.dtype.startswith(_FLOATS):
                 tables.add(sources[0].id)
         elif op_name(node) in PRODUCTS and len(sources) == 2:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from xlalog.analysis.context import Context
-from xlalog.analysis.findings.crash.finder import errors
+from xlalog.analysis.findings.crash.failing_graph import failing_graph
 from xlalog.analysis.memory.peak import Peak, peak_of
 from xlalog.model.memory import PeakMemory
 from xlalog.model.run import GraphRecord
@@ -17,8 +17,8 @@ def peak_memory(context: Context) -> PeakMemory | None:
 
 def failed_peak(context: Context) -> Peak | None:
     """Of the graph that the job died of."""
-    failed = [key for finding, _ in context.once(errors) for key in finding.graphs[:1]]
-    return peak_of(context, failed[0]) if failed else None
+    failing = context.once(failing_graph)
+    return peak_of(context, failing.key) if failing else None
 
 
 def _largest_peak(context: Context) -> Peak | None:

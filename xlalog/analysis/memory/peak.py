@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context
-from xlalog.analysis.forward_lines import Attribution, attributions
+from xlalog.analysis.forward_lines import Attribution, attributions, with_products_located
 from xlalog.analysis.memory.estimate import estimate
 from xlalog.analysis.weights import weights
 from xlalog.model.graph import Buffer, Frame, Graph, Shape
@@ -40,7 +40,9 @@ def peak_of(context: Context, key: str) -> Peak | None:
     record = context.run.graphs[key]
     traced = context.graphs.best(key)
     optimised = context.graphs.parse(record.optimised) if record.optimised else None
-    graph = optimised if optimised and optimised.assignment else traced
+    graph = traced
+    if optimised and optimised.assignment:
+        graph = with_products_located(optimised, traced) if traced else optimised
     if graph is None or not graph.nodes:
         return None
     assignment = graph.assignment or estimate(graph)

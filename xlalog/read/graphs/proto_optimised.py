@@ -115,9 +115,11 @@ class _Flattener:
         result = results[0] if results else None
         if result is None or result < first:
             return self._add(item, operands)
-        if self.nodes[result].scope is None and item.metadata.op_name:
-            scope, frames = text_of(item.metadata.op_name), self._tables.frames(item.metadata)
-            self.nodes[result] = self.nodes[result]._replace(scope=scope, frames=frames)
+        # A loop that the compiler made of one op, such as a scatter, is all that op's work.
+        scope, frames = text_of(item.metadata.op_name), self._tables.frames(item.metadata)
+        for id in range(first, len(self.nodes)) if item.opcode == b"while" else [result]:
+            if scope and self.nodes[id].scope is None:
+                self.nodes[id] = self.nodes[id]._replace(scope=scope, frames=frames)
         return result
 
     def _add(self, item: Any, operands: Sequence[int]) -> int:

@@ -79,7 +79,8 @@ class Unsharded(Watcher):
 
 def _with_subclasses(base: type) -> Iterator[type]:
     yield base
-    for subclass in type.__subclasses__(base):
+    subclasses: list[type] = type.__subclasses__(base)
+    for subclass in subclasses:
         yield from _with_subclasses(subclass)
 
 
