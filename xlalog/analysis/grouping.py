@@ -44,6 +44,10 @@ def group(context: Context, findings: list[Finding]) -> list[Finding]:
     groups: dict[int, list[Finding]] = defaultdict(list)
     for at, finding in enumerate(findings):
         groups[root_of(at)].append(finding)
+    for members in groups.values():
+        if any(one.kind == Kind.GRAPH_BREAK for one in members):
+            # Such a read runs no lazy graph, but it is not harmless: it splits Dynamo's.
+            members[:] = [one for one in members if not one.after_sync]
     return [
         dataclasses.replace(finding, group=number, is_symptom=at > 0)
         for number, members in enumerate(groups.values(), 1)
@@ -68,11 +72,12 @@ def _charged_once(context: Context, members: list[Finding]) -> Iterator[Finding]
     """
     taken = {key for one in members if one.kind == Kind.RECOMPILE for key in one.compiled}
     guard = next((one for one in members if one.reason == Reason.GUARD), None)
-    followers = [one for one in members if guard and one.variation and one is not guard]
+    followers = [one for one in members if guard and one.variation and one.reason != Reason.GUARD]
     seconds = sum(one.cost.compile_seconds or 0 for one in followers)
     for one in members:
-        if one is guard and seconds and not one.cost.compile_seconds:
-            yield dataclasses.replace(one, cost=one.cost._replace(compile_seconds=seconds))
+        if one is guard and seconds:
+            both = seconds + (one.cost.compile_seconds or 0)
+            yield dataclasses.replace(one, cost=one.cost._replace(compile_seconds=both))
         elif any(one is follower for follower in followers):
             free = one.cost._replace(times=0, per_step=None, compile_seconds=None)
             yield dataclasses.replace(one, cost=free, compiled=())
@@ -108,10 +113,11 @@ def _causes_at_its_line(context: Context, one: Finding, other: Finding) -> bool:
         return one.frames[:1] == other.frames[:1]
     if one.kind == Kind.HOST_SYNC and other.kind == Kind.RECOMPILE and not other.variation:
         return one.is_problem and other.reason == Reason.SHAPE  # A read of each of many tensors.
+    if one.kind == Kind.GRAPH_BREAK:
+        follows = other.kind in _ROUND_TRIPS or other.reason == Reason.GUARD
+        return follows and (one.is_problem or not other.is_problem)
     if not (one.is_problem and other.is_problem):
         return False
-    if one.kind == Kind.GRAPH_BREAK:
-        return other.kind in _ROUND_TRIPS
     if one.kind == Kind.RECOMPILE and other.kind == Kind.RANK_DIVERGENCE:
         return other.diff is not None
     if one.kind in _ROUND_TRIPS and other.kind in _ROUND_TRIPS:
@@ -176,7 +182,7 @@ def _guard_misses(findings: list[Finding]) -> Iterator[tuple[int, int]]:
     """An XLA recompile under torch.compile, and the missed guard that accounts for it best."""
     guards = [at for at, one in enumerate(findings) if one.reason == Reason.GUARD]
     for at, finding in enumerate(findings):
-        if finding.variation and guards:
+        if finding.variation and guards and at not in guards:
             graphs = set(finding.compiled)
             ranked = [
                 (

@@ -13,7 +13,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context
-from xlalog.analysis.diff.changes import Change, Changes, with_values
+from xlalog.analysis.diff.changes import Change, with_values
 from xlalog.analysis.diff.contrast import Contrast, Slot, Survey
 from xlalog.analysis.diff.describe import Differ
 from xlalog.analysis.thresholds.graph_diff import (
@@ -23,7 +23,7 @@ from xlalog.analysis.thresholds.graph_diff import (
 )
 from xlalog.model.census import Label, label_of
 from xlalog.model.errors import InputError
-from xlalog.model.graph import Node, Shape
+from xlalog.model.graph import Node
 from xlalog.model.run import GraphBody
 from xlalog.model.terms import Reason
 
@@ -180,8 +180,10 @@ class Comparer:
         return before in lenders or after in lenders
 
     def _opened(self, before: str, after: str) -> Difference | None:
-        changes: Changes | None = self.differ.changes(before, after)
-        return changes and Difference(
+        changes = self.differ.changes(before, after)
+        if changes is None:
+            return None
+        return Difference(
             tuple(changes.found),
             (before, after),
             changes.alignment.same_structure,
@@ -229,4 +231,4 @@ def _counterpart(
     dims = tuple(int(size) for size in array[2].split(",") if size) if array else ()
     if not array or (array[1], len(dims)) != (node.shape.dtype, len(node.shape.dims)):
         return None
-    return node._replace(shape=Shape(array[1], dims), attributes=attributes)
+    return node._replace(shape=node.shape._replace(dims=dims), attributes=attributes)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from functools import cached_property
@@ -58,9 +60,9 @@ class Survey:
 
 def _surplus(one: Census, other: Census) -> dict[Slot, list[Label]]:
     surplus: dict[Slot, list[Label]] = defaultdict(list)
-    for label, times in one.items():
-        if times > other.get(label, 0):
-            surplus[label[:2]].append(label)
+    there = map(other.get, one, itertools.repeat(0))
+    for label in itertools.compress(one, map(operator.gt, one.values(), there)):
+        surplus[label[:2]].append(label)
     return dict(surplus)
 
 

@@ -39,7 +39,11 @@ def size_moves(old: Shape, new: Shape) -> tuple[Move, ...]:
 
 
 @functools.lru_cache(maxsize=4096)
+def _numbers(text: str) -> list[float]:
+    return list(map(float, _NUMBER.findall(text[:_READ_CHARACTERS])))
+
+
 def number_moves(before: str, after: str) -> tuple[Move, ...]:
     """The numbers that differ between two printed values, taken in order."""
-    numbers = (map(float, _NUMBER.findall(text[:_READ_CHARACTERS])) for text in (before, after))
-    return tuple(dict.fromkeys((a, b) for a, b in zip(*numbers, strict=False) if a != b))
+    pairs = zip(_numbers(before), _numbers(after), strict=False)
+    return tuple({(a, b): None for a, b in pairs if a != b})

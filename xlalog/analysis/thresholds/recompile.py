@@ -42,8 +42,8 @@ IN_STEP_SHARE = 0.75
 FEWEST_IN_STEP = 3
 """Any two pairs of values lie on a line, so it takes three to show that one follows the other."""
 
-FEWEST_SWEPT = 4
-"""A loop over the parameters meets at least this many shapes."""
+FEWEST_SWEPT = 3
+"""Two graphs at one line are warm-up; a loop over the parameters meets a third shape."""
 
 HARMLESS_SWEEP = 30
 """Such a loop compiles each small graph once, which is a note up to this many."""

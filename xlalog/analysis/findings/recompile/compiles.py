@@ -71,7 +71,12 @@ def explain(context: Context) -> list[Explained]:
     """Every compile of every group of ranks, in an order that the ranks' names do not affect."""
     compare = comparer(context)
     groups = sorted(context.groups, key=lambda group: group.content_order)
-    return [one for group in groups for one in _explain(compare, _first_uses(context, group))]
+    everything = [one for group in groups for one in _explain(compare, _first_uses(context, group))]
+    # A rank that left only the compiler's files cannot show that it reuses a graph. Others can.
+    executed = {event.graph for g in groups for event, _ in g.counts if event.executed} - {None}
+    return [
+        one for one in everything if one.compile.group.runs or one.compile.graph not in executed
+    ]
 
 
 def _first_uses(context: Context, group: Group) -> Iterator[Compile]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 
+from xlalog.analysis import front_ends
 from xlalog.analysis.advice import notes as advice
 from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context, SiteKey
@@ -48,6 +49,7 @@ def find(context: Context) -> Iterator[Finding]:
         if own := _charge((one.compile for one in sweep), charged):
             findings.append(_sweep(context, site, sweep, own))
     findings += totals.evictions(context)
+    findings += front_ends.recompiles(context)
     yield from findings
     if not any(finding.is_problem for finding in findings):
         yield from totals.only_counted(context, len(charged))
@@ -91,8 +93,10 @@ def _finding(context: Context, cause: RecompileCause, own: list[Compile], group:
     cited = _graphs(one for each in compared for one in (each.earlier, each.compile))
     # A single compilation that is too recent to have settled shows no trend.
     trend = "bounded" if cause.measure.has_settled else "growing" if cause.is_problem else None
+    place = _place(cause)
+    facts = variation(context, cause, example)
     return context.finding(
-        _place(cause),
+        front_ends.call_of(context, place) if facts.is_input else place,
         kind=Kind.RECOMPILE,
         reason=cause.reason,
         severity=Severity.WARNING if cause.is_problem else Severity.INFO,
@@ -102,7 +106,7 @@ def _finding(context: Context, cause: RecompileCause, own: list[Compile], group:
         cost=Cost(len(own), "compilations", context.per_step(len(own)) or None, seconds, trend),
         graphs=(cited or _graphs(case.compile for case in cause.cases))[:_CITED],
         diff=diff,
-        variation=variation(context, cause, example),
+        variation=facts,
         compiled=_graphs(own),
         group=group,
         is_symptom=cause.leader is not None,

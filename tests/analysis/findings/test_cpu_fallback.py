@@ -1,0 +1,76 @@
+"""Ops that run on the CPU."""
+
+import pytest
+from built_logs import (
+    STEADY,
+    VECTOR,
+    chain,
+    dump,
+    outcome,
+    steps_with_reads,
+    totals,
+    tracked,
+)
+from support import (
+    block,
+    ir,
+    problems,
+    section,
+    step_graph,
+    user,
+)
+
+
+def test_a_fallback_absorbs_the_sync_that_it_forces(analyze):
+    report = analyze(steps_with_reads(1) + tracked("isin_Tensor_Tensor", user(15)) * 20)
+    assert problems(report) == [("cpu-fallback", None, 15)]
+    assert report.fallback_ops == ("aten::isin.Tensor_Tensor",)
+
+
+def test_item_is_no_fallback_and_one_in_set_up_is_no_problem(analyze):
+    calls = tracked("_local_scalar_dense", user(21)) * 20 + tracked("median", user(3))
+    report = analyze(dump([step_graph()] * 20) + calls)
+    assert (report.verdict, report.fallback_ops) == ("healthy", ("aten::median",))
+    assert [(f.kind, f.line) for f in report.findings] == [("host-sync", 21), ("cpu-fallback", 3)]
+
+
+def test_the_summary_is_matched_to_ops_by_what_each_line_fetched(analyze):
+    fetch_vector = section(
+        ir((VECTOR, "xla::device_data()", 10), (VECTOR, "aten::abs(%0)", 14)), user(14)
+    )
+    summary = "".join(f"FRAME (count=20):\n  {user(line)}\n\n\n" for line in (15, 14))
+    text = steps_with_reads(1).replace(
+        section(chain(1), user(15)), fetch_vector + section(chain(1), user(15))
+    )
+    report = analyze(f"{text}pt-xla-profiler: Op(s) not lowered: aten::mode,  Please\n{summary}")
+    assert problems(report) == [("cpu-fallback", None, 14), ("host-sync", None, 15)]
+
+
+@pytest.mark.parametrize(
+    ("calls", "steps", "expected"),
+    [
+        (2, 10, "note"),
+        (3, 10, "problem"),
+        (5, 100, "note"),
+        (6, 100, "problem"),
+        (1, 5, "note"),
+        (1, 4, "problem"),
+    ],
+)
+def test_each_side_of_a_rare_fallback(analyze, calls, steps, expected):
+    report = analyze(dump([step_graph()] * steps) + tracked("median", user(3)) * calls)
+    assert outcome(report, "cpu-fallback") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (block("Compilation", "a") + block("Execution", "a") * 8, False),
+        (STEADY, False),
+        (totals(1, 6, 0, 6), True),
+        (STEADY + tracked("_local_scalar_dense", user(21)), True),
+    ],
+    ids=["blocks", "a dump", "counters", "the tracker"],
+)
+def test_what_could_show_a_fallback(analyze, text, expected):
+    assert ("cpu-fallback" in analyze(text).checked) == expected
