@@ -49,8 +49,10 @@ def tripped(
     if report.verdict in ("inconclusive", "crashed"):
         yield "the run crashed" if report.verdict == "crashed" else "the input is inconclusive"
         return
-    # Few inputs could show every kind, so `any` asks only for the two that every log can.
-    gated = {*fail_on, *((Kind.RECOMPILE, Kind.HOST_SYNC) if ANY in fail_on else ())}
+    gated = set(fail_on)
+    if ANY in fail_on:
+        # Few inputs could show every kind, so `any` asks only for what every log of a run can.
+        gated |= {Kind.RECOMPILE, *([Kind.HOST_SYNC] if report.summary.executions else [])}
     gated |= set() if max_compilations is None else {Kind.RECOMPILE}
     if blind := sorted(gated.intersection(report.blind_to)):
         yield f"the input holds too little to rule out {', '.join(blind)}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from xlalog.analysis import front_ends
 from xlalog.analysis.context import Context
 from xlalog.analysis.finder import finders
 from xlalog.analysis.thresholds.verdict import FEWEST_CACHED_RUNS, FEWEST_RUNS_PER_RANK
@@ -75,9 +76,13 @@ def _doubt(context: Context, summary: Summary) -> str | None:
     """Why a run with no problem in sight still cannot be called healthy."""
     executions, compilations = summary.executions or 0, summary.compilations or 0
     totals = _totals(summary)
+    if front_ends.is_without_torch_xla(context.run):
+        doubt = front_ends.doubt(context)
+        return doubt and f"{totals}: {doubt}"
     if not executions:
         if context.run.environment.command and not compilations:
-            return "the job ran no XLA graph"
+            imported = "torch_xla" in context.run.environment.versions
+            return "the job ran no XLA graph" if imported else "the job never imported torch_xla"
         return "the input shows no executions. `xlalog capture train.py` records them"
     fewest = max(compilations + FEWEST_CACHED_RUNS, FEWEST_RUNS_PER_RANK * (summary.ranks or 1))
     if executions < fewest:

@@ -84,7 +84,8 @@ def _nothing_found(inputs: Sequence[str], summaries: list[FileSummary]) -> str:
         return f"{name} is empty. torch_xla writes nothing until a graph runs. {_NEXT_STEP}"
     if places := [place for s in summaries for place in s.unparsed.places + s.cuts.places]:
         return f"{name} has only a fragment of XLA output ({places[0]}). Pass more of the log."
-    return f"no XLA output (graphs, analysis blocks, metrics or errors) in {name}. {_NEXT_STEP}"
+    wanted = "graphs, analysis blocks, metrics, torch.compile logs or errors"
+    return f"no XLA output ({wanted}) in {name}. {_NEXT_STEP}"
 
 
 def _notices(problems: list[str], idle: list[str]) -> Iterator[Notice]:

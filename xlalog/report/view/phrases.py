@@ -62,7 +62,9 @@ def unchecked(report: Report, limits: Limits) -> str:
     kinds = [limits.line(kind) for kind in report.blind_to if kind not in found]
     if not kinds or report.verdict == Verdict.CRASHED:
         return ""
-    hint = "" if report.environment.command else " `xlalog capture` checks more."
+    # Only torch_xla's logs count executions, and only its jobs can be captured.
+    are_loose_logs = report.summary.executions is not None and not report.environment.command
+    hint = " `xlalog capture` checks more." if are_loose_logs else ""
     return f"Not checked: {listing(kinds, 16)}.{hint}"
 
 
