@@ -65,10 +65,15 @@ class ThreadSamples(NamedTuple):
 
 
 class StepSamples(NamedTuple):
-    """One process's training threads, and where its DataLoader workers spent their time."""
+    """One process's training threads, and where its DataLoader workers spent their time.
+
+    MpDeviceLoader's threads took `batch_seconds` for their first batches, at `loader_threads`.
+    """
 
     threads: tuple[ThreadSamples, ...]
     workers: tuple[StackTime, ...]
+    loader_threads: tuple[StackTime, ...]
+    batch_seconds: tuple[float, ...]
 
 
 class RepeatedUpload(NamedTuple):

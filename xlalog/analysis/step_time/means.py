@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -40,6 +40,7 @@ class MeanStep(NamedTuple):
     """For `running` seconds the thread wanted a core: `slowdown` times as long as it had one.
 
     `fetching` gives only shares: the stacks of the code that made the data, slowest first.
+    `batch_seconds` is what MpDeviceLoader's thread took for a batch, waited for or not.
     """
 
     steps: int
@@ -49,6 +50,7 @@ class MeanStep(NamedTuple):
     slowdown: float
     stacks: tuple[StackMean, ...]
     fetching: tuple[StackMean, ...]
+    batch_seconds: float
 
 
 class RankTime(NamedTuple):
@@ -79,10 +81,10 @@ def _rank_times(context: Context) -> list[RankTime]:
             per_step = _executions_per_step(context) if thread.counts_executions else 1
             both = thread.quiet, thread.compiling
             if any(stretch.steps > 0 for stretch in both):
-                whole = _mean(both, thread, samples.workers, per_step)
+                whole = _mean(both, thread, samples, per_step)
                 settled = whole
                 if thread.quiet.steps >= min(FEWEST_TIMED_STEPS, thread.compiling.steps) * per_step:
-                    settled = _mean(both[:1], thread, samples.workers, per_step)
+                    settled = _mean(both[:1], thread, samples, per_step)
                 bars = tuple(_bars(thread, per_step))
                 found.append(RankTime(rank, jobs.get(rank, ""), settled, whole, bars))
     return found
@@ -100,18 +102,22 @@ def _named(
 
 
 def _executions_per_step(context: Context) -> float:
-    """In a loop that never syncs most sites run once a step, and some more often."""
-    runs = context.groups[0].runs if context.groups else Counter()
-    in_the_loop = [times for times in runs.values() if times >= FEWEST_TIMED_STEPS]
-    if not in_the_loop:
-        return 1
-    return sum(in_the_loop) / min(statistics.multimode(in_the_loop))
+    """In a loop that never syncs most graphs run once a step, and some more often."""
+    for group in context.groups[:1]:
+        # One line may run several graphs in a step. If graphs keep changing, only lines repeat.
+        by_graph = [times for event, times in group.counts if event.executed]
+        for counts in (by_graph, list(group.runs.values())):
+            in_the_loop = [times for times in counts if times >= FEWEST_TIMED_STEPS]
+            if sum(in_the_loop) * 2 > sum(counts):
+                commonest = min(statistics.multimode(in_the_loop))
+                return sum(max(1, round(times / commonest)) for times in in_the_loop)
+    return 1
 
 
 def _mean(
     stretches: Sequence[Stretch],
     thread: ThreadSamples,
-    workers: Sequence[StackTime],
+    process: StepSamples,
     per_step: float,
 ) -> MeanStep:
     steps = max(1, sum(max(0, stretch.steps) for stretch in stretches)) / per_step
@@ -120,8 +126,9 @@ def _mean(
     running = sum(stretch.running for stretch in stretches)
     cpu = sum(stretch.cpu for stretch in stretches)
     fetching = [stack for stretch in stretches for stack in stretch.fetching]
+    fetching += process.loader_threads
     if any(stack.doing == Doing.WORKERS for stack in fetching):
-        fetching += workers
+        fetching += process.workers
     return MeanStep(
         steps=max(1, round(steps)),
         parts=parts,
@@ -130,7 +137,16 @@ def _mean(
         slowdown=max(1, running / cpu) if cpu > 0 else 1,
         stacks=_stack_means((stack for one in stretches for stack in one.stacks), steps),
         fetching=_stack_means(fetching, steps),
+        batch_seconds=_batch_seconds(process.batch_seconds),
     )
+
+
+def _batch_seconds(each: Sequence[float]) -> float:
+    """The mean of the quicker half, since the job's other threads hold the loader up at times."""
+    half = len(each) // 2
+    if half < FEWEST_TIMED_STEPS:
+        return 0
+    return min(statistics.fmean(each[:half]), statistics.fmean(each[half:]))
 
 
 def _divided(sums: Iterable[Sequence[float]], steps: float) -> Seconds:

@@ -9,6 +9,12 @@ INPUT_SHARE = 0.3
 INPUT_SECONDS = 0.02
 """A shorter wait in each step is what any DataLoader costs, and shows only beside a toy model."""
 
+STARTING_SECONDS = 5.0
+"""Starting DataLoader workers counts as a wait from this much in all: a short trial starts many."""
+
+PREFETCHED_STEPS = 200
+"""MpDeviceLoader's queue and the capture's cost can hide a slow loader only in a shorter run."""
+
 HOST_SHARE = 0.5
 """The host is the bottleneck when Python and tracing take more of a step than all else does."""
 

@@ -58,8 +58,7 @@ class Recorder:
         self._syncs = count
         # Reading a metric copies its samples, so a counter says when to look.
         misses = self._runtime.counter("UncachedCompile")
-        compiled = misses != self._cache_misses and self._take_compiles()
-        self._cache_misses = misses
+        compiled, self._cache_misses = 0 < misses != self._cache_misses, misses
         if self._runtime.has_locations():
             is_due = is_reported(count)
         else:
@@ -72,7 +71,7 @@ class Recorder:
 
     def before_counters_clear(self) -> None:
         self._fallback_ops |= self._runtime.fallback_ops()
-        self._cache_misses = -1
+        self._cache_misses = 0
 
     def before_metrics_clear(self) -> None:
         self._take_stock()

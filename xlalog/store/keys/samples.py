@@ -12,7 +12,7 @@ from xlalog.model.samples import (
 from xlalog.store.spelling import Codes, Keys
 
 STORED = [
-    Keys(StepSamples, "threads workers", document="xlalog-steps"),
+    Keys(StepSamples, "threads workers loader_threads batch_seconds", document="xlalog-steps"),
     Keys(ThreadSamples, "device counts_executions shares_timers quiet compiling bars"),
     Keys(Stretch, "steps parts device_busy running cpu stacks fetching"),
     Keys(StackTime, "frames doing parts"),

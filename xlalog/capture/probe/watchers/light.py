@@ -56,7 +56,7 @@ class Light(Watcher):
             _thread.start_new_thread(self._pack, (parts,))
 
     def at_exit(self) -> None:
-        if self._is_settled:
+        if self._is_settled or self._quiet_needed > QUIET_STEPS:
             self._pack(self._finished_parts(is_last=True))
 
     def _update(self, quiet_steps: int) -> None:

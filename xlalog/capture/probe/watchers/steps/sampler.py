@@ -18,6 +18,7 @@ from .ledger import Key, saved_fetching
 from .parts import Classifier
 from .places import LOADER, OWN_CODE, WORKERS, Place, Places
 from .replica import Replica
+from .supply import Supply
 from .timers import Timers
 
 _SHORTEST_PERIOD = 0.005
@@ -44,6 +45,8 @@ class Sampler(Watcher):
         self._first = Replica(self._places, self._most_bars)
         self._replicas = [self._first]
         self._live = {self._first.thread: self._first}
+        self._supply = Supply()
+        self._in_loader_threads: dict[Key, float] = {}
         self._tensors = 0
         self._started = self._compiled_at = self._saved_at = time.monotonic()
         self._must_save = self._has_ended = False
@@ -63,8 +66,11 @@ class Sampler(Watcher):
         if not replica.device:
             replica.device = str(self.process.torch_xla._XLAC._xla_get_default_device())
         replica.at_sync(caller)
+        if replica.has_loader_threads:
+            self._supply.start()
 
     def in_forked_child(self) -> None:
+        self._supply.stop()
         if self.process.runtime.has_started():
             workers.watch_if_worker(self.process.settings.folder, threading.get_ident())
 
@@ -98,6 +104,7 @@ class Sampler(Watcher):
                     if not self._has_ended:
                         before, cpu = cpu, time.thread_time()
                         self._sample(cpu - before)
+                        self._sample_loader_threads()
                         if time.monotonic() - booked_at >= _BOOK_EVERY:
                             self._book(is_final=False)
                             booked_at = time.monotonic()
@@ -117,6 +124,17 @@ class Sampler(Watcher):
         for replica in list(self._live.values()):
             if not replica.sample(new_tensors, own_cpu, has_locations, self._fetching):
                 del self._live[replica.thread]
+
+    def _sample_loader_threads(self) -> None:
+        """While their first batches are timed, whether or not anyone is waiting for them."""
+        for thread in list(self._supply.threads) if self._supply.is_timing else ():
+            if not (stack := stack_of(thread)):
+                self._supply.threads.discard(thread)
+                continue
+            place = self._places.of(stack)
+            if not place.is_ours and (place.fetch == WORKERS or place.fetch_frames):
+                key = place.fetch_frames, place.fetch or LOADER
+                self._in_loader_threads[key] = self._in_loader_threads.get(key, 0) + self._period()
 
     def _fetching(self, waiting: Place) -> tuple[Key, ...]:
         """Where other threads are making the data that a training thread waits for."""
@@ -155,10 +173,15 @@ class Sampler(Watcher):
             self._saved_at, self._must_save = now, False
             syncing = [replica for replica in self._replicas if replica.last_sync]
             threads = [self._saved(replica) for replica in syncing or [self._first]]
+            in_loader_threads = saved_fetching(self._in_loader_threads)
         if not any(threads):
             return None
-        in_workers = saved_fetching(workers.seconds_in_workers(self.process.folder))
-        return {"threads": list(filter(None, threads)), "workers": in_workers}
+        return {
+            "threads": list(filter(None, threads)),
+            "workers": saved_fetching(workers.seconds_in_workers(self.process.folder)),
+            "loader_threads": in_loader_threads,
+            "batch_seconds": [round(seconds, 5) for seconds in self._supply.seconds],
+        }
 
     def _saved(self, replica: Replica) -> dict[str, object] | None:
         """Steps by syncs, unless most of the work came after the last one."""

@@ -28,6 +28,7 @@ _TURNS = 6
 _MOST_TURNS_WAITED = 32
 _EARLY_SYNCS = 12
 _MOST_WATCHES = 4
+_METHODS = ("to", "type_as")
 _MAKERS = ("tensor", "as_tensor", "asarray")
 _TRIGGER = re.compile(r"Triggered Execution: \n.*?:   \S+ \((.*):(\d+)\)$", re.MULTILINE)
 
@@ -40,7 +41,8 @@ class Uploads(Watcher):
         self._torch: Any = sys.modules["torch"]
         self._places = Places()
         self._syncs: dict[int, int] = {}
-        self._counts_syncs = False
+        self._counts_syncs = self._has_synced = False
+        self._cache_hits = 0
         self._watches = self._turns_waited = 0
         self._looked_to = 0.0
         self._earlier_sizes: set[float] = set()
@@ -53,12 +55,14 @@ class Uploads(Watcher):
 
     def at_sync(self, count: int, caller: FrameType | None) -> None:
         self._syncs[threading.get_ident()] = count
+        self._has_synced = True
         if self._undo or count <= _EARLY_SYNCS:
             self._update()
 
     def each_second(self) -> None:
-        if not (self._undo and self._counts_syncs):
+        if not (self._undo and self._counts_syncs and self._has_synced):
             self._update()
+        self._has_synced = False
 
     def at_exit(self) -> None:
         if self._undo:
@@ -94,7 +98,11 @@ class Uploads(Watcher):
         Of those, the ones not yet examined, or else the ones that fit no tensor seen so far.
         """
         samples = self.process.runtime.samples("OutboundData")[1]
-        new = {size for at, size in samples if size >= LARGE and at > self._looked_to}
+        sizes = [size for at, size in samples if size >= LARGE and at > self._looked_to]
+        new = set(sizes)
+        hits, self._cache_hits = self._cache_hits, self.process.runtime.counter("CachedCompile")
+        if self._cache_hits > hits + 1:  # Several steps have passed, and not a model's loading.
+            self._earlier_sizes |= {size for size in new if sizes.count(size) > 1}
         self._looked_to = samples[-1][0] if samples else 0.0
         recurring, self._earlier_sizes = new & self._earlier_sizes, new or self._earlier_sizes
         if not unexplained:
@@ -106,16 +114,21 @@ class Uploads(Watcher):
         self._watches += 1
         self._turns_waited = 0
         self._watches_makers = False
-        self._counts_syncs = max(self._syncs.values(), default=0) > 1
+        self._counts_syncs = self._has_synced
+        for name in _METHODS:
+            self._watch_method(name)
+
+    def _watch_method(self, name: str) -> None:
         tensor_type, note = self._torch.Tensor, self._note
-        method, replaced = tensor_type.to, vars(tensor_type).get("to")
+        method, replaced = getattr(tensor_type, name), vars(tensor_type).get(name)
 
         def note_and_bind(_: object, tensor: Any, owner: Any = None) -> Any:
             note(tensor)
             return method.__get__(tensor, owner)
 
-        tensor_type.to = ours = type("to", (), {"__get__": hidden_from_dynamo(note_and_bind)})()
-        self._undo.append(functools.partial(_put_back, tensor_type, "to", ours, replaced))
+        ours = type(name, (), {"__get__": hidden_from_dynamo(note_and_bind)})()
+        setattr(tensor_type, name, ours)
+        self._undo.append(functools.partial(_put_back, tensor_type, name, ours, replaced))
 
     def _watch_makers(self) -> None:
         self._watches_makers = True
