@@ -65,14 +65,14 @@ def _run(
     if any(
         s.has_records or (s.document and s.document["format"] == "xlalog-capture") for s in others
     ):
-        problems += [f"{b.folder} is a bundle, which is analysed on its own." for b in bundles]
+        problems += [
+            f"{b.folder} is a bundle, which merges only with other bundles." for b in bundles
+        ]
         return merge(sorted(inputs), others, graphs)
-    if len(bundles) > 1:
-        raise InputError("several bundles were given. Analyse one, or use `xlalog compare`.")
     if bundles:
-        from xlalog.read.merge.bundles import load_bundle
+        from xlalog.read.merge.bundles import load_bundles
 
-        return load_bundle(bundles[0], summaries)
+        return load_bundles(bundles, summaries)
     raise InputError(problems[0] if problems else _nothing_found(inputs, summaries))
 
 
