@@ -18,8 +18,8 @@ class Crash(NamedTuple):
     same `gist`. `last_graph` is the graph that the same log shows last before the error.
 
     The message may point to the failing op: `op_frames` is the stack that made it, `origin` the
-    innermost frame of that, and `op_words` the message's words that could be an instruction's
-    name, an opcode, a kernel's name, a dtype or a shape.
+    innermost frame of that, and `op_words` the instructions, ops, kernels, dtypes and shapes that
+    the message names.
 
     `signal` names the signal that the error reports. `in_runtime_thread` says that it struck a
     thread that runs no Python; `frames` is then where the job's own thread stood.
@@ -62,12 +62,26 @@ class Forewarning(NamedTuple):
     frames: Stack = ()
 
 
+class NamedTensor(NamedTuple):
+    """A tensor that the source line of a traceback's frame names."""
+
+    frame: Frame
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    device: str
+
+
 class Ending(NamedTuple):
     """How one captured process ended.
 
     `finished` says that it reached Python's exit handlers, so it was not killed. `raised` says
-    that an exception that nothing caught ended its main thread.
+    that an exception that nothing caught ended its main thread, and `tensors` are its traceback's.
     """
 
     finished: bool
     raised: bool
+    tensors: tuple[NamedTensor, ...] = ()
+
+    def without_source(self) -> Ending:
+        return self._replace(tensors=())

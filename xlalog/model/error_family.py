@@ -37,6 +37,8 @@ class Family(Term):
     INDEX_DTYPE = "index-dtype"
     HALF_PRECISION = "half-precision"
     DTYPE = "dtype"
+    DTYPES_DIFFER = "dtypes-differ"
+    CPU_KERNEL_DTYPE = "cpu-kernel-dtype"
     PACKED_SEQUENCE = "packed-sequence"
     NO_STORAGE = "no-storage"
     NUMPY = "numpy"
@@ -87,6 +89,7 @@ class Family(Term):
     DONATED_BUFFER = "donated-buffer"
     EARLIER_FAILURE = "earlier-failure"
     PLUGIN_STATUS = "plugin-status"
+    RUN_FAILED = "run-failed"
 
     # The process was ended, or reports that another one was.
     FATAL_SIGNAL = "fatal-signal"
@@ -142,6 +145,7 @@ RUN_FAMILIES = frozenset(
         Family.INPUT_LAYOUT,
         Family.EARLIER_FAILURE,
         Family.PLUGIN_STATUS,
+        Family.RUN_FAILED,
         Family.TENSTORRENT,
     }
 )

@@ -55,15 +55,19 @@ _TRACING = {
     "register a module's own tensors as buffers, so that they move with it.",
     Family.TWO_DEVICES: "The operands are on two XLA devices, and a graph runs on one device. Put "
     "them on the same device with .to(device); to use several, use torch_xla.launch or SPMD.",
-    Family.SHAPES: "The operands' shapes do not fit. Print each .shape at this line, which runs no "
-    "graph; a short last batch is a common cause.",
-    Family.BAD_ARGUMENT: "The op refused an argument. Check the dimensions and sizes that this "
+    Family.SHAPES: "The operands' shapes do not fit. Trace back the size that is wrong; a short "
+    "last batch and an input longer than the model's limit are common causes.",
+    Family.BAD_ARGUMENT: "The op refused an argument. Check the dimensions and dtypes that this "
     "line passes against the message.",
     Family.INDEX_DTYPE: "An index tensor is not of an integer type. Cast it with .long().",
     Family.HALF_PRECISION: "This op has no float16 (fp16) form on XLA. Load the model and make its "
     "inputs in torch.bfloat16 or float32.",
     Family.DTYPE: "XLA does not have this dtype for this op. Cast its operands to float32, "
     "bfloat16 or int32, and cast the result back.",
+    Family.DTYPES_DIFFER: "The operands have different dtypes. Cast the input to that of the "
+    "weights with .to(dtype), or run the call under torch.autocast('xla').",
+    Family.CPU_KERNEL_DTYPE: "This op runs on the CPU, perhaps as a fallback from XLA, and has no "
+    "kernel there for this dtype. Cast its input, for example with .float().",
     Family.PACKED_SEQUENCE: "An RNN cannot take a PackedSequence of XLA tensors. Pass the padded "
     "batch, and mask the outputs past each length. A bidirectional RNN then reads the padding too.",
     Family.NO_STORAGE: "This code wants a tensor's memory, which an XLA tensor does not have. Give "

@@ -10,7 +10,6 @@ from xlalog.model.graph import Frame
 from xlalog.model.run import Environment
 
 _KILLED_STATUS = 137  # How a shell reports SIGKILL.
-_VAGUE = (Family.PYTHON, Family.XLA, Family.UNKNOWN, Family.FATAL_SIGNAL)
 
 
 class Situation(NamedTuple):
@@ -29,10 +28,26 @@ class Situation(NamedTuple):
     fallback: str | None = None
     library: Frame | None = None
 
+    @property
+    def package(self) -> str:
+        return self.library.file.partition("/")[0] if self.library else ""
+
 
 def for_crash(family: Family, situation: Situation) -> str:
-    if situation.fallback and family in _VAGUE:
-        return _for_fallback(situation)
+    if situation.fallback and family == Family.CPU_KERNEL_DTYPE:
+        return _for_fallback_dtype(situation)
+    if situation.fallback and family in (Family.UNKNOWN, Family.BAD_ARGUMENT):
+        return (
+            f"{situation.fallback} falls back to the CPU at this line, so the error may come from "
+            "its CPU kernel. If so, check the values that it gets: a fallback is the first to see "
+            "them."
+        )
+    if family == Family.CHECKPOINT and situation.package == "transformers":
+        return (
+            "gradient_checkpointing_enable() uses torch.utils.checkpoint, which does not know XLA "
+            "devices. After it, call model._set_gradient_checkpointing(True, functools.partial("
+            "torch_xla.utils.checkpoint.checkpoint, use_reentrant=True)); or leave it off."
+        )
     if family in CURES:
         unplaced = family == Family.LOWERING and not situation.knows_the_op
         return CURES[family] + " With XLA_IR_DEBUG=1 the message names its line." * unplaced
@@ -51,13 +66,11 @@ def for_silent_death(environment: Environment) -> str:
     return "Read the end of console.log in the capture."
 
 
-def _for_fallback(situation: Situation) -> str:
-    cause = (
-        f"XLA has no lowering for {situation.fallback}, and its CPU fallback refused the inputs."
-    )
+def _for_fallback_dtype(situation: Situation) -> str:
+    cause = f"XLA has no lowering for {situation.fallback}, and its CPU fallback refused the dtype."
     if situation.library and situation.library.file.endswith("transformers/integrations/moe.py"):
         return f'{cause} Build the model with experts_implementation="batched_mm", which avoids it.'
-    return f"{cause} Cast them to a dtype that it takes, such as float32, or use other ops."
+    return f"{cause} Cast its input to one that it takes, as with .float(), or use other ops."
 
 
 def _for_graph(situation: Situation) -> str:

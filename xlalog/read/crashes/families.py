@@ -85,6 +85,10 @@ _BY_MESSAGE = {
     Family.HALF_PRECISION: r"Unsupported XLA type 10\b|[Tt]ype not supported: (?:Half|f16|10)\b",
     Family.DTYPE: r"Unsupported (?:XLA|scalar|literal) type|[Tt]ype not supported: "
     r"|Unsupported dtype for conversion|Rng\w+ not implemented for type|Unable to lower scalar",
+    Family.CPU_KERNEL_DTYPE: r"\"[\w:.]+\" not implemented for '\w+'",
+    Family.DTYPES_DIFFER: r"Input type \(c10::\w+\) and \w+ type|to have the same dtype"
+    r"|Input type \((?:float|double)\) and \w+ type|must have the same dtype"
+    r"|expected scalar type \w+ but found|with different element types|Found dtype \w+ but exp",
     Family.INDEX_DTYPE: r"[Tt]ensors used as indices must be",
     Family.NUMPY: r"can't convert xla:\d+ device type tensor to numpy",
     Family.SET_DATA: r"set_data\(tensor\)`, but .{0,60}incompatible tensor type",
@@ -118,13 +122,17 @@ _BY_MESSAGE = {
     r"|[Ss]hapes? (?:are|is) not compatible|[Ii]ncompatible shapes|size of tensor a"
     r"|cannot be multiplied|is invalid for input of|[Cc]ontracting dimension sizes"
     r"|cannot apply batch matrix-mul|dim1 == dim2|total_element_count|Unsupported matmul operation"
-    r"|Expected input batch_size|expected input.{0,60} to have \d+ channels",
+    r"|Expected input batch_size|expected input.{0,60} to have \d+ channels"
+    r"|The expanded size of the tensor|Sizes of tensors must match|Given normalized_shape="
+    r"|expects each tensor to be equal size|doesn't match the broadcast shape",
     Family.BAD_ARGUMENT: r"^RuntimeError: \w+\(\): (?:expected|invalid) "
-    r"|Value out of range \(expected to be in range",
+    r"|Value out of range \(expected to be in range|Expected (?:pred or integral|element) type",
     Family.DYNAMO: r"^torch\._(?:dynamo|inductor)\.exc\.",
     Family.HOST_MEMORY: r"^MemoryError|std::bad_alloc|DefaultCPUAllocator: (?:can't|not enough)"
     r"|Cannot allocate memory|_ArrayMemoryError",
     Family.SHARED_MEMORY: r"insufficient shared memory|out of shared memory",
+    Family.RUN_FAILED: r"Error (?:dispatching|preparing) computation|Failed to execute XLA"
+    r"|while running replica \d+ and partition|Failed to enqueue program",
     Family.PEER_LOST: r"DEADLINE_EXCEEDED|Socket closed|[Cc]onnection (?:reset|closed|refused)"
     r"|[Ff]ailed to connect|Timed out waiting \d+ms for",
 }

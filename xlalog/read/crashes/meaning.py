@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import zlib
 
 from xlalog.model.crash import Crash
 from xlalog.model.error_family import Family
@@ -10,6 +11,7 @@ from xlalog.model.graph import Stack
 from xlalog.read.crashes import memory
 from xlalog.read.crashes.announcements import FAULT, SIGNAL
 from xlalog.read.crashes.families import family_of
+from xlalog.read.crashes.op_words import op_words
 from xlalog.read.graphs.grammar import source_frames
 
 RUNTIME_WORDS = re.compile(
@@ -65,8 +67,6 @@ _GIST_LENGTH = 48
 _OP_LOCATION = re.compile(
     r'\blocation=([^\s,]{1,300}):(\d{1,9})|source_file="([^"]{1,2000})" source_line=(\d{1,9})'
 )
-_OP_WORD = re.compile(r"\b[a-z]{1,4}\d{0,3}\[[\d,]{0,100}\]|[A-Za-z_](?:[\w\-]|::)*(?:\.\d+)?")
-_MOST_OP_WORDS = 60
 
 
 def interpreted(crash: Crash, native_stack: str = "", reason: str = "") -> Crash:
@@ -79,15 +79,14 @@ def interpreted(crash: Crash, native_stack: str = "", reason: str = "") -> Crash
     signal = _signal(crash)
     family = Family.OUT_OF_MEMORY if out_of_memory else _family(crash, signal, native_stack)
     op_frames = crash.op_frames or (() if out_of_memory else _op_location(crash.message))
-    words = dict.fromkeys(_OP_WORD.findall(crash.message))
     return crash._replace(
         out_of_memory=out_of_memory,
         family=family,
-        gist=_gist(reason or crash.message) or crash.error,
+        gist=_digest(_first_words(reason or crash.message) or crash.error),
         signal=signal,
         op_frames=op_frames,
         origin=crash.origin or next(iter(op_frames), None),
-        op_words=tuple(words)[:_MOST_OP_WORDS],
+        op_words=op_words(crash.message),
     )
 
 
@@ -98,7 +97,12 @@ def _tidied(message: str) -> str:
     return "\n".join(dict.fromkeys(re.sub(r"^\(\d+\) ", "", line) for line in kept if line))
 
 
-def _gist(message: str) -> str:
+def _digest(words: str) -> str:
+    """A bundle stores this, and redaction could not find a secret in the mangled words."""
+    return f"{zlib.crc32(words.encode(errors='replace')):08x}"
+
+
+def _first_words(message: str) -> str:
     """The first real words of a message, numbers aside."""
     for line in message.split("\n"):
         preamble = _PREAMBLE.match(line)

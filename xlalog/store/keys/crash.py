@@ -1,6 +1,6 @@
 """The stored form of errors."""
 
-from xlalog.model.crash import Crash, Ending, Forewarning
+from xlalog.model.crash import Crash, Ending, Forewarning, NamedTensor
 from xlalog.model.error_family import Family
 from xlalog.store.spelling import Codes, Keys
 
@@ -13,7 +13,8 @@ STORED = [
         "in_runtime_thread",
     ),
     Keys(Forewarning, "family frames", document="xlalog-forewarning"),
-    Keys(Ending, "finished raised", document="xlalog-ending"),
+    Keys(Ending, "finished raised tensors", document="xlalog-ending"),
+    Keys(NamedTensor, "frame name dtype shape device"),
     # No report shows these values: they exist to be stored.
     Codes(Family, {family.value: family for family in Family}),
 ]

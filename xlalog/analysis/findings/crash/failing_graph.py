@@ -7,13 +7,12 @@ from typing import NamedTuple
 from xlalog.analysis.context import Context
 from xlalog.analysis.findings.crash.fates import fates
 from xlalog.analysis.findings.crash.root_errors import RootError
-from xlalog.analysis.thresholds.crashes import GRAPHS_IN_FLIGHT
+from xlalog.analysis.thresholds.crashes import GRAPHS_IN_FLIGHT, ROUNDING_MARGIN, WARM_UP_GRAPHS
 from xlalog.model.crash import Crash, Ending
 from xlalog.model.error_family import COMPILE_FAMILIES, RUN_FAMILIES, Family
 from xlalog.model.run import Event, Timeline
-from xlalog.model.terms import SYNC_CAUSES
+from xlalog.model.terms import SYNC_CAUSES, Cause
 
-_SIGNALS = (Family.FATAL_SIGNAL, Family.SPMD_TOO_LATE, Family.COMPILER_CRASH)
 _NEVER_A_GRAPHS = (Family.FULL_GRAPH, Family.PYTHON, Family.PEER_FAILED, Family.PEER_LOST)
 
 
@@ -109,25 +108,46 @@ def _failing_position(context: Context, root: RootError, timeline: Timeline) -> 
     if family in _NEVER_A_GRAPHS:
         return None
     trigger = _last_position(timeline, [_raised_by(root, context, one) for one in timeline.kinds])
-    end = trigger or _end(timeline, root)
-    latest = range(end - 1, max(0, end - GRAPHS_IN_FLIGHT) - 1, -1)
-    new = [at for at in latest if _event(timeline, at).graph and _is_first_run(timeline, at)]
+    last = (trigger or _end(timeline, root)) - 1
+    event, is_new = _event(timeline, last), _is_first_run(timeline, last)
     phase = crash.memory.phase if crash.memory else None
-    if phase == "compile" or (family in COMPILE_FAMILIES and not crash.in_runtime_thread):
+    if phase == "compile" or family in COMPILE_FAMILIES:
         # With a traceback that matches no trigger, the error came from tracing an op.
-        is_placed = trigger or not root.place.user or not _event(timeline, end - 1).frames
-        return end - 1 if is_placed and end - 1 in new else None
-    if trigger and end - 1 in new and _did_not_compile(context, _event(timeline, end - 1)):
-        return end - 1
-    if family in RUN_FAMILIES or crash.in_runtime_thread:
-        # Such an error is often noticed by the next trigger, before its graph gets to run.
-        started = [at for at in latest if _did_start(context, _event(timeline, at))]
-        suspects = [at for at in started if at in new] or (
-            started if family not in _SIGNALS else []
-        )
-        return next(iter(suspects), None)
-    from_runtime = family == Family.XLA or _event(timeline, end - 1).cause in SYNC_CAUSES
-    return end - 1 if trigger and end - 1 in new and from_runtime else None
+        is_placed = trigger or crash.in_runtime_thread or not (root.place.user and event.frames)
+        return last if is_placed and is_new else None
+    if (trigger or crash.in_runtime_thread) and is_new and _did_not_compile(context, event):
+        return last
+    if family in RUN_FAMILIES:
+        return _failed_as_it_ran(context, crash, timeline, last)
+    if crash.in_runtime_thread:
+        in_flight = range(last, max(-1, last - GRAPHS_IN_FLIGHT), -1)
+        started = (at for at in in_flight if _did_start(context, _event(timeline, at)))
+        return next((at for at in started if _is_first_run(timeline, at)), None)
+    from_runtime = family == Family.XLA or event.cause in SYNC_CAUSES
+    return last if trigger and is_new and from_runtime else None
+
+
+def _failed_as_it_ran(context: Context, crash: Crash, timeline: Timeline, last: int) -> int | None:
+    """A failed graph passes its error on to all that use its results, until a value is read.
+
+    So any graph since the last read may be the one. The latest is taken that is large enough for
+    the memory that was asked for, or else that ran only once, or else at all.
+    """
+    reads = [event.cause == Cause.READ for event in timeline.kinds]
+    first = _last_position(timeline._replace(order=timeline.order[:last]), reads)
+    latest_runs = {timeline.order[at]: at for at in range(first, last + 1)}
+    first_runs = {_event(timeline, at).graph: at for at in range(last, -1, -1)}
+    needed = crash.memory.needed if crash.memory else None
+
+    def suspicion(at: int) -> tuple[bool | int, ...]:
+        event = _event(timeline, at)
+        sizes = context.run.graphs[event.graph or ""].memory
+        could_need_it = bool(needed and sum(size for _, size in sizes) >= needed * ROUNDING_MARGIN)
+        is_new = not could_need_it and first_runs[event.graph] == at >= WARM_UP_GRAPHS
+        return could_need_it, is_new and event.cause != Cause.READ, is_new, at
+
+    started = (at for at in latest_runs.values() if _did_start(context, _event(timeline, at)))
+    return max(started, key=suspicion, default=None)
 
 
 def _raised_by(root: RootError, context: Context, event: Event) -> bool:
@@ -139,7 +159,9 @@ def _raised_by(root: RootError, context: Context, event: Event) -> bool:
 
 def _did_not_compile(context: Context, event: Event) -> bool:
     """The compiler took the graph, and never reported its sizes as it does for other graphs."""
-    record = context.run.graphs[event.graph or ""]
+    record = context.run.graphs.get(event.graph or "")
+    if record is None:
+        return False
     has_block = record.inputs is not None
     others_have = any(other.memory for other in context.run.graphs.values())
     is_only = sum(other.inputs is not None for other in context.run.graphs.values()) == 1

@@ -103,15 +103,14 @@ def _fatal(context: Context, root: RootError) -> Finding:
     suspect = op_at_fault(context, root, failing) if needs_op else None
     blamed = _warned_line(context, family) or (suspect.place.user if suspect else None)
     last = None if failing else last_event(context, root)
-    situation = _situation(context, root, finding, failing, suspect)
     return dataclasses.replace(
         finding,
-        advice=advice.for_crash(family, situation),
+        advice=advice.for_crash(family, _situation(context, root, finding, failing, suspect)),
         origin=_origin(context, blamed) if blamed and blamed != place.user else None,
         library_frame=(suspect and suspect.place.library) or finding.library_frame,
         evidence=(
             *evidence.op_at_fault(suspect),
-            *evidence.fallback(situation.fallback),
+            *(() if failing else evidence.operands(context, root)),
             *finding.evidence,
             *evidence.hidden_status(context),
             *evidence.failing_graph(context, failing if family != Family.SPMD_TOO_LATE else None),

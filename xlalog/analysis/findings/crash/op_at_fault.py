@@ -9,6 +9,7 @@ from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context
 from xlalog.analysis.findings.crash.failing_graph import FailingGraph
 from xlalog.analysis.findings.crash.root_errors import RootError
+from xlalog.analysis.forward_lines import attributions
 from xlalog.analysis.thresholds.crashes import MOST_SUSPECT_LINES
 from xlalog.model.error_family import Family
 from xlalog.model.graph import Frame, Graph, Node, Stack
@@ -25,10 +26,9 @@ _KERNEL_FAMILIES = frozenset(
     }
 )
 _CUSTOM_CALLS = ("custom-call", "custom_call")
-# Ops that every graph has, and ops whose names are everyday words in a message.
-_COMMON_OPS = frozenset(
-    {"constant", "broadcast", "reshape", "tuple", "get-tuple-element", "convert", "call", "and"}
-    | {"or", "not", "while", "add", "copy", "maximum", "minimum", "compare", "select", "expand"}
+# Lowering adds these around any other op, so a new one of them means nothing.
+_GLUE_OPS = frozenset(
+    {"constant", "broadcast", "reshape", "tuple", "get-tuple-element", "convert", "copy"}
 )
 _COMMON_DTYPES = frozenset({"f32", "s32", "s64", "pred", "tuple"})
 
@@ -36,7 +36,8 @@ _COMMON_DTYPES = frozenset({"f32", "s32", "s64", "pred", "tuple"})
 class Suspect(NamedTuple):
     """The op at fault. `op` is empty if only its stack is known.
 
-    `is_certain` is false where it was inferred, and `others` then lists the runners-up.
+    `is_certain` is false where it was inferred, and `others` then lists the runners-up. An op
+    that `is_backward` has the place of the forward op that it belongs to.
     """
 
     place: Place
@@ -44,6 +45,7 @@ class Suspect(NamedTuple):
     why: str = ""
     is_certain: bool = True
     others: tuple[Frame, ...] = ()
+    is_backward: bool = False
 
 
 def op_at_fault(context: Context, root: RootError, failing: FailingGraph | None) -> Suspect | None:
@@ -51,14 +53,17 @@ def op_at_fault(context: Context, root: RootError, failing: FailingGraph | None)
     words = {word for crash in root.members for word in crash.op_words}
     frames = max((crash.op_frames for crash in root.members), key=len)
     if len(frames) <= 1 and graph and (node := _named(graph, words, frames)):
-        return Suspect(context.stacks.node_place(node.frames), _name(node))
+        line = attributions(graph).get(node.id) if not node.frames else None
+        place = context.stacks.node_place(line.frames if line else node.frames)
+        return Suspect(place, _name(node), is_backward=bool(line and line.backward))
     if frames:
         return Suspect(context.stacks.node_place(frames))
     if not (failing and graph):
         return None
-    nodes = [node for node in graph.nodes if node.frames and not node.is_input]
-    clues = _clues(context, root.family, words, failing)
-    return _narrowed(context, nodes, clues)
+    lines = attributions(graph)
+    placed = (n._replace(frames=lines[n.id].frames) if n.id in lines else n for n in graph.nodes)
+    nodes = [node for node in placed if node.frames and not node.is_input]
+    return _narrowed(context, nodes, _clues(context, root.family, words, failing))
 
 
 def _name(node: Node) -> str:
@@ -67,17 +72,18 @@ def _name(node: Node) -> str:
 
 def _named(graph: Graph, words: set[str], location: Stack) -> Node | None:
     """The instruction that the error quotes by name, or else one from the line that it cites."""
-    names = zip(graph.names, graph.nodes, strict=False)
-    quoted = [node for name, node in names if name in words and "." in name and node.frames]
+    quoted = [node for name, node in zip(graph.names, graph.nodes, strict=False) if name in words]
     # An instruction is quoted with its operands, which come before it in the graph.
-    candidates = quoted[::-1] or ([node for node in graph.nodes if node.frames] if location else [])
-    if location:
-        line = location[0].basename, location[0].line
-        candidates = [n for n in candidates if (n.frames[0].basename, n.frames[0].line) == line]
-    by_opcode = (node for node in candidates if node.op in words and node.op not in _COMMON_OPS)
-    best = next(iter(candidates), None) if quoted else next(by_opcode, None)
-    is_one_stack = len({node.frames for node in candidates}) == 1
-    return best or (candidates[-1] if is_one_stack else None)
+    if quoted and (not location or _is_at(quoted[-1], location[0])):
+        return quoted[-1]
+    there = [node for node in graph.nodes if location and _is_at(node, location[0])]
+    fitting = [node for node in there if _is_op_in(node, words)] or there
+    of_its_shape = [node for node in fitting if node.shape.text(layout=False) in words]
+    return next(iter(of_its_shape or fitting), None)
+
+
+def _is_at(node: Node, frame: Frame) -> bool:
+    return node.location is not None and node.location.place == frame.place
 
 
 class _Clue(NamedTuple):
@@ -93,9 +99,8 @@ def _clues(
     if family in _KERNEL_FAMILIES:
         yield _Clue("the error is a kernel's", lambda node: node.op.endswith(_CUSTOM_CALLS))
     yield _Clue("the error names its op", lambda node: _is_op_in(node, words))
-    lowered = {word.lower() for word in words}
     wide = ("f64", "c128") if family == Family.WIDE_TYPE else ()
-    dtypes = {word.partition("[")[0] for word in lowered}.union(wide) - _COMMON_DTYPES
+    dtypes = {word.partition("[")[0] for word in words}.union(wide) - _COMMON_DTYPES
     yield _Clue("the error names its dtype", lambda node: node.shape.dtype in dtypes)
     yield _Clue(
         "the error names its shape",
@@ -107,9 +112,7 @@ def _clues(
 
 
 def _is_op_in(node: Node, words: set[str]) -> bool:
-    opcode = node.op.rpartition(":")[2]
-    spellings = {node.op, opcode, opcode.replace("-", "_")}
-    return opcode not in _COMMON_OPS and not words.isdisjoint(spellings)
+    return node.op in words or node.label.rpartition(" ")[2] in words
 
 
 def _novelties(context: Context, worked: Graph) -> Iterator[_Clue]:
@@ -126,7 +129,7 @@ def _novelties(context: Context, worked: Graph) -> Iterator[_Clue]:
 
     def is_new(trait: Callable[[Node], object]) -> Callable[[Node], bool]:
         known = set(map(trait, worked.nodes))
-        return lambda node: node.op not in _COMMON_OPS and trait(node) not in known
+        return lambda node: node.op not in _GLUE_OPS and trait(node) not in known
 
     for trait in (kind, kind_at_line):
         yield _Clue("the last graph that worked does not have it", is_new(trait))

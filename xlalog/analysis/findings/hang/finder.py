@@ -51,7 +51,7 @@ def hangs(context: Context) -> list[Finding]:
     if not stuck or (len(context.run.timelines) <= 1 and any(r.ended_process for r in causes)):
         return []
     crowd = Counter(one.place.user for one in stuck)
-    lead = min(stuck, key=lambda one: (one.waits_for_others, crowd[one.place.user]))
+    lead = min(stuck, key=lambda one: (one.waits_for_others, crowd[one.place.user], one.ranks))
     event = _last_event(context, lead) if lead.activity != Activity.PYTHON else None
     feeder = _feeder(context, lead)
     cure = advice.for_hang(_situation(context, lead, feeder))
@@ -63,7 +63,10 @@ def hangs(context: Context) -> list[Finding]:
             message=_message(context, lead),
             advice="This follows from the error. Fix that one." if causes else cure,
             origin=_origin(context, feeder) if feeder else None,
-            evidence=(*_by_rank(context, stuck), *_evidence(context, lead, event, feeder)),
+            evidence=(
+                *_other_ranks(context, stuck, lead),
+                *_evidence(context, lead, event, feeder),
+            ),
             graphs=(event.graph,) if event and event.graph else (),
         )
     ]
@@ -87,12 +90,13 @@ def _message(context: Context, lead: Standstill) -> str:
     return f"{who} {verb} for {how_long}, until {environment.signal or 'something'} ended it."
 
 
-def _by_rank(context: Context, stuck: list[Standstill]) -> Iterator[str]:
+def _other_ranks(context: Context, stuck: list[Standstill], lead: Standstill) -> Iterator[str]:
     if not _has_many_ranks(context):
         return
     alike: dict[tuple[Frame | None, Activity], list[Standstill]] = defaultdict(list)
     for one in stuck:
-        alike[one.place.user or one.place.inner, one.activity].append(one)
+        if one is not lead:
+            alike[one.place.user or one.place.inner, one.activity].append(one)
     groups = sorted(alike.items(), key=lambda item: len(item[1]))
     for (frame, activity), group in groups[:_PLACES_SHOWN]:
         ranks = list({rank for one in group for rank in one.ranks})

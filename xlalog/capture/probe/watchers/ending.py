@@ -10,6 +10,7 @@ import sys
 import traceback
 
 from ..files import FAULT_FILE
+from ..traceback_tensors import named_tensors
 from ..watcher import Process, Watcher
 
 _ENTRY_POINTS = ("<module>", "_run_module_as_main")
@@ -20,8 +21,8 @@ class EndingWatcher(Watcher):
 
     def __init__(self, process: Process) -> None:
         super().__init__(process)
-        self._ending = {"finished": False, "raised": False}
-        self._saved: dict[str, bool] = {}
+        self._ending: dict[str, object] = {"finished": False, "raised": False, "tensors": []}
+        self._saved: dict[str, object] = {}
 
     def each_second(self) -> None:
         """A process may hang on its way out, and never reach `at_exit`."""
@@ -31,6 +32,7 @@ class EndingWatcher(Watcher):
             path = os.path.join(self.process.folder, FAULT_FILE)
             with open(path, "a", encoding="utf-8", errors="replace") as file:
                 file.writelines(lines)
+            self._ending["tensors"] = named_tensors(error.__traceback__)
 
     def at_exit(self) -> None:
         self._ending["finished"] = True

@@ -1,0 +1,23 @@
+"""A thread prefetches ten batches, and the training loop waits for an eleventh for ever."""
+
+import queue
+import threading
+
+import torch
+import torch_xla
+
+device = torch_xla.device()
+model = torch.nn.Linear(8, 1).to(device)
+batches = queue.Queue(maxsize=2)
+
+
+def prefetch():
+    for _ in range(10):
+        batches.put(torch.randn(4, 8))
+
+
+threading.Thread(target=prefetch, daemon=True).start()
+while (batch := batches.get()) is not None:
+    loss = model(batch.to(device)).square().mean()
+    torch_xla.sync()
+print(loss.item())
