@@ -5,6 +5,10 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
+# Without this, a library that asks torch_xla which TPU it has makes it query a cloud's metadata
+# address. Lightning's Trainer asks whenever torch_xla is installed.
+os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+
 settings.register_profile(
     "seeded",
     derandomize=True,
