@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from xlalog.model.errors import InputError, LimitError
 from xlalog.read import limits
+from xlalog.read.dynamo import trace
 from xlalog.read.files import archives, decode, exports
 from xlalog.read.files.archives import Peeked
 from xlalog.read.files.inputs import STDIN, Source, is_passed_over
@@ -109,15 +110,18 @@ def _file(name: str, source: Peeked, stored: _Stored) -> FileSummary:
     if _OURS.match(head):
         summary.document = decode.load_json(map(str.encode, texts), "the file")
     elif not decode.is_binary(head) and not _OUR_REPORT.match(head):
-        _read_log(exports.log_text(head, decode.plain_chunks(texts, summary)), summary)
+        _read_text(head, decode.plain_chunks(texts, summary), summary)
     summary.is_empty = not head.strip()
     return summary
 
 
-def _read_log(chunks: Iterable[bytes], summary: FileSummary) -> None:
+def _read_text(head: bytes, chunks: Iterator[bytes], summary: FileSummary) -> None:
     """A limit that is passed is a warning if anything could be read, and otherwise an error."""
     try:
-        scan.scan(chunks, summary)
+        if trace.looks_like_trace(head):
+            trace.read(chunks, summary)
+        else:
+            scan.scan(exports.log_text(head, chunks), summary)
     except LimitError as error:
         if not summary.has_records:
             raise

@@ -31,12 +31,17 @@ _AT = re.compile(rf"\n{{0,8}}(?:{_START})".encode())
 _NEXT = re.compile(rf"\n(?=[\[UPCEMI])(?:{_START})".encode())
 _INCOMPLETE, _BROKEN = -1, -2
 _HEADER_BYTES = limits.MIB
-_LARGE_GRAPH = 4 * limits.MIB
+_LARGE_GRAPH = limits.MIB
+_CACHED_BYTES = 64 * 1024
 
 
-def count_lines(text: bytes) -> int:
+def count_lines(text: bytes, start: int = 0, end: int | None = None) -> int:
     """`replace` looks for newlines with memchr, three times as fast as `count` does."""
-    return len(text) - len(text.replace(b"\n", b""))
+    end = len(text) if end is None else end
+    kept = 0
+    for at in range(start, end, _CACHED_BYTES):
+        kept += len(text[at : min(end, at + _CACHED_BYTES)].replace(b"\n", b""))
+    return end - start - kept
 
 
 def _marker(buffer: bytes, at: int) -> int:
@@ -103,19 +108,19 @@ class Framer:
         return not (self._held or self._arrived)
 
     def feed(self, chunk: bytes) -> None:
-        before = (self._arrived[-1] if self._arrived else self._held)[-4:]
+        before = self._arrived[-1] if self._arrived else self._held
         self._arrived.append(chunk)
         self._arrived_bytes += len(chunk)
         size = len(self._held) + self._arrived_bytes
         if self._graph_ending and size > _LARGE_GRAPH:
-            self._await_ending(self._graph_ending, before + chunk, size)
+            self._await_ending(self._graph_ending, before[-4:] + chunk, size)
         # Waiting for as much again as is held keeps a long record from being searched many times.
         elif self._arrived_bytes >= len(self._held):
             self._cut(final=False)
 
     def _await_ending(self, ending: bytes, latest: bytes, size: int) -> None:
         """A large graph stays in its chunks until it ends, so refusing one takes no copy of it."""
-        if ending in latest:
+        if ending[1] in latest and ending in latest:  # One byte is far quicker to look for.
             self._cut(final=False)
         elif b"\n " not in latest and b"\n#" not in latest and count_lines(latest) > 100:
             self._cut(final=False, wait=False)  # It was cut off, and this is other output.
@@ -160,7 +165,7 @@ class Framer:
                 self.line += start - done
             done, at = start, end
             if self._take(kind, buffer, start, end, self.line):
-                self.line += count_lines(buffer[start:end])
+                self.line += count_lines(buffer, start, end)
                 done = end
         if stop > done:
             self._gap(buffer[done:stop])

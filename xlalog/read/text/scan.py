@@ -30,15 +30,16 @@ from xlalog.read.torch_xla.metrics import MetricsReader
 from xlalog.read.torch_xla.profiler import ProfilerReader
 from xlalog.read.torch_xla.tracker import TrackerReader
 
-# A line goes to the first that wants it. The last three claim free text, so they come last.
+# A line goes to the first that wants it. Dynamo's messages quote what others would take, so
+# its reader is first. The last two claim free text, so they come last.
 READERS: tuple[type[Reader], ...] = (
+    DynamoReader,
     BlockReader,
     DumpReader,
     MetricsReader,
     ProfilerReader,
     ExecutorReader,
     TrackerReader,
-    DynamoReader,
     CrashReader,
 )
 _INTACT = {

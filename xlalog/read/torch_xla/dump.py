@@ -19,6 +19,7 @@ from xlalog.read.torch_xla.triggers import cause_of_stack, is_dynamo_compile
 _LAST_HASH = r"\n<_GRAPH_HASH>(<HASH>)\n+<_END>"
 _ELLIPSIS = re.compile(r"[(\[<]?(?:\.{3,}|…+)[)\]>]?")
 _MARKED_NODE = re.compile(r"[-+<!] *%[\w.\-]+ = ")
+_UNINDENTED = re.compile(rb"\n(?!  )")
 _BEGIN, _END = b"## BEGIN_GRAPH\n", b"## END_GRAPH\n"
 _WORTH_A_SHORTCUT = 16_384
 
@@ -32,6 +33,7 @@ class _Section:
         self.roots = ""
         self.begun = False
         self.graph_hash: str | None = None
+        self.entry: Entry | None = None
 
 
 class _Body:
@@ -246,13 +248,9 @@ class DumpReader(Reader):
         return key
 
     def _log(self, section: _Section, key: str | None) -> None:
-        frames = tuple(section.frames or ())
-        if section.tag == "dynamo":
-            role, cause = "replay", Cause.DYNAMO
-        else:
-            role = "compile" if is_dynamo_compile(frames) else "execute"
-            cause = Cause.UNKNOWN if section.frames is None else cause_of_stack(frames)
-        self.stream.dump.add(Entry(role, key, cause, frames))
+        if section.entry is None:
+            section.entry = _entry(section)
+        self.stream.dump.add(section.entry._replace(graph=key))
 
     def _loose(self, body: _Body) -> None:
         raw = body.raw()
@@ -268,10 +266,21 @@ class DumpReader(Reader):
                 self.summary.cut("a graph", body.line)
 
 
+def _entry(section: _Section) -> Entry:
+    """What a header says of an execution, whichever graph follows it."""
+    frames = tuple(section.frames or ())
+    if section.tag == "dynamo":
+        return Entry("replay", None, Cause.DYNAMO, frames)
+    role = "compile" if is_dynamo_compile(frames) else "execute"
+    cause = Cause.UNKNOWN if section.frames is None else cause_of_stack(frames)
+    return Entry(role, None, cause, frames)
+
+
 def _is_clean(form: str, raw: bytes) -> bool:
     """Whether a body can be stored as it is. The line-by-line path would store the same."""
     if b"\r" in raw or b"\x1b" in raw:
         return False
     if form in ("text", "dot"):
-        return raw.rstrip().endswith(b"\n}") and raw.count(b"\n  ") == raw.rstrip().count(b"\n") - 1
+        last = _UNINDENTED.search(raw)
+        return last is not None and raw[last.start() :].rstrip() == b"\n}"
     return b"\n  " in raw and b"%|" not in raw
