@@ -39,6 +39,7 @@ class Variation(NamedTuple):
     joins more to it. `on_fresh_data` says that the op works only on data uploaded for this step.
     `sized_by` names the CPU fallback whose result decides the size. `read_at` is the stack of the
     read that brings the value into Python. `job_syncs` says that the job does sync, elsewhere.
+    `fed_by` holds the shapes that the tensors which feed the op have in one of the graphs.
     """
 
     op: str = ""
@@ -54,6 +55,7 @@ class Variation(NamedTuple):
     sized_by: str | None = None
     read_at: Stack = ()
     job_syncs: bool = False
+    fed_by: tuple[Shape, ...] = ()
 
     @property
     def by_dynamo(self) -> bool:

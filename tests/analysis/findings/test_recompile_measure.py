@@ -13,6 +13,7 @@ from built_logs import (
 from hypothesis import given
 from hypothesis import strategies as st
 from support import (
+    SYNC,
     analyze_text,
     block,
     ir,
@@ -242,3 +243,9 @@ def reads_of_sizes(sizes):
 )
 def test_each_side_of_a_loop_over_the_parameters(analyze, reads, expected):
     assert is_sweep(analyze(STEADY + reads)) == expected
+
+
+def test_the_first_graph_of_an_evaluation_is_no_variant_of_training(analyze):
+    training = dump(fan(["tanh"] * 12, rows) for rows in [4] * 9 + [3])
+    evaluation = dump((fan(["tanh"] * 12, rows) for rows in (8, 8, 5)), SYNC, user(30))
+    assert analyze(training + evaluation).verdict == "healthy"

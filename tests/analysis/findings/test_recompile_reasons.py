@@ -1,5 +1,6 @@
 """Each reason for a recompile, and the line that it names."""
 
+import itertools
 import re
 
 import pytest
@@ -214,3 +215,26 @@ def test_the_facts_that_advice_is_chosen_by(analyze):
     assert (change.op, change.is_input, change.job_syncs) == ("xla::device_data", True, True)
     assert [shape.dims[0] for shape in change.shapes] == [3, 9, 5, 7]
     assert (len(finding.compiled), change.sized_by, change.read_at) == (3, None, ())
+
+
+def test_the_same_ops_on_other_tensors(analyze):
+    def step(order):
+        parts = [(VECTOR, f"aten::{op}(%0)", 10) for op in ("sin", "cos", "exp")]
+        operands = ", ".join(f"%{at + 1}" for at in order)
+        joined = "f32[24]", f"aten::cat({operands})", 11
+        return ir((VECTOR, "xla::device_data()", 9), *parts, joined)
+
+    (finding,) = analyze(dump(map(step, itertools.permutations(range(3))))).problems
+    assert (finding.reason, finding.line) == ("structure", 11)
+    assert "in another order or on other tensors" in finding.message
+
+
+def test_flags_that_share_their_inputs(analyze):
+    def step(flags):
+        nodes = [("pred[]", "xla::device_data()", 11)] * 2 + [(VECTOR, "xla::device_data()", 10)]
+        chosen = ((VECTOR, f"aten::where(%{f}, %{at})", 12) for at, f in enumerate(flags, 2))
+        return ir(*nodes, *chosen)
+
+    steps = (step((0, 1, *flags)) for flags in itertools.product((0, 1), repeat=3))
+    (finding,) = analyze(dump(steps)).problems
+    assert (finding.reason, finding.line, finding.cost.times) == ("constant", 11, 7)

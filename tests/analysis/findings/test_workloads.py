@@ -1,9 +1,9 @@
 """Live captures of tests/workloads. A line's `# expect KIND [REASON]` is what must be found."""
 
-import os
 import re
+import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from support import ROOT, run_cli
@@ -19,22 +19,29 @@ EXAMPLES = [
 ]
 
 
+RUNNER = ROOT / "tests" / "workloads" / "runner" / "each_in_a_process.py"
+QUICK_COMPILES = (
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_use_fusion_emitters=false"
+)
+
+
 @pytest.fixture(scope="module")
 def captures(tmp_path_factory):
-    """Each script's folder, as a future: they are captured side by side, ahead of their tests."""
+    """A capture folder for each script, cut from one capture in which each is a process."""
     top = tmp_path_factory.mktemp("captures")
-
-    def capture(script):
-        folder = top / f"{script.parent.name}-{script.stem}"
-        done = run_cli(
-            "capture", "--python", sys.executable, "-o", folder, script, env={"PJRT_DEVICE": "CPU"}
-        )
-        assert done.returncode == 0, done.stderr
-        return folder
-
-    with ThreadPoolExecutor(min(4, os.cpu_count())) as pool:
-        yield {script: pool.submit(capture, script) for script in WORKLOADS + EXAMPLES}
-        pool.shutdown(cancel_futures=True)
+    options = "--python", sys.executable, "-o", top / "all"
+    env = {"PJRT_DEVICE": "CPU", "XLA_FLAGS": QUICK_COMPILES}
+    done = run_cli("capture", *options, RUNNER, *WORKLOADS, *EXAMPLES, env=env)
+    folders = {}
+    for script, pid, status in re.findall(r"^ran (.+) (\d+) (\S+)$", done.stdout, re.MULTILINE):
+        assert status == "0", done.stderr
+        (process,) = (top / "all" / "processes").glob(f"*-{pid}")
+        folders[Path(script)] = top / pid
+        shutil.copytree(process, top / pid / "processes" / process.name)
+        shutil.copy(top / "all" / "manifest.json", top / pid)
+    assert list(folders) == WORKLOADS + EXAMPLES, done.stderr
+    return folders
 
 
 @pytest.mark.parametrize("script", WORKLOADS, ids=lambda script: script.stem)
@@ -44,7 +51,7 @@ def test_workload(script, captures):
         for number, line in enumerate(script.read_text().split("\n"), 1)
         if (found := re.search(r"# expect (\S+)(?: (\S+))?", line))
     }
-    run = xlalog.load(captures[script].result())
+    run = xlalog.load(captures[script])
     report = xlalog.analyze(run, strict=True)
     assert {(f.kind, f.reason, f.line) for f in report.problems} == expected
     assert len(report.problems) == len(expected)
@@ -61,6 +68,6 @@ def test_workload(script, captures):
     ("broken", "fixed"), [EXAMPLES[:2], EXAMPLES[2:]], ids=["detection", "compile"]
 )
 def test_following_the_advice_fixes_the_example(broken, fixed, captures):
-    shown = run_cli("compare", captures[broken].result(), captures[fixed].result()).stdout
+    shown = run_cli("compare", captures[broken], captures[fixed]).stdout
     assert re.match(r"[12] fixed, 0 new, 0 unchanged\n", shown)
     assert re.search(r"problems +healthy +verdict", shown)

@@ -7,7 +7,7 @@ users, as far as the ops agree. Nothing recurses: graphs are far deeper than Pyt
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from xlalog.model.graph import Graph, Node
@@ -142,6 +142,14 @@ class Alignment:
     @cached_property
     def removed(self) -> list[int]:
         return [at for at, new in enumerate(self.successor) if new == UNPAIRED]
+
+    def rewired(self) -> Iterator[tuple[int, int]]:
+        """New nodes, each with an operand that its partner did not have in that place."""
+        for at, partner in enumerate(self.partner):
+            before = self.old.operands[partner] if partner != UNPAIRED else []
+            for was, now in zip(before, self.new.operands[at], strict=False):
+                if self.partner[now] != was:
+                    yield at, now
 
     @cached_property
     def changed(self) -> list[int]:

@@ -31,7 +31,7 @@ class Change(NamedTuple):
     `at` is a position in the new graph, or in the old one if `new` is None. For a shape or a
     constant, `before` and `after` are the values; for structure, how many of `ops[0]` the line
     made, and `counted` holds the hashes of their frames. `also` holds other places that change
-    alike. `passing` is set, in place of values, for a number that is passed in another way.
+    alike. `passing` is set, in place of values, for an operand that is passed in another way.
     """
 
     reason: str
@@ -45,7 +45,7 @@ class Change(NamedTuple):
     ops: tuple[str, ...] = ()
     also: tuple[Place, ...] = ()
     counted: frozenset[int] = frozenset()
-    passing: Literal["shared", "baked"] | None = None
+    passing: Literal["shared", "baked", "rewired"] | None = None
 
     @property
     def node(self) -> Node:
@@ -235,7 +235,9 @@ class Changes:
         def precedence(item: tuple[Indexed, int, int]) -> tuple[object, ...]:
             node = item[0].nodes[item[1]]
             placed = self._stacks.node_place(node.frames)
-            return not net[node.frames[:1], node.op], not placed.user, not node.frames, item[1]
+            recounted = bool(net[node.frames[:1], node.op])
+            # An op that only moved still beats one of the backward pass, which has no line.
+            return not node.frames, not recounted, not placed.user, item[1]
 
         side, at, sign = min(unpaired, key=precedence)
         return self._line_change(side, at, sign > 0, [s.nodes[a] for s, a, _ in unpaired])
@@ -274,6 +276,10 @@ class Changes:
             yield minor
         elif self.alignment.same_structure and self._new.graph.hides_constants:
             yield from self._hidden_constant(root_hashes)
+        elif rewired := [at for at, _ in self.alignment.rewired() if self._new.ops[at] != "tuple"]:
+            at = min(rewired, key=lambda at: not self._place(self._new, at).user)
+            place, op = self._place(self._new, at), self._new.ops[at]
+            yield Change(Reason.STRUCTURE, place, at, *self._both(at), ops=(op,), passing="rewired")
 
     def _scalar(self, passing: scalars.Passing) -> Change:
         side, at = passing

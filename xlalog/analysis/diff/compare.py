@@ -200,6 +200,8 @@ def comparer(context: Context) -> Comparer:
 
 def _by_analogy(change: Change, example: _Example, contrast: Contrast) -> Change | None:
     """An example's change with another pair's values; None if its censuses do not give them."""
+    if change.passing:
+        return None  # That lies in the wiring, which no census holds.
     if change.reason == Reason.STRUCTURE:
         if not change.counted:
             return None
@@ -209,7 +211,7 @@ def _by_analogy(change: Change, example: _Example, contrast: Contrast) -> Change
         )
         return change._replace(before=before, after=after)
     if not change.after:
-        return change  # It has no values, as a hidden constant has none.
+        return change  # A hidden constant has no values.
     assert change.old and change.new
     old = _counterpart(change.old, example.gone, contrast.gone)
     new = _counterpart(change.new, example.come, contrast.come)

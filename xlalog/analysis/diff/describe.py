@@ -19,10 +19,11 @@ _NEIGHBOURS = 3
 _KEPT_PAIRS = 2
 
 PASSED_OTHERWISE = {
-    "shared": "A Python number here equals another of the same step in only one of the graphs. "
-    "Equal numbers share one input, and that makes a different graph.",
-    "baked": "A Python number here is 0 or 1 in only one of the graphs. Those two are baked in, "
-    "and any other number is an input.",
+    "shared": "A number here equals another of the step only at times. Equal numbers share one "
+    "input, which makes another graph.",
+    "baked": "A number here is 0 or 1 only at times. Those two are baked in, and any other is an "
+    "input.",
+    "rewired": "The same ops run, but in another order or on other tensors.",
 }
 
 

@@ -12,7 +12,7 @@ from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed
 
 
 class Passing(NamedTuple):
-    """The node at `at` stands in one graph where the other has a scalar input of its own."""
+    """The node at `at` stands in one graph where the other has another scalar input."""
 
     graph: Indexed
     at: int
@@ -36,4 +36,8 @@ def passed_otherwise(alignment: Alignment) -> Passing | None:
                     there = operands[side.operands[user].index(at)]
                     if not other.operands[there] and not other.nodes[there].shape.dims:
                         return Passing(other, there)
+    if not (alignment.added or alignment.removed):
+        for _, operand in alignment.rewired():
+            if new.nodes[operand].is_input and not new.nodes[operand].shape.dims:
+                return Passing(new, operand)
     return None

@@ -24,7 +24,7 @@ def gather(context: Context, everything: list[Explained]) -> list[RecompileCause
     causes: dict[Hashable, RecompileCause] = {}
     compared = {one.compile.site for one in everything if one.difference}
     textless = []
-    for explained in (one for one in everything if one.earlier):
+    for explained in (one for one in everything if one.is_a_variant):
         if not explained.difference and explained.compile.site in compared:
             textless.append(explained)
         else:

@@ -63,6 +63,12 @@ class Explained(NamedTuple):
     difference: Difference | None
 
     @property
+    def is_a_variant(self) -> bool:
+        """A line's first run has to compile, however much it resembles another line's."""
+        one, earlier = self.compile, self.earlier
+        return earlier is not None and (one.turn > 0 or earlier.site == one.site)
+
+    @property
     def changes(self) -> tuple[Change, ...]:
         return self.difference.found if self.difference else ()
 

@@ -65,6 +65,6 @@ def _by_step(cases: list[Case]) -> dict[Hashable, float]:
         step = one.group, one.syncs if one.group.steps else one.turn
         if change and change.moves:
             values.setdefault(step, change.moves[0][1])
-        elif change and change.ops and change.ops[:1] == counted:
+        elif change and change.after and change.ops and change.ops[:1] == counted:
             values.setdefault(step, float(change.after))
     return values

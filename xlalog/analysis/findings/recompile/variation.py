@@ -36,6 +36,7 @@ def variation(context: Context, cause: RecompileCause, example: Changes | None) 
     shapes = (side.shape for one in changes for side in (one.old, one.new) if side)
     stacks = _stacks(cause, example)
     graph = example and (example.alignment.new if last.new else example.alignment.old)
+    feeding = _feeding_tensors(graph, last.at) if graph else []
     fallback = _sizing_fallback(context, cause, stacks) if cause.reason == Reason.SHAPE else None
     return general._replace(
         op=node.label.rpartition(" in ")[2],
@@ -45,7 +46,8 @@ def variation(context: Context, cause: RecompileCause, example: Changes | None) 
         stacks=stacks,
         is_input=node.is_input,
         is_appended_to=bool(graph and _is_appended_to(graph, changes)),
-        on_fresh_data=bool(graph and _is_on_fresh_data(context, graph, last.at)),
+        on_fresh_data=bool(feeding) and all(_is_upload(context, one) for one in feeding),
+        fed_by=tuple(dict.fromkeys(one.shape for one in feeding)),
         sized_by=fallback and fallback.op,
         read_at=fallback.place.frames if fallback else _read_at(context, cause, stacks),
     )
@@ -73,8 +75,8 @@ def _is_appended_to(graph: Indexed, changes: list[Change]) -> bool:
     )
 
 
-def _is_on_fresh_data(context: Context, graph: Indexed, at: int) -> bool:
-    """Whether every tensor that feeds the changing line was uploaded in this step."""
+def _feeding_tensors(graph: Indexed, at: int) -> list[Node]:
+    """The inputs, other than scalars, on which the changing line works."""
     frames = graph.nodes[at].frames
     waiting = [at, *(n for n, node in enumerate(graph.nodes) if frames and node.frames == frames)]
     seen = set(waiting)
@@ -82,8 +84,7 @@ def _is_on_fresh_data(context: Context, graph: Indexed, at: int) -> bool:
         unseen = set(graph.operands[waiting.pop()]) - seen
         seen |= unseen
         waiting += unseen
-    tensors = [node for n in seen if (node := graph.nodes[n]).is_input and node.shape.dims]
-    return bool(tensors) and all(_is_upload(context, node) for node in tensors)
+    return [node for n in sorted(seen) if (node := graph.nodes[n]).is_input and node.shape.dims]
 
 
 def _is_upload(context: Context, node: Node) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from xlalog.analysis.context import Context
 from xlalog.analysis.diff.changes import Change
 from xlalog.analysis.diff.describe import PASSED_OTHERWISE
@@ -9,11 +11,16 @@ from xlalog.analysis.findings.recompile.cause import RecompileCause
 from xlalog.model.terms import Reason
 from xlalog.model.wording import listing, shorten
 
+_VALUES_WIDTH = 44
+
 
 def what_changes(context: Context, cause: RecompileCause) -> str:
     if cause.reason == Reason.GROWTH:
         return _growth(context, cause)
     if changes := cause.typical_changes:
+        if passing := Counter(change.passing for change in changes).most_common(1)[0][0]:
+            return PASSED_OTHERWISE[passing]
+        changes = [change for change in changes if not change.passing]
         if cause.reason == Reason.SHAPE:
             return _shape(changes)
         return _constant(changes) if cause.reason == Reason.CONSTANT else _structure(changes)
@@ -46,8 +53,6 @@ def _shape(changes: list[Change]) -> str:
 
 def _constant(changes: list[Change]) -> str:
     op = changes[0].node.op
-    if changes[-1].passing:
-        return PASSED_OTHERWISE[changes[-1].passing]
     if not changes[0].after:
         return (
             "The graphs print alike but hash differently, so a Python value is baked into them, "
@@ -57,10 +62,10 @@ def _constant(changes: list[Change]) -> str:
     values = [f"({value})" if "=" in value and "," in value else value for value in values]
     if all(value.startswith("other=") for value in values):
         return f"A Python value is baked into {changes[0].node.label}, and changes."
-    holder = "the graph" if op.lower().endswith("constant") else changes[0].node.label
-    return (
-        f"A Python value is baked into {holder}: {listing(values, 4 if len(values[0]) > 8 else 8)}."
-    )
+    is_literal = op.lower().endswith("constant")
+    holder = "the graph" if is_literal else changes[0].node.label.rpartition(" in ")[2]
+    shown = max(2, min(6, _VALUES_WIDTH // (max(map(len, values)) + 2)))
+    return f"A Python value is baked into {holder}: {listing(values, shown)}."
 
 
 def _structure(changes: list[Change]) -> str:
@@ -68,6 +73,8 @@ def _structure(changes: list[Change]) -> str:
     if first.old and first.new:
         return f"{first.node.op} takes a varying number of tensors: {listing(_values(changes))}."
     ops = listing(list(dict.fromkeys(op for change in changes for op in change.ops)), 6)
+    if all(change.before == change.after for change in changes):
+        return f"Ops run in another order from step to step: {ops}."
     counted = first.ops[0]
     counts = _values([change for change in changes if change.ops[0] == counted])
     if len(counts) < 3:
