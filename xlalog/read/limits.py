@@ -15,11 +15,14 @@ ARCHIVE_MEMBERS = 200_000
 EXPANDED_BYTES = 256 * 1024 * MIB
 
 # Real dumps compress over a thousandfold, so the ratio alone cannot tell them from a bomb. A bomb
-# is past a ratio, and has a stretch with no new XLA output. Lines count if a reader saw them.
+# is past one of these ratios to its stored bytes,
 BOMB_BYTES_PER_BYTE = 200
-BOMB_STRETCH_BYTES = 32 * MIB
-BOMB_LINES_PER_BYTE = 1
-BOMB_STRETCH_LINES = 100_000
+BOMB_LINES_PER_BYTE = 3
+# and goes on for one of these lengths with no new XLA output. Examined lines are those that the
+# readers had to see.
+BOMB_BYTES = 32 * MIB
+BOMB_LINES = 2_000_000
+BOMB_EXAMINED_LINES = 100_000
 
 STORED_GRAPH_BYTES = 256 * MIB
 """Compressed graph text kept per file. Past it, graphs are still counted but cannot be opened."""

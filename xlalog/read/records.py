@@ -1,4 +1,4 @@
-"""What the readers make of one file. It is small, it pickles, and it is merged later."""
+"""What the readers make of one file. Worker processes send these back to be merged."""
 
 from array import array
 from collections.abc import Iterator

@@ -80,14 +80,19 @@ def test_an_endless_bar_takes_no_memory():
     assert peak_memory(lambda: scan.scan(chunks, FileSummary("log"))) < 10 * limits.MIB
 
 
-def test_an_archive_bomb_is_refused(tmp_path):
-    with pytest.raises(xlalog.XlalogError, match=r"archive bomb.*limit of 32 MiB"):
-        analyze_text(tmp_path, zstd.compress(b"\n" * (64 << 20)) * 1000)
+@pytest.mark.parametrize(
+    ("line", "limit"),
+    [(b"a" * 99 + b"\n", "32 MiB"), (b"a\n", "2,000,000 lines"), (b"Metric:\n", "100,000 lines")],
+)
+def test_an_archive_bomb_is_refused(tmp_path, line, limit):
+    with pytest.raises(xlalog.XlalogError, match=f"archive bomb.*limit of {limit}"):
+        analyze_text(tmp_path, gzip.compress(line * (10**6 // len(line))) * 60)
 
 
-def test_a_bomb_of_short_lines_that_wake_the_readers_is_refused_by_their_number(tmp_path):
-    with pytest.raises(xlalog.XlalogError, match=r"archive bomb.*limit of 100,000 lines"):
-        analyze_text(tmp_path, gzip.compress(b"Metric: \n" * 1_000_000) * 4)
+def test_a_warning_that_a_job_repeats_is_no_bomb(tmp_path):
+    spam = b"UserWarning: this overload of add_ is deprecated, and will go in a later release\n"
+    report = analyze_text(tmp_path, gzip.compress(DUMP + spam * 300_000 + CRASH))
+    assert (report.findings[0].line, codes(report)) == (30, set())
 
 
 def test_a_steady_dump_that_compresses_as_well_as_a_bomb_is_read(tmp_path):

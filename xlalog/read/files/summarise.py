@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from xlalog.model.errors import InputError, LimitError
 from xlalog.read import limits
 from xlalog.read.dynamo import trace
 from xlalog.read.files import archives, decode, exports
 from xlalog.read.files.archives import Peeked
+from xlalog.read.files.bombs import unless_a_bomb
 from xlalog.read.files.inputs import STDIN, Source, is_passed_over
 from xlalog.read.graphs import proto
 from xlalog.read.graphs.forms import StoredGraph
@@ -104,7 +105,7 @@ def _file(name: str, source: Peeked, stored: _Stored) -> FileSummary:
         raise InputError("it is not an HLO proto" if first else "the proto is empty")
     chunks = itertools.chain([first], chunks)
     # Our own documents are read whole, under a limit of their own.
-    texts = decode.text(chunks if _OURS.match(first) else _unless_a_bomb(chunks, summary, stored))
+    texts = decode.text(chunks if _OURS.match(first) else unless_a_bomb(chunks, summary, stored))
     start = next(texts, "")
     head, texts = decode.plain(start), itertools.chain([start], texts)
     if _OURS.match(head):
@@ -130,29 +131,6 @@ def _read_text(head: bytes, chunks: Iterator[bytes], summary: FileSummary) -> No
         if notice.code == "limit" and not (summary.has_records or summary.crashes):
             raise LimitError(notice.message.removeprefix(f"{summary.name}: ").partition(";")[0])
     _promote_module(summary)
-
-
-def _unless_a_bomb(
-    chunks: Iterable[bytes], summary: FileSummary, stored: _Stored
-) -> Iterator[bytes]:
-    """The chunks, until a little input has expanded into a lot that holds no new XLA output."""
-    size = size_then = lines_then = records_then = 0
-    for chunk in chunks:
-        yield chunk
-        size, lines = size + len(chunk), summary.lines_examined
-        if size - size_then > limits.BOMB_STRETCH_BYTES:
-            stretch = f"{limits.BOMB_STRETCH_BYTES >> 20} MiB"
-        elif lines - lines_then > limits.BOMB_STRETCH_LINES:
-            stretch = f"{limits.BOMB_STRETCH_LINES:,} lines"
-        else:
-            continue
-        needed = max(size / limits.BOMB_BYTES_PER_BYTE, lines / limits.BOMB_LINES_PER_BYTE)
-        if summary.records() == records_then and stored() < needed:
-            raise LimitError(
-                f"it expands {size // max(1, stored()):,} times, as an archive bomb does, and is "
-                f"past the limit of {stretch} with no new XLA output"
-            )
-        size_then, lines_then, records_then = size, lines, summary.records()
 
 
 def _module(

@@ -1,7 +1,8 @@
-"""The one layer that undoes what happened to a log on its way to us.
+"""Removes colours, prefixes and suffixes from a log, and pulls interleaved ranks apart.
 
-It removes colours and decorations, and pulls interleaved ranks apart. It never joins
-or splits lines, so their numbers hold. Intact records do not pass through it.
+It never joins or splits lines, so their numbers hold. Intact records do not pass through it.
+A line's shape is the line with every digit as 0, and where to cut is decided once for each shape.
+A tag is the part of a prefix that says which rank wrote the line.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ _OPENS_A_RECORD = re.compile(
     rb"(?:Metric: |Counter: |Traceback |IR \{|HloModule |\[[A-Z]|#loc|module @)|.{0,30}Analysis: ="
 )
 _part: Callable[[bytes, slice], Any] = getitem
-_RAY_DROPPED = "Ray dropped repeated lines, so counts are low. Set RAY_DEDUP_LOGS=0."
+_RAY_NOTICE = "Ray dropped repeated lines, so counts are low. Set RAY_DEDUP_LOGS=0."
 ANCHORS = (" across cluster]", *prefixes.ANCHORS)
 _REMEMBERED = 50_000
 _REMEMBERED_WIDTH = 1000
@@ -42,8 +43,8 @@ class Cleaner:
         self._decorations = Decorations()
         self._has_colour_remains = False
         self._keep: dict[bytes, slice] = {}
-        self._who: dict[bytes, slice] = {}
-        self._split_who: dict[bytes, tuple[slice, ...]] = {}
+        self._tag: dict[bytes, slice] = {}
+        self._split_tags: dict[bytes, tuple[slice, ...]] = {}
 
     def without_colours(self, text: bytes) -> bytes:
         if b"\x1b" in text:
@@ -59,12 +60,12 @@ class Cleaner:
         unknown = self._decide(shapes)
         # Searching only the new shapes is far quicker than searching the text.
         if any(b" across cluster]" in shape for shape in unknown):
-            self._summary.note("lines-dropped", _RAY_DROPPED)
+            self._summary.note("lines-dropped", _RAY_NOTICE)
         kept: list[bytes] = list(map(_part, lines, map(self._keep.__getitem__, shapes)))
-        tags: list[bytes] = list(map(_part, lines, map(self._who.__getitem__, shapes)))
-        if self._split_who:
+        tags: list[bytes] = list(map(_part, lines, map(self._tag.__getitem__, shapes)))
+        if self._split_tags:
             for at, shape in enumerate(shapes):
-                if parts := self._split_who.get(shape):
+                if parts := self._split_tags.get(shape):
                     tags[at] = b" ".join([lines[at][part] for part in parts])
         self._forget([shape for shape in unknown if len(shape) > _REMEMBERED_WIDTH])
         yield from _by_rank(kept, tags, line)
@@ -84,14 +85,14 @@ class Cleaner:
 
     def _remember(self, shape: bytes, cut: Cut) -> None:
         self._keep[shape] = cut.keep
-        self._who[shape] = cut.who[0] if cut.who else slice(0, 0)
-        if len(cut.who) > 1:
-            self._split_who[shape] = cut.who
+        self._tag[shape] = cut.tags[0] if cut.tags else slice(0, 0)
+        if len(cut.tags) > 1:
+            self._split_tags[shape] = cut.tags
 
     def _forget(self, shapes: list[bytes]) -> None:
         for shape in shapes:
-            del self._keep[shape], self._who[shape]
-            self._split_who.pop(shape, None)
+            del self._keep[shape], self._tag[shape]
+            self._split_tags.pop(shape, None)
 
 
 def _by_rank(
@@ -106,15 +107,15 @@ def _by_rank(
     if b"" in places:
         _untag_first_lines(lines, tags)
         places = _places(tags)
-    for tag, ats in places.items():
-        yield tag, b"\n".join([*map(lines.__getitem__, ats), b""]), _Shifted(ats, first)
+    for tag, indexes in places.items():
+        yield tag, b"\n".join([*map(lines.__getitem__, indexes), b""]), _LineNumbers(indexes, first)
 
 
 def _are_counters(places: dict[bytes, list[int]], lines: int) -> bool:
     """Tags that nearly never repeat are not ranks. Nor are bare numbers that never do."""
     if len(places) > max(64, lines * 0.8):
         return True
-    return all(len(ats) == 1 and tag[:-1].isdigit() for tag, ats in places.items() if tag)
+    return all(len(indexes) == 1 and tag[:-1].isdigit() for tag, indexes in places.items() if tag)
 
 
 def _places(tags: list[bytes]) -> dict[bytes, list[int]]:
@@ -131,7 +132,7 @@ def _untag_first_lines(lines: list[bytes], tags: list[bytes]) -> None:
             tags[at] = b""
 
 
-class _Shifted(Sequence[int]):
+class _LineNumbers(Sequence[int]):
     """Numbers plus an offset, added only to the few that are asked for."""
 
     def __init__(self, numbers: list[int], offset: int) -> None:

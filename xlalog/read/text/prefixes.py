@@ -48,20 +48,20 @@ _IDENTITY = "|".join(
         r"\([^()]{0,80}pid=0+[^()]{0,80}\)|\[pod/[^\]]{1,200}\]",
     ]
 )
-_PIECE = re.compile(rf" *(?:(?P<who>{_IDENTITY})|(?P<native>{_NATIVE_LOG})|{_PLAIN}) ?".encode())
+_PIECE = re.compile(rf" *(?:(?P<tags>{_IDENTITY})|(?P<native>{_NATIVE_LOG})|{_PLAIN}) ?".encode())
 _ONLY_A_BAR = re.compile(rf"\s*(?:.{{0,80}}?{_BAR})?\s*".encode())
 _TRAILER = re.compile(
     rf"(?:`+|</(?:pre|code)>| \[repeated 0+x across cluster\].*| {_BAR})$".encode()
 )
-_WHO = re.compile(
+_RANK_TAG = re.compile(
     rf"(?<![a-z])(?:{_RANK_WORD}|pod|pid|tpu|xla|gpu|device|w)[-_ =:]{{0,2}}0+".encode()
     + rb"|0+\.0+\.0+\.0+",
     re.IGNORECASE,
 )
 _A_NAME = re.compile(rb" *\[?[A-Za-z][\w.\-@/]{0,100}(?:\[0+\])?(?:\]:?| *[:|])")
 
-# Text that only torch_xla or a traceback starts a line with. CLOSED ones end the line too.
-_CLOSED = (
+# Text that only torch_xla or a traceback starts a line with. _WHOLE_LINES end it too.
+_WHOLE_LINES = (
     r"(?:Unexpected |Post )?(?:Execution|Compilation) Analysis: "
     r"(?:={20,}|-{20,}|\w+ Cause|Graph Info:|Python Frame Triggered Execution:)"
     rf"|\[(?:{TAGS})\]|TensorsGraphInfo:|## (?:BEGIN|END)_GRAPH|IR \{{|\[MetricsData; step=0+\]"
@@ -69,25 +69,26 @@ _CLOSED = (
     r'|File "[^"]{1,300}", line 0+, in [\w<>]+|\*\*\* (?:Begin|End) stack trace \*\*\*'
     r"|\[TAG \w+ From Thread 0+\]|C\+\+ Frames:|FRAME \(count=0+\):|Unlowered Op: \"\w+\""
 )
-_OPEN = (
+_LINE_STARTS = (
     r"(?:Unexpected |Post )?(?:Execution|Compilation) Analysis:|HloModule \w|ENTRY %?\w"
     r"|%0+ = \(?[a-z]+0*\[|Total hbm usage|Program hbm requirement|Unpadded size:"
 )
-_ANCHOR = re.compile(rf"(?P<closed>{_CLOSED})|{_OPEN}".encode())
+_KNOWN_TEXT = re.compile(rf"(?P<whole>{_WHOLE_LINES})|{_LINE_STARTS}".encode())
 # Those of the lines above that wake no reader. Decorations are learned from them all the same.
 ANCHORS = (
     *(" stack trace ***", "C++ Frames:", "Unlowered Op:", "Total hbm usage", "Program hbm req"),
     *("Unpadded size:", 'File "', "Traceback (most"),
 )
+# How wide a prefix or a suffix can be.
 _REACH = 400
-_LEARNED = 1024
+_MOST_LEARNED = 1024
 
 
 class Cut(NamedTuple):
     """The part of a line to keep, and the parts that say which rank wrote it."""
 
     keep: slice
-    who: tuple[slice, ...]
+    tags: tuple[slice, ...]
 
 
 def is_only_a_bar(shape: bytes) -> bool:
@@ -107,7 +108,7 @@ def _shape(decoration: bytes) -> bytes:
 
 
 class _Learned:
-    """Decorations seen beside two different anchors: once may be prose or a progress bar."""
+    """Decorations seen beside two different known lines: once may be prose or a progress bar."""
 
     def __init__(self, template: bytes) -> None:
         self._template = template
@@ -115,14 +116,14 @@ class _Learned:
         self._shapes: dict[bytes, None] = {}
         self.pattern: re.Pattern[bytes] | None = None
 
-    def see(self, decoration: bytes, anchor: bytes) -> bool:
+    def see(self, decoration: bytes, known: bytes) -> bool:
         shape = _shape(decoration)
         is_emphasis = not decoration.strip(b"* ")  # It comes in pairs, which `pasted` removes.
-        if is_emphasis or shape in self._shapes or len(self._shapes) >= _LEARNED:
+        if is_emphasis or shape in self._shapes or len(self._shapes) >= _MOST_LEARNED:
             return False
-        if len(self._sightings) > 20 * _LEARNED:
+        if len(self._sightings) > 20 * _MOST_LEARNED:
             self._sightings.clear()
-        if self._sightings.setdefault(shape, anchor) == anchor:
+        if self._sightings.setdefault(shape, known) == known:
             return False
         self._shapes[shape] = None
         return True
@@ -144,60 +145,60 @@ class Decorations:
         """Look for unlisted decorations. True if earlier decisions may no longer hold."""
         changed = False
         for line in lines:
-            if not _ANCHOR.search(line, 0, 2 * _REACH):
+            if not _KNOWN_TEXT.search(line, 0, 2 * _REACH):
                 continue
             text = line[self.cut(line).keep]
-            anchor = _ANCHOR.search(text, 0, 2 * _REACH)
-            if anchor is None or anchor.start() > _REACH:
+            known = _KNOWN_TEXT.search(text, 0, 2 * _REACH)
+            if known is None or known.start() > _REACH:
                 continue
-            rest = text[anchor.start() : anchor.start() + 60]
-            changed |= self._prefixes.see(text[: anchor.start()], rest)
-            after = text[anchor.end() :]
-            # Another anchor after it means lines that were joined, and no suffix.
-            apart = len(after) < _REACH and after[:1].isspace() and not _ANCHOR.search(after)
-            if anchor["closed"] and apart:
-                changed |= self._suffixes.see(after, anchor[0])
+            rest = text[known.start() : known.start() + 60]
+            changed |= self._prefixes.see(text[: known.start()], rest)
+            after = text[known.end() :]
+            # More known text after it means lines that were joined, and no suffix.
+            apart = len(after) < _REACH and after[:1].isspace() and not _KNOWN_TEXT.search(after)
+            if known["whole"] and apart:
+                changed |= self._suffixes.see(after, known[0])
         if changed:
             self._prefixes.compile()
             self._suffixes.compile()
         return changed
 
     def cut(self, line: bytes) -> Cut:
-        who: list[slice] = []
-        start, end = self._start(line, 0, who), len(line)
+        tags: list[slice] = []
+        start, end = self._start(line, 0, tags), len(line)
         # A carriage return draws over what came before it, but not over the launcher's tag.
         while (back := line.rfind(b"\r", start, end)) >= 0:
             if is_only_a_bar(line[back + 1 : end]):
                 end = back
             else:
-                start = self._start(line, back + 1, who, end)
+                start = self._start(line, back + 1, tags, end)
         end = start + len(line[start:end].rstrip())
         may_trail = line.endswith((b"`", b">", b"]"), 0, end) or b"across cluster]" in line
         for pattern in (_TRAILER if may_trail else None, self._suffixes.pattern):
             # One byte back, as a blank line's suffix follows the space that ended its prefix.
             if pattern and (found := pattern.search(line, max(start - 1, end - _REACH, 0), end)):
                 if pattern is not _TRAILER:
-                    who += [slice(*m.span()) for m in _WHO.finditer(line, found.start(), end)]
+                    tags += [slice(*m.span()) for m in _RANK_TAG.finditer(line, found.start(), end)]
                 end = start + len(line[start : found.start()].rstrip())
             elif pattern and not start and pattern.fullmatch(b" " + line[: min(end, _REACH)]):
-                who += [slice(*m.span()) for m in _WHO.finditer(line, 0, end)]
+                tags += [slice(*m.span()) for m in _RANK_TAG.finditer(line, 0, end)]
                 end = 0
-        return Cut(slice(start, end), tuple(who))
+        return Cut(slice(start, end), tuple(tags))
 
-    def _start(self, line: bytes, at: int, who: list[slice], end: int | None = None) -> int:
+    def _start(self, line: bytes, at: int, tags: list[slice], end: int | None = None) -> int:
         end = min(len(line) if end is None else end, at + 2 * _REACH)
         learned = self._prefixes.pattern
         for _ in range(12):
             if found := _PIECE.match(line, at, end):
                 if found["native"] and b"Compiling IR graph" in line:
                     break  # Its timestamp is the only record of how long a compile took.
-                who += [slice(*found.span("who"))] if found["who"] else []
+                tags += [slice(*found.span("tags"))] if found["tags"] else []
             elif learned and (found := learned.match(line, at, end)):
                 name = _A_NAME.match(line, at, found.end())
                 named = [slice(*name.span())] if name else []
-                who += named + [
+                tags += named + [
                     slice(*tag.span())
-                    for tag in _WHO.finditer(line, name.end() if name else at, found.end())
+                    for tag in _RANK_TAG.finditer(line, name.end() if name else at, found.end())
                 ]
             else:
                 break
