@@ -199,6 +199,12 @@ class Context:
         """Whether some rank's executions are all on record."""
         return any(timeline.complete for timeline in self.run.timelines)
 
+    def library_function(self, frames: Stack) -> tuple[str, str] | None:
+        """The file's name and the innermost library function that does work of its own."""
+        place = self.stacks.node_place(frames)
+        frame = next(iter(self.stacks.library_frames(place.frames)), place.library)
+        return frame and (frame.basename, frame.function)
+
     def compile_seconds(self, graphs: Iterable[str]) -> float | None:
         """The time that the graphs took to compile, if each one's is known."""
         each = [self.run.graphs[key].compile_seconds for key in graphs]

@@ -121,11 +121,11 @@ def _causes_at_its_line(context: Context, one: Finding, other: Finding) -> bool:
     if one.kind == Kind.RECOMPILE and other.kind == Kind.RANK_DIVERGENCE:
         return other.diff is not None
     if one.kind in _ROUND_TRIPS and other.kind in _ROUND_TRIPS:
-        return bool(_files_in_common(context, one, other))
+        return bool(_functions_in_common(context, one, other))
     if one.kind in _ROUND_TRIPS and other.variation and not _is_batch(other):
-        return other.reason == Reason.GROWTH or any(_files_in_common(context, one, other))
+        return other.reason == Reason.GROWTH or any(_functions_in_common(context, one, other))
     if one.variation and other.variation and not (_is_batch(one) or _is_batch(other)):
-        return bool(_files_in_common(context, one, other))
+        return bool(_functions_in_common(context, one, other))
     return False
 
 
@@ -136,22 +136,15 @@ def _is_batch(finding: Finding) -> bool:
     return is_input and finding.reason == Reason.SHAPE
 
 
-def _files_in_common(context: Context, one: Finding, other: Finding) -> set[str | None]:
-    """The library files in which both arise. None stands for the user's line itself."""
-    files = [{_library_file(context, stack) for stack in _stacks(f)} for f in (one, other)]
-    return files[0] & files[1]
+def _functions_in_common(context: Context, one: Finding, other: Finding) -> set[object]:
+    """The library functions in which both arise. None stands for the user's line itself."""
+    first, second = (set(map(context.library_function, _stacks(f))) for f in (one, other))
+    return {*(first & second)}
 
 
 def _stacks(finding: Finding) -> tuple[Stack, ...]:
     changing = finding.variation.stacks if finding.variation else ()
     return finding.frames, *finding.other_stacks, *changing
-
-
-def _library_file(context: Context, stack: Stack) -> str | None:
-    """The innermost third-party file above the user's line, or else torch's."""
-    place = context.stacks.place(stack)
-    frame = place.library or place.inner
-    return None if frame is None or frame == place.user else frame.basename
 
 
 def _values_read(findings: list[Finding]) -> Iterator[tuple[int, int]]:

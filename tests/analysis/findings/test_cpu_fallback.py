@@ -6,12 +6,14 @@ from built_logs import (
     VECTOR,
     chain,
     dump,
+    in_model,
     outcome,
     steps_with_reads,
     totals,
     tracked,
 )
 from support import (
+    SITE,
     block,
     ir,
     problems,
@@ -74,3 +76,14 @@ def test_each_side_of_a_rare_fallback(analyze, calls, steps, expected):
 )
 def test_what_could_show_a_fallback(analyze, text, expected):
     assert ("cpu-fallback" in analyze(text).checked) == expected
+
+
+def test_ops_in_two_files_of_a_library_are_two_problems(analyze):
+    norm = f"forward ({SITE}/torch/nn/utils/parametrizations.py:325)"
+    calls = tracked("nonzero", in_model(80), user(15)) + tracked("unique", in_model(81), user(15))
+    calls += tracked("_weight_norm_interface", norm, in_model(90), user(15))
+    found = analyze(STEADY + calls * 6).problems
+    assert [(f.ops, f.group) for f in found] == [
+        (("aten::nonzero", "aten::unique"), 1),
+        (("aten::_weight_norm_interface",), 2),
+    ]

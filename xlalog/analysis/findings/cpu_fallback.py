@@ -18,22 +18,29 @@ _OTHER_STACKS = 8
 
 
 def find(context: Context) -> Iterator[Finding]:
-    lines: dict[object, list[CpuCall]] = defaultdict(list)
-    for call in sorted(context.cpu_calls, key=lambda call: not call.place.frames):
-        key: object = call.place.user or call.place.library
-        if not call.place.frames:
-            # The backward pass has no frames. Its fallbacks go with the line that set them up.
-            forward = (call.op or "").replace("_backward", "")
-            key = next(
-                (k for k, calls in lines.items() if any(c.op == forward for c in calls)), None
-            )
-        lines[key].append(call)
-    for calls in lines.values():
+    for calls in _by_cause(context):
         yield _placed(context, calls)
     named = {call.op for call in context.cpu_calls}
     unplaced = [op for op in context.run.fallback_ops if op not in named]
     if unplaced and None not in named:
         yield _unplaced(context, unplaced)
+
+
+def _by_cause(context: Context) -> list[list[CpuCall]]:
+    """The calls of one line go together, but for other ops in other files of a library."""
+    causes: dict[object, list[CpuCall]] = defaultdict(list)
+    key_of: dict[object, object] = {}
+    for call in sorted(context.cpu_calls, key=lambda call: (not call.place.frames, -call.calls)):
+        if call.place.frames:
+            line = call.place.user or call.place.library
+            function = context.library_function(call.place.frames)
+            key = key_of.setdefault((line, call.op), (line, function and function[0]))
+            key_of.setdefault(call.op, key)
+        else:
+            # The backward pass has no frames. Its fallbacks go with the line that set them up.
+            key = key_of.get((call.op or "").replace("_backward", ""))
+        causes[key].append(call)
+    return list(causes.values())
 
 
 def _severity(context: Context, calls: int | None) -> Severity:
@@ -61,10 +68,11 @@ def _placed(context: Context, calls: list[CpuCall]) -> Finding:
     total = -(-per_op.total() // ranks)
     ops = [op for op in per_op if op]
     subject = listing(ops, 4) if ops else f"One of {listing(context.run.fallback_ops, 4)}"
+    lines = {(call.place.user, call.place.library) for call in calls}
     sites = [
         tally
         for site, tally in context.sites.items()
-        if site.cause == Cause.FALLBACK and site.user == place.user
+        if site.cause == Cause.FALLBACK and (site.user, site.library) in lines
     ]
     evidence = []
     if forced := sum(tally.executions for tally in sites):
