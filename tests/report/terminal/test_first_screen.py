@@ -80,3 +80,9 @@ def test_compare_gives_times_and_memory_and_counts_causes():
     assert "1.4 s 0 s compiling, a step" in shown
     assert "about 3.00 GiB 1.00 GiB peak memory" in shown
     assert len(result.to_dict()["fixed"]) == 2
+
+
+def test_a_symptom_that_only_repeats_its_cause_is_not_shown():
+    echo = dataclasses.replace(OPTION, is_symptom=True, cost=OPTION.cost._replace(times=0))
+    assert "It also causes" not in text(findings=(OPTION, echo))
+    assert "It also causes" in text(findings=(OPTION, dataclasses.replace(echo, line=40)))

@@ -8,7 +8,7 @@ from xlalog.model.finding import Finding
 from xlalog.model.wording import shorten
 from xlalog.report.terminal.screen import Screen
 from xlalog.report.view import phrases
-from xlalog.report.view.findings import cost_phrases, title_library, trail
+from xlalog.report.view.findings import cost_phrases, symptoms_worth_showing, title_library, trail
 from xlalog.report.view.limits import Limits
 
 LIMITS = Limits(findings=10, rows=12, frames=8, items=5, message=900, width=400)
@@ -33,7 +33,7 @@ def print_title(screen: Screen, finding: Finding, indent: int = 0) -> None:
 
 def print_group(screen: Screen, group: Sequence[Finding], same_cure: bool = False) -> None:
     """A root cause with its symptoms. `same_cure` says that its advice was printed just above."""
-    finding, *symptoms = group
+    finding, symptoms = group[0], symptoms_worth_showing(group)
     print_title(screen, finding)
     lines = LIMITS.paragraph(finding.message).split("\n")
     for line in lines[:_MESSAGE_LINES]:

@@ -109,12 +109,19 @@ def group_view(group: Sequence[Finding], limits: Limits) -> FindingView:
         memory=memory,
         trail=trail(finding, limits),
         symptoms=first(
-            group[1:],
+            symptoms_worth_showing(group),
             min(limits.items, _MOST_SYMPTOMS),
             "symptoms",
             lambda it: group_view([dataclasses.replace(it, origin=None)], limits),
         ),
     )
+
+
+def symptoms_worth_showing(group: Sequence[Finding]) -> list[Finding]:
+    """One of the cause's own kind, at its line and with no cost of its own, adds nothing."""
+    cause, *symptoms = group
+    same = cause.kind, cause.file, cause.line
+    return [one for one in symptoms if one.cost.times or (one.kind, one.file, one.line) != same]
 
 
 def title_library(finding: Finding, limits: Limits) -> str:
