@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.context import Context
+from xlalog.analysis.diff.compare import comparer
 from xlalog.model.run import Notice
 from xlalog.model.terms import Cause
 from xlalog.model.wording import plural
@@ -70,7 +71,34 @@ def caveats(context: Context, options: StackOptions) -> Iterator[Notice]:
             "Eager mode runs every op as a graph of its own, so value reads cannot be told apart. "
             "For speed, wrap the step in torch_xla.compile.",
         )
+    yield from _hashed_locations(context)
     yield from _ending(context)
+
+
+def _hashed_locations(context: Context) -> Iterator[Notice]:
+    """A computation that the job lowers by itself is hashed together with its Python stacks."""
+    variables = context.run.environment.variables
+    if "1" not in (variables.get("XLA_HLO_DEBUG"), variables.get("XLA_IR_DEBUG")):
+        return
+    graphs = comparer(context)
+    alike: dict[object, list[str]] = defaultdict(list)
+    for key, record in context.run.graphs.items():
+        if key in context.compiled and record.detail:
+            alike[graphs.outline(key)].append(key)
+    repeats = 0
+    for keys in (keys for keys in alike.values() if len(keys) > 1):
+        difference = graphs.difference(keys[0], keys[1])
+        graph = context.graphs.best(keys[1]) if difference and not difference.found else None
+        if graph and any(node.op == "call" for node in graph.nodes):
+            repeats += len(keys) - 1
+    if repeats:
+        yield Notice(
+            "hashed-locations",
+            f"{plural(repeats, 'compilation')} may be due to the capture. It turns on source "
+            "locations, which enter the hash of a computation that the job lowers by itself, so "
+            "that each line which calls it compiles it anew. Compare with CompileTime in the "
+            "metrics of a plain run.",
+        )
 
 
 def _most_compiles_of_one_graph(context: Context) -> int:

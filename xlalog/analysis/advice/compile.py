@@ -5,7 +5,7 @@ from xlalog.model.terms import Reason
 
 PAD_INPUT = "Pad {name} to one size, or to a few, before the call, and mask the padding."
 DYNAMIC_ON_XLA = "dynamic=True does not help: XLA still compiles each size."
-DYNAMIC_ELSEWHERE = "Unless the backend is XLA, which compiles each size, dynamic=True can do too."
+DYNAMIC_ELSEWHERE = "Or pass dynamic=True, unless the backend is XLA, which compiles each size."
 PASS_A_TENSOR = (
     "Pass {name} as a tensor on the device, and use torch.where or torch.clamp where Python's if, "
     "min or max tests it."
@@ -20,7 +20,8 @@ FIX_THE_BREAK = (
 RAISE_THE_LIMIT = (
     "If it takes only a few values, raise torch._dynamo.config.recompile_limit above their number."
 )
-FEW_VERSIONS = "Nothing to change if it takes no other values: each version is then reused."
+SETTLED = "Nothing to change unless start-up is too slow: each version is now reused."
+IF_IT_GOES_ON = "This is harmless if it stops here."
 
 FOR_CHANGE = {
     Changed.SIZE: "Keep {name} at one size: allocate it whole and write into it with index_copy_, "

@@ -26,6 +26,8 @@ from xlalog.model.origin import Origin
 from xlalog.model.terms import Cause, Kind, Reason, Severity
 from xlalog.model.wording import listing, plural, rank_list, shorten
 
+_SHOWN_VALUES = 9
+_VALUE_WIDTH = 24
 _FROM_A_BREAK = "___stack"
 _NUMBER = re.compile(r"-?[0-9][0-9.e+\-]*")
 _TENSOR_CHANGES = (Changed.SIZE, Changed.LAYOUT)
@@ -102,6 +104,7 @@ def finding(context: Context, churns: list[Churn], log: DynamoLog, ranks: list[s
     compiled = _xla_compiles(context, churns)
     seconds = sum(one.seconds or 0 for churn in churns for one in churn.compiles) or None
     trend = None if refused or log.executions is None else "bounded" if is_settled else "growing"
+    cure = ("" if is_problem else f"{advice.IF_IT_GOES_ON} ") + _cure(context, lead)
     quoted = lead.miss.code if lead.miss.frames[:1] == (place.user,) else ""
     return context.finding(
         place,
@@ -109,7 +112,7 @@ def finding(context: Context, churns: list[Churn], log: DynamoLog, ranks: list[s
         reason=Reason.GUARD,
         severity=Severity.WARNING if is_problem else Severity.INFO,
         message=message,
-        advice=_cure(context, lead) if is_problem else advice.FEW_VERSIONS,
+        advice=advice.SETTLED if is_settled and not is_problem else cure,
         source=context.sources.line(place.user) or quoted or None,
         evidence=tuple(_evidence(churns, place, compiled, ranks)),
         cost=Cost(recompiles, "Dynamo compilations", context.per_step(recompiles), seconds, trend),
@@ -152,8 +155,10 @@ def _place(context: Context, churn: Churn) -> tuple[Place, Origin | None]:
 def _what_changes(churn: Churn) -> str:
     miss = churn.miss
     name = "this line's result" if miss.subject.startswith(_FROM_A_BREAK) else miss.subject
-    values = listing([shorten(value, 24) for value in churn.values], 6)
-    taken = f": {values}{', ...' * (len(churn.values) == 1)}" if values else ""
+    values = [shorten(value, _VALUE_WIDTH) for value in churn.values]
+    taken = f": {listing(values, _SHOWN_VALUES)}" if values else ""
+    if len(values) == 1:
+        taken = f" from {values[0]}"
     if not miss.subject:
         return "The log does not say which guard failed."
     return {
@@ -164,7 +169,7 @@ def _what_changes(churn: Churn) -> str:
         Changed.OBJECT: f"Each time, {name} is another object, or of another type.",
         Changed.MODE: f"A global mode changes: {name}.",
         Changed.OTHER: f"This check keeps failing: {name}.",
-    }[miss.changed].replace("....", "...")
+    }[miss.changed]
 
 
 def _cure(context: Context, churn: Churn) -> str:

@@ -23,14 +23,16 @@ class _Subject(NamedTuple):
 def find(context: Context) -> list[Finding]:
     """One finding for each cause, from the rank that suffers most from it."""
     by_cause: dict[object, list[tuple[list[Churn], DynamoLog]]] = defaultdict(list)
-    for log in context.run.facts(DynamoLog):
+    logs = context.run.facts(DynamoLog)
+    for log in logs:
         for churns in _with_one_cause(list(_churns(log))):
             if any(one.limit or one.recompiles >= FEWEST_NOTED_VERSIONS for one in churns):
                 by_cause[churns[0].function, churns[0].miss.subject].append((churns, log))
     found = []
     for ranks in by_cause.values():
         churns, log = max(ranks, key=lambda pair: sum(churn.recompiles for churn in pair[0]))
-        found.append(finding(context, churns, log, [log.rank for _, log in ranks if log.rank]))
+        named = [log.rank for _, log in ranks if log.rank and len(logs) > 1]
+        found.append(finding(context, churns, log, named))
     return found
 
 
@@ -49,9 +51,10 @@ def _subject(miss: GuardMiss) -> _Subject:
 def _of_function(function: Frame, compiles: list[FunctionCompile]) -> Iterator[Churn]:
     """Each earlier version names only its first failed guard, which may be beside the point.
 
-    So a recompile is put down to that subject of its misses which most of the recompiles share.
+    So a recompile is put down to that subject of its misses for which most versions failed.
     """
-    shared = Counter(subject for one in compiles for subject in set(map(_subject, one.misses)))
+    failed = {(_subject(miss), miss.version) for one in compiles for miss in one.misses}
+    shared = Counter(subject for subject, _ in failed)
     groups: dict[_Subject, list[FunctionCompile]] = defaultdict(list)
     for one in compiles:
         subjects = map(_subject, reversed(one.misses))

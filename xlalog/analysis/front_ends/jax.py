@@ -113,7 +113,7 @@ def _finding(context: Context, module: str, callers: Stack, keys: list[str]) -> 
     before, after, changes = pairs[-1] if pairs else ("", "", None)
     extra = len(keys) - 1
     is_problem = extra >= FEWEST_AVOIDABLE_VERSIONS
-    cure = advice.FOR_JAX[reason] if is_problem else advice.FEW_VERSIONS
+    cure = ("" if is_problem else f"{advice.IF_IT_GOES_ON} ") + advice.FOR_JAX[reason]
     return context.finding(
         place,
         kind=Kind.RECOMPILE,

@@ -46,6 +46,7 @@ def graph_break(text: str, place: Frame | None = None) -> GraphBreak | None:
             return None
         frames = (place,)
     reason, explanation = _reason(lines)
+    reason += "`" * (reason.count("`") % 2)  # The clean-up takes a last backtick for Markdown's.
     return GraphBreak(
         _cause(f"{reason} {explanation}", frames),
         shorten(reason, _SHOWN),

@@ -20,6 +20,7 @@ _SHOWN = 120
 _COMMENT = re.compile(r"  +# ")
 _LOCATION = re.compile(r"(.{1,400}?):([0-9]{1,9}) in (\S+)")
 _CHECKED_TENSOR = re.compile(r"check_tensor\((.{1,400}?), [\w.]+, DispatchKeySet")
+_HAS_ATTRIBUTE = re.compile(r"(?:not )?___dict_contains\('(\w+)', (.+)\.__dict__\)$")
 _EXPECTED = r"(?:.*?expected (?:requires_grad=)?(?P<expected>.*?)(?:, actual (?P<actual>.*))?$)?"
 _FORMS = [
     (changed, re.compile(pattern))
@@ -80,6 +81,7 @@ def _miss(reason: str, version: int, files: Sequence[str]) -> GuardMiss:
     if whole := traceback_frames(stack.split("\n")):
         frames = whole
     check = _as_in_source(_COMMENT.split(line[:_WIDTH])[0].strip())
+    check = _HAS_ATTRIBUTE.sub(r"\2.\1 == ", check)
     for changed, form in _FORMS:
         if found := form.match(check):
             parts = {name: shorten(text or "", _SHOWN) for name, text in found.groupdict().items()}

@@ -51,15 +51,21 @@ class _Recompile(_Message):
         self._reasons: list[str] = []
 
     def take(self, text: str) -> bool:
-        if listed := _LISTED.search(text):
-            is_numbered = bool(self._reasons and VERSION.match(self._reasons[-1]))
-            if VERSION.match(listed[1]) or (text.startswith("- ") and not is_numbered):
-                self._reasons.append(listed[1])
-                return True
-            if is_numbered and (text.startswith("- ") or FRAME_LINE.match(listed[1])):
-                self._reasons[-1] += f"\n{listed[1]}"
-                return True
-        return not text or "guard failure" in text or text.endswith(" failures:")
+        # The clean-up of prefixes may have taken the dash before each item.
+        listed = _LISTED.search(text)
+        item = listed[1] if listed and not VERSION.match(text) else text
+        is_numbered = bool(self._reasons and VERSION.match(self._reasons[-1]))
+        if VERSION.match(item) or (text.startswith("- ") and not is_numbered):
+            self._reasons.append(item)
+        elif is_numbered and (text.startswith("- ") or self._continues_stack(item)):
+            self._reasons[-1] += f"\n{item}"
+        else:
+            return not text or "guard failure" in text or text.endswith(" failures:")
+        return True
+
+    def _continues_stack(self, item: str) -> bool:
+        after_frame = FRAME_LINE.match(self._reasons[-1].rpartition("\n")[2])
+        return bool(after_frame or FRAME_LINE.match(item) or item == "User stack trace:")
 
     def result(self) -> CompileMessages | None:
         reasons = tuple(self._reasons)
@@ -143,11 +149,13 @@ class DynamoReader(Reader):
             return True
         self._lines_seen += 1
         if self._open and self._lines_seen < _MOST_LINES:
-            if self._is_named and not named:
-                return False  # The job printed this in the middle of the message.
-            if self._open.take(body):
+            # In a log that names its lines, the job's own may fall in the middle of a message.
+            is_apart = self._is_named and not named
+            if not (is_apart and isinstance(self._open, _Break)) and self._open.take(body):
                 self._lines_seen -= bool(named)
                 return True
+            if is_apart or (named and isinstance(self._open, _Recompile)):
+                return bool(named)
         self._finish()
         return bool(named)
 

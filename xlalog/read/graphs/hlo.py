@@ -1,11 +1,13 @@
 """HLO text. grammars/hlo.lark defines an instruction.
 
-A graph's nodes are the instructions of its entry computation. As with text IR, lark reads each
-distinct piece of a line once, and any line that resists cutting whole.
+A graph's nodes are the instructions of its entry computation. As with text IR, a line is cut into
+pieces with the grammar's terminals, and lark reads each distinct piece once. A line that cannot be
+cut goes to lark whole.
 """
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -13,18 +15,13 @@ from typing import Any, NamedTuple
 from xlalog.model.errors import ParseError
 from xlalog.model.graph import Graph, Node, Operand, Shape, Stack
 from xlalog.read.graphs.grammar import Grammar, Memo, ShapeBuilder, source_frames
+from xlalog.read.graphs.hlo_stacks import HEADINGS, ROW_START, Row, read_stacks
 
-_NAME = r"[A-Za-z_][A-Za-z0-9_.\-]*"
-_HEAD = re.compile(rf"(ROOT )?%?({_NAME}) = ")
-_OPCODE = re.compile(r" ([a-z][a-z0-9_\-]*)\(")
-_CALL_END = re.compile(r"\)(?=, [A-Za-z_][A-Za-z0-9_\-]*=|$)")
-_NEXT_KEY = re.compile(r", (?=[A-Za-z_][A-Za-z0-9_\-]*=)")
-_OPERAND_NAME = re.compile(rf"(?<![A-Za-z0-9_.\-])({_NAME})(?=,|$)")
 _DIGITS = re.compile(r"[0-9]+")
 _SERIAL = re.compile(r"%|\.[0-9]+")
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
-_INSTRUCTION = re.compile(rf"(?:ROOT )?%?{_NAME} = \(*[a-z][a-z0-9]*\[[0-9,<=?]*\]")
-_LOOSE = re.compile(r"(?:ROOT )?%?[A-Za-z_][\w\-.]{0,200}\.[0-9]+ = ")
+# An instruction's name ends in a serial number, unlike most of what a job prints with ` = `.
+_NUMBERED_NAME = re.compile(r"\S{1,200}(?: \S{1,200})?\.[0-9]+ = ")
 
 # Attributes that name other computations, whose serial numbers shift with unrelated edits.
 _COMPUTATIONS = frozenset(
@@ -43,6 +40,7 @@ class Instruction(NamedTuple):
     attributes: tuple[tuple[str, str], ...]
     scope: str | None
     frames: Stack
+    frame_id: int = 0
 
 
 def link(instructions: Sequence[Instruction]) -> tuple[Node, ...]:
@@ -83,20 +81,25 @@ def _instruction(
     root: object, name: str, shape: Shape, op: str, inside: Any, items: Iterable[tuple[str, Any]]
 ) -> Instruction:
     attributes = [("value", inside)] if op == "constant" else []
-    scope, frames = None, ()
+    scope, frames, frame_id = None, (), 0
     for key, value in items:
         if key == "metadata":
-            scope, frames = value
+            scope, frames, frame_id = value
         else:
             attributes.append((key, value))
     operands = () if isinstance(inside, str) else inside
-    return Instruction(name, bool(root), op, shape, operands, tuple(attributes), scope, frames)
+    head = name.lstrip("%"), bool(root), op, shape
+    return Instruction(*head, operands, tuple(attributes), scope, frames, frame_id)
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() and len(text) < 10 else None
 
 
 class _Builder(ShapeBuilder):
     def instruction(self, children: list[Any]) -> Instruction:
         root, name, shape, (op, inside), *items = children
-        return _instruction(root, name.lstrip("%"), shape, op, inside, items)
+        return _instruction(root, name, shape, op, inside, items)
 
     def call(self, children: list[Any]) -> tuple[str, Any]:
         return children[0][1:-1], children[1]
@@ -110,12 +113,18 @@ class _Builder(ShapeBuilder):
     def literal(self, children: list[str]) -> str:
         return "".join(children)
 
-    def metadata(self, children: list[str]) -> tuple[str, tuple[str | None, Stack]]:
+    def metadata(self, children: list[str]) -> tuple[str, tuple[str | None, Stack, int]]:
         fields = dict(zip(map(str, children[::2]), map(unquote, children[1::2]), strict=True))
-        line = fields.get("source_line=", "")
-        known = line.isdecimal() and len(line) < 10
-        frames = source_frames(fields.get("source_file=", ""), int(line)) if known else ()
-        return "metadata", (fields.get("op_name=") or fields.get("op_type="), frames)
+        line, frame_id = (_number(fields.get(key)) for key in ("source_line=", "stack_frame_id="))
+        frames = () if line is None else source_frames(fields.get("source_file=", ""), line)
+        return "metadata", (fields.get("op_name=") or fields.get("op_type="), frames, frame_id or 0)
+
+    def row(self, children: list[str]) -> Row:
+        number, *rest = children
+        if len(rest) == 1:
+            return Row(int(number), unquote(rest[0]), {})
+        fields = {key[:-1]: int(value) for key, value in zip(rest[::2], rest[1::2], strict=True)}
+        return Row(int(number), "", fields)
 
     def pair(self, children: list[str]) -> tuple[str, str]:
         key, value = children[0][:-1], "".join(children[1:])
@@ -123,7 +132,7 @@ class _Builder(ShapeBuilder):
 
 
 GRAMMAR = Grammar(
-    "hlo", [["shape", "operands", "literal", "attribute"], ["instruction"]], _Builder()
+    "hlo", [["shape", "operands", "literal", "attribute", "instruction", "row"]], _Builder()
 )
 _SHAPES = GRAMMAR.pieces("shape")
 _LITERALS = GRAMMAR.pieces("literal")
@@ -131,30 +140,59 @@ _ATTRIBUTES = GRAMMAR.pieces("attribute")
 _OPERAND_FORMS = GRAMMAR.pieces("operands")
 
 
+class _Cuts(NamedTuple):
+    """Where a line is cut into pieces."""
+
+    head: re.Pattern[str]
+    opcode: re.Pattern[str]
+    literal_opcode: re.Pattern[str]
+    call_end: re.Pattern[str]
+    next_key: re.Pattern[str]
+    operand_name: re.Pattern[str]
+    shaped_head: re.Pattern[str]
+
+
+@functools.cache
+def _cuts() -> _Cuts:
+    attribute = r", (?=<KEY>|<_METADATA>)"
+    shape = GRAMMAR.terminal("shape__DTYPE") + GRAMMAR.terminal("shape__DIMS")
+    templates = (
+        r"(<ROOT>)?(<NAME>) = ",
+        r"<OPCODE>",
+        r"<LITERAL_OPCODE>",
+        rf"\)(?={attribute}|$)",
+        attribute,
+        r"(?<![^ /])%?(<NAME>)(?=,|$)",
+        rf"<ROOT>?<NAME> = \(*{shape}",
+    )
+    return _Cuts(*map(GRAMMAR.pattern, templates))
+
+
 def _tail(text: str) -> list[tuple[str, Any]]:
-    return [_ATTRIBUTES[piece] for piece in _NEXT_KEY.split(text)[1:]]
+    return [_ATTRIBUTES[piece] for piece in _cuts().next_key.split(text)[1:]]
 
 
 _TAILS = Memo(_tail)
 
 
 def _from_pieces(line: str) -> Instruction:
-    head = _HEAD.match(line)
-    opcode = head and _OPCODE.search(line, head.end())
-    end = opcode and _CALL_END.search(line, opcode.end())
+    cuts = _cuts()
+    head = cuts.head.match(line)
+    opcode = head and cuts.opcode.search(line, head.end())
+    end = opcode and cuts.call_end.search(line, opcode.end())
     if not (head and opcode and end):
         raise ParseError("not an instruction")
     inside: Any = line[opcode.end() : end.start()]
-    if opcode[1] in ("constant", "parameter"):
+    if cuts.literal_opcode.match(opcode[0]):
         inside = _LITERALS[inside]
     else:
         # Operand lists differ in their numbers alone, so lark checks each form once.
         count = len(_OPERAND_FORMS[_DIGITS.sub("0", inside)])
-        inside = tuple(_OPERAND_NAME.findall(inside))
+        inside = tuple(cuts.operand_name.findall(inside))
         if len(inside) != count:
             raise ParseError("operands were miscut")
-    shape = _SHAPES[line[head.end() : opcode.start()]]
-    return _instruction(head[1], head[2], shape, opcode[1], inside, _TAILS[line[end.end() :]])
+    shape, items = _SHAPES[line[head.end() : opcode.start()]], _TAILS[line[end.end() :]]
+    return _instruction(head[1], head[2], shape, opcode[0][1:-1], inside, items)
 
 
 def parse_instruction(line: str) -> Instruction:
@@ -174,16 +212,28 @@ def _entry(body: bytes) -> tuple[int, bytes]:
     return body.count(b"\n", 0, start) + 1, body[start : end if end >= 0 else None]
 
 
+def _stack_tables(text: str) -> tuple[dict[int, Stack], list[int]]:
+    if HEADINGS[0] not in text:
+        return {}, []
+    lines = map(str.strip, text.partition("\nENTRY ")[0].split("\n"))
+    return read_stacks(enumerate(lines, 1), functools.partial(GRAMMAR.parse, "row"))
+
+
 def parse(text: str) -> Graph:
     """The entry computation of a module, or loose instruction lines."""
     first, entry = _entry(text.encode())
-    instructions, unparsed = [], []
+    stacks, unparsed = _stack_tables(text)
+    instructions = []
     for number, line in enumerate(map(str.strip, entry.decode().split("\n")), first):
         if line and not line.startswith(("HloModule ", "}")) and not line.endswith("{"):
             try:
-                instructions.append(parse_instruction(line))
+                item = parse_instruction(line)
             except ParseError:
-                unparsed.append(number)
+                unparsed += [] if line in HEADINGS or ROW_START.match(line) else [number]
+                continue
+            instructions.append(
+                item._replace(frames=stacks[item.frame_id]) if item.frame_id in stacks else item
+            )
     names = tuple(item.name for item in instructions)
     return Graph(link(instructions), "hlo", unparsed=tuple(unparsed), names=names)
 
@@ -199,6 +249,7 @@ class Gatherer:
     def __init__(self) -> None:
         self.closed = False
         self._in_entry = False
+        self._in_tables = False
 
     @staticmethod
     def opens(line: str) -> bool:
@@ -206,7 +257,7 @@ class Gatherer:
             return line.endswith("{")
         if line.startswith("HloModule "):
             return line.count(" ") == 1 or "=" in line
-        return bool(_LOOSE.match(line) and _INSTRUCTION.match(line))
+        return bool(_NUMBERED_NAME.match(line) and _cuts().shaped_head.match(line))
 
     def take(self, line: str, first: bool) -> str | None:
         """The line as the runtime would print it, or None if it is not part of this graph."""
@@ -218,6 +269,12 @@ class Gatherer:
         if line == "}" or line.startswith(("}, ", "} // ")):
             self.closed = self._in_entry
             return line
-        if _INSTRUCTION.match(line) or _LOOSE.match(line):
+        if line in HEADINGS or (self._in_tables and ROW_START.match(line)):
+            self._in_tables = True
+            return line
+        self._in_tables = False
+        if _cuts().shaped_head.match(line) or (
+            _NUMBERED_NAME.match(line) and _cuts().head.match(line)
+        ):
             return f"  {line}"
         return line if line.endswith(" {") and (line[0] == "%" or line.count(" ") == 1) else None

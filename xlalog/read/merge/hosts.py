@@ -206,10 +206,14 @@ class Host:
 
 def _one_for_each_rank(dumps: list[tuple[FileSummary, Stream]]) -> list[tuple[FileSummary, Stream]]:
     """Dumps that nothing marks as different ranks' are pieces of one rank's, in name order."""
-    firsts: dict[object, tuple[FileSummary, Stream]] = {}
+    ranks = []
+    firsts: dict[object, Stream] = {}
     for summary, stream in dumps:
         writer = stream.label, rank_of(summary, stream) or "0", machine_of(summary)
-        _, first = firsts.setdefault(writer, (summary, stream))
-        if first is not stream:
-            joining.extend(first.dump, stream.dump)
-    return list(firsts.values())
+        first = firsts.setdefault(writer, stream).dump
+        # A dump that repeats the first event for event is a replica's or a copy, not a sequel.
+        if (first.entries, first.order) == (stream.dump.entries, stream.dump.order):
+            ranks.append((summary, stream))
+        else:
+            joining.extend(first, stream.dump)
+    return ranks
