@@ -38,8 +38,11 @@ def run(script):
         result = tree_map_only(torch.Tensor, lambda tensor: tensor.detach().cpu(), result)
         torch.save(result, script.with_suffix(".pt"))
     except Exception as error:
-        sys.last_traceback, status = error.__traceback__, 1
-        sys.excepthook(type(error), error, error.__traceback__)
+        trace, status = error.__traceback__, 1
+        while trace.tb_next and trace.tb_frame.f_code.co_filename != str(script):
+            trace = trace.tb_next
+        sys.last_value, sys.last_traceback = error.with_traceback(trace), trace
+        sys.excepthook(type(error), error, trace)
     atexit._run_exitfuncs()
     sys.stdout.flush()
     os._exit(status)

@@ -22,6 +22,7 @@ QUICK_COMPILES = (
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
     " --xla_cpu_use_fusion_emitters=false"
 )
+ENVIRONMENT = {"PJRT_DEVICE": "CPU", "XLA_FLAGS": QUICK_COMPILES, "TPU_SKIP_MDS_QUERY": "1"}
 PREAMBLE = """\
 import random
 
@@ -90,7 +91,7 @@ def run_scripts(texts, folder, env=None):
     done = subprocess.run(
         [sys.executable, "-m", "xlalog", "capture", "-o", whole, DRIVER, *scripts],
         cwd=folder,
-        env=os.environ | {"PJRT_DEVICE": "CPU", "XLA_FLAGS": QUICK_COMPILES} | (env or {}),
+        env=os.environ | ENVIRONMENT | (env or {}),
         capture_output=True,
         text=True,
     )

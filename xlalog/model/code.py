@@ -35,7 +35,7 @@ class CodeLine(NamedTuple):
     `owner` is the class of `self`, and `config` that of the configuration it keeps. `parameters`
     are its function's. `conditions` come outermost first, and `definitions` gives the expressions
     behind the locals that they test. `values` holds what each dotted name was when the line ran,
-    as Python literals.
+    as Python literals. `is_check` says that the statement only raises or warns.
     """
 
     frame: Frame
@@ -46,19 +46,20 @@ class CodeLine(NamedTuple):
     conditions: tuple[Condition, ...] = ()
     definitions: Mapping[str, str] = {}
     values: Mapping[str, tuple[str, ...]] = {}
+    is_check: bool = False
 
 
 class Loader(NamedTuple):
     """The shapes that each tensor of a data loader's batches took, by its name: `batch["ids"]`.
 
     `maker` is the line of the user's collate function, or dataset, that most likely sets the size.
-    If a library's collator makes the batches, `collator` is its class and `options` what it takes.
+    If both are a library's, `library_class` is the one that decides, and `options` what it takes.
     """
 
     shapes: Mapping[str, tuple[tuple[int, ...], ...]]
     maker: Frame | None = None
     is_dataset: bool = False
-    collator: str | None = None
+    library_class: str | None = None
     options: tuple[str, ...] = ()
 
 

@@ -47,6 +47,13 @@ CURES = (
         _READS,
     ),
     Cure(
+        r"transformers/masking_utils\.py:find_packed_sequence_indices",
+        "With neither a mask nor a cache, transformers reads the positions to look for packed "
+        "sequences. If you pack none, pass an attention_mask of ones, and build the model with "
+        'attn_implementation="eager" so that the mask is not read either.',
+        kinds=_READS,
+    ),
+    Cure(
         r"transformers/models/\w+/modeling_\w+\.py:forward \w+Experts$",
         "Each expert runs on the tokens routed to it, whose number changes. Build the model with "
         'experts_implementation="batched_mm", which has fixed sizes but takes more memory.',
@@ -135,10 +142,10 @@ CURES = (
 )
 
 
-def cure_for(kind: str, frames: Sequence[str]) -> tuple[Cure, int] | None:
-    """The cure for a stack of frames written as `Cure.where` has them, and the frame it matches."""
+def cure_for(kind: str, frames: Sequence[str]) -> Cure | None:
+    """The cure for a stack of frames written as `Cure.where` has them."""
     for cure in CURES:
-        for at, frame in enumerate(frames):
+        for frame in frames:
             if (not cure.kinds or kind in cure.kinds) and re.match(cure.where, frame):
-                return cure, at
+                return cure
     return None

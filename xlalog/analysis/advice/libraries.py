@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 UNTRIED = "That may change the results."
 WITH_A_CAPTURE = "`xlalog capture` would show the library's lines and the options that lead there."
-# Work that need not be part of the step, by the path of the library file that the user calls.
+ANOTHER_OPTIMIZER = "Use another optimizer, such as AdamW, which changes the results."
+# Work that need not be part of the step, by the `file:function` that the user calls.
 _ELSEWHERE = (
     (
-        r"metrics?\b|^torcheval/",
+        r"(?:metrics?\b|^torcheval/).*:(?:update|forward|compute|wrapped_func)$",
         "Keep the metric on the CPU, and update it with CPU copies in xm.add_step_closure.",
     ),
     (
@@ -42,8 +43,8 @@ def varying_branch(subject: str | None, is_loop: bool) -> str:
     if subject:
         return f"In {subject}, this {what}, and xlalog found no option that steadies it."
     return (
-        f"This {what}. Run it every step, and keep or drop its result with torch.where, on a flag "
-        "made on the CPU and moved by .to(device)."
+        f"This {what}. Run it every step, and keep or drop its result with torch.where, on "
+        "torch.tensor([flag]).to(device). Without the brackets the flag would be baked in."
     )
 
 
@@ -54,14 +55,25 @@ def counter_on_device(subject: str, name: str) -> str:
     )
 
 
-def no_option(subject: str, package: str, what: str, was_recorded: bool) -> str:
+def reads_its_argument(subject: str, name: str) -> str:
+    return f"{subject} reads the `{name}` that you give it. Move this call after torch_xla.sync()."
+
+
+def only_a_check(function: str) -> str:
+    return (
+        f"The read only checks the input, so a copy of {function}() without it computes the same."
+    )
+
+
+def no_option(subject: str, what: str, was_recorded: bool) -> str:
     """`what` is `reads a value`. Only a capture can show that no option leads there."""
     found = "xlalog found no option that avoids it." if was_recorded else WITH_A_CAPTURE
-    return f"{package}'s {subject} {what}. {found}"
+    return f"{subject} {what}. {found}"
 
 
-def run_elsewhere(file: str) -> str | None:
-    return next((text for pattern, text in _ELSEWHERE if re.search(pattern, file)), None)
+def run_elsewhere(file: str, function: str) -> str | None:
+    called = f"{file}:{function}"
+    return next((text for pattern, text in _ELSEWHERE if re.search(pattern, called)), None)
 
 
 def rewrite(recipe: str) -> str:

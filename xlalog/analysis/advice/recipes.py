@@ -21,12 +21,26 @@ _FIXED_SIZE = (
 _OPS = (
     (r"unique|bincount", "Count with a fixed size instead: F.one_hot(x, classes).sum(0)."),
     (r"nonzero|masked_select", _FIXED_SIZE),
+    (
+        r"repeat_interleave",
+        "Give repeat_interleave a Python number in place of a tensor of counts, or gather with "
+        "index_select and an index of fixed size.",
+    ),
     (r"median", "Take the value from torch.sort, which runs on the device."),
     (r"isin", "Use (x.unsqueeze(-1) == values).any(-1), which runs on the device."),
     (
         r"embedding_bag",
         "Use nn.Embedding and reduce the result yourself, as in embedding(ids).mean(1). Bags of "
         "different lengths need padding and a mask.",
+    ),
+    (
+        r"adaptive_(?:avg|max)_pool",
+        "torch_xla runs adaptive pooling on the device only if the output size divides the input "
+        "size. Choose one that does, which changes the results.",
+    ),
+    (
+        r"upsample_(?:nearest|bilinear)2d_backward",
+        "torch_xla's lowering of this op is written for TPUs, so check on one before changing it.",
     ),
     (r"ctc_loss", "torch_xla has no CTC loss, so each call is a round trip to the host."),
     (
@@ -43,18 +57,13 @@ _OTHER_OPS = (
 _VISIBLE_READ = re.compile(r"\.(?:item|cpu|numpy|tolist)\(|\b(?:print|float|int|bool)\(|\bf[\"']")
 _LATER = (
     "read it every N steps, or after the step with xm.add_step_closure. If you need it at once, "
-    "call torch_xla.sync() first."
+    "call torch_xla.sync() between computing it and reading it."
 )
 # Ops that read an argument inside C++, where no frame shows it.
 _HIDDEN_READS = (
     (
         r"\bone_hot\((?:[^(),]|\([^()]*\))*\)",
         "one_hot reads the largest label to choose its width. Pass num_classes.",
-    ),
-    (
-        r"repeat_interleave\(",
-        "repeat_interleave reads the counts to size its result. Give it a Python number, or do it "
-        "on the CPU before .to(device).",
     ),
 )
 _TENSOR_INDEX = (
@@ -118,8 +127,9 @@ def for_recompile(reason: str | None, variation: Variation, reads_there: bool) -
         return _for_constant(variation, reads_there)
     if reason == Reason.STRUCTURE:
         return (
-            "Run the same ops every step: a fixed number of rounds, with torch.where to mask what "
-            "is not needed. Or call torch_xla.sync() inside the loop, so that one graph is reused."
+            "Run the same ops every step: a fixed number of rounds, with torch.where on "
+            "torch.tensor([flag]).to(device) to mask what is not needed. Without gradients, "
+            "torch_xla.sync() inside the loop also lets one graph be reused."
         )
     if variation.were_compared:
         return "Look for sharding, buffer donation or XLA flags that change during the run."
@@ -128,7 +138,10 @@ def for_recompile(reason: str | None, variation: Variation, reads_there: bool) -
 
 def _for_constant(variation: Variation, reads_there: bool) -> str:
     if not re.search("slice|select|narrow|roll|pad", variation.op):
-        return "Pass the value as a tensor, torch.tensor(value).to(device), so that it is an input."
+        return (
+            "Pass the value as a tensor, torch.tensor([value]).to(device), so that it is an input. "
+            "The brackets matter. An op that takes only numbers has to be written with others."
+        )
     if reads_there:
         return _TENSOR_INDEX
     return (

@@ -35,7 +35,7 @@ WRAPPERS = frozenset(
 _DISPATCH = re.compile(
     r"torch/(?:_\w+|overrides|library|autograd|amp/autocast_mode|nn/modules/(?:module|container)"
     r"|optim/optimizer|utils/(?:_\w+|checkpoint)|nn/parallel|fx|jit)[/.]"
-    r"|torch_xla(?:_py)?/(?:_\w+|__init__|torch_xla|core|utils|debug|distributed/parallel_loader)[/.]"
+    r"|torch_xla(?:_py)?/(?:_(?!patched)\w+|torch_xla|core|utils|debug|distributed/parallel_loader)[/.]"
     r"|.*:(?:wrap\w*|_?\w*_wrapper|inner|decorate_\w+)$"
 )
 _THIN_FUNCTIONS = ("torch/nn/functional.py", "torch/functional.py")

@@ -35,11 +35,10 @@ def _explained(context: Context, finding: Finding, findings: Sequence[Finding]) 
         if other is not finding and finding.group and other.group == finding.group
     ]
     found = Explainer(context, finding, related).explanation()
-    lines, frame = found.lines or (), finding.library_frame
-    if frame and finding.origin:
+    frame, lines = found.quote or (finding.library_frame, ())
+    if finding.library_frame and finding.origin:
+        frame = finding.library_frame
         lines = tuple(line for line in lines if line.frame == frame)
-    elif lines or found.lines is None:
-        frame = lines[-1].frame if lines else None
     return dataclasses.replace(
         finding,
         advice=finding.advice or found.advice,

@@ -119,6 +119,11 @@ class Test:
                 return Vague.UNKNOWN if any(isinstance(m, Vague) for m in members) else members
             case ast.UnaryOp(ast.USub(), ast.Constant(int(number) | float(number))):
                 return -number
+            case ast.Call(ast.Name("hasattr"), [holder, ast.Constant(str(key))]):
+                return f"{_dotted(holder)}.{key}" in values or Vague.UNKNOWN
+            case ast.IfExp(test, body, otherwise):
+                if (truth := _truth(self._value(test, values))) is not None:
+                    return self._value(body if truth else otherwise, values)
             case ast.UnaryOp(ast.Not(), operand):
                 truth = _truth(self._value(operand, values))
                 return Vague.UNKNOWN if truth is None else not truth

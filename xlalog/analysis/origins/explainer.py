@@ -2,40 +2,26 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from xlalog.analysis.advice import libraries, notes, recipes
 from xlalog.analysis.advice.cures import cure_for
 from xlalog.analysis.context import Context
 from xlalog.analysis.origins.conditions import Vague
+from xlalog.analysis.origins.explanation import Explanation, Quote, quote, quote_branch
+from xlalog.analysis.origins.fresh_data import UPLOAD, is_batch, needs_only_the_batch
 from xlalog.analysis.origins.inputs import named_input
+from xlalog.analysis.origins.no_option import without_an_option
 from xlalog.analysis.origins.options import OptionFinder, Switch
-from xlalog.analysis.origins.trail import Step, Trail, main_step, recorded, trail_of
+from xlalog.analysis.origins.trail import Trail, main_step, recorded, trail_of
 from xlalog.analysis.origins.user_lines import UserLines
-from xlalog.model.code import DEVICE_COUNTER
 from xlalog.model.finding import Finding, Variation
 from xlalog.model.graph import Stack
-from xlalog.model.origin import LibraryLine, Origin
+from xlalog.model.origin import Origin
 from xlalog.model.terms import Cause, Kind, Reason
 from xlalog.model.wording import listing
 
 _ADVISED = (Kind.RECOMPILE, Kind.HOST_SYNC, Kind.CPU_FALLBACK)
-_UPLOADS = re.compile(r"\btorch\.(?:tensor|as_tensor|from_numpy)\(|\.to\(|\bdevice=")
-_WHAT_CHANGES: dict[str, str] = {
-    Reason.SHAPE: "makes a tensor whose size changes",
-    Reason.CONSTANT: "bakes a changing Python value into the graph",
-    Reason.STRUCTURE: "runs different ops from step to step",
-}
-
-
-class Explanation(NamedTuple):
-    """The last of `lines` is the finding's library frame. None says that no library is to blame."""
-
-    advice: str = ""
-    origin: Origin | None = None
-    lines: tuple[LibraryLine, ...] | None = ()
 
 
 class Explainer:
@@ -49,23 +35,21 @@ class Explainer:
         self._user_lines = UserLines(context, finding)
         self._options = OptionFinder(context.once(recorded).options, self._user_lines)
         self._trail = trail_of(context, finding.frames)
-        self._step = main_step(self._trail)
-        self._lines = (self._step.quote(),) if self._step else ()
+        self._quote = quote(self._trail)
 
     def explanation(self) -> Explanation:
         finding = self._finding
         if finding.kind == Kind.CRASH:
-            return self._option_behind_crash() or Explanation(lines=self._lines)
+            return self._option_behind_crash() or Explanation(quote=self._quote)
         if finding.kind not in _ADVISED or finding.advice:
-            return Explanation(lines=self._lines)
+            return Explanation(quote=self._quote)
         return (
             self._curated_cure()
             or self._changing_input()
             or self._fresh_data()
             or self._varying_branch()
             or self._option()
-            or self._counter()
-            or Explanation(self._plain_advice(), None, self._lines)
+            or self._plain()
         )
 
     def _trails(self, stacks: Iterable[Stack]) -> list[Trail]:
@@ -76,20 +60,19 @@ class Explainer:
     def _is_plain_input(self) -> bool:
         """An input is located where it is first used, which says nothing about why it changes."""
         variation = self._variation
-        is_made_there = self._trail and _UPLOADS.search(self._trail[0].code.source)
+        is_made_there = self._trail and UPLOAD.search(self._trail[0].code.source)
         return variation.is_input and not (variation.sized_by or is_made_there)
 
     def _curated_cure(self) -> Explanation | None:
         finding = self._finding
         stacks = [finding.frames, self._variation.read_at, *finding.other_stacks]
         for trail in self._trails(stacks):
-            if found := cure_for(finding.kind, [step.label for step in trail]):
-                cure, at = found
+            if cure := cure_for(finding.kind, [step.label for step in trail]):
                 setting = cure.option and self._user_lines.setting(cure.option, (), ())
                 lines = (self._user_lines.matching("(", pattern) for pattern in cure.lines)
                 frame = setting.frame if setting else next(filter(None, lines), None)
                 origin = self._user_lines.origin(frame, cure.option)
-                return Explanation(cure.text, origin, self._lines or (trail[at].quote(),))
+                return Explanation(cure.text, origin, self._quote or quote(trail))
         return None
 
     def _changing_input(self) -> Explanation | None:
@@ -101,25 +84,31 @@ class Explainer:
         loader, frame = named.loader, named.loader.maker
         if frame:
             advice = recipes.for_input(variation, f" in {frame.function}()")
-        elif loader.collator:
-            advice = libraries.pad_in_collator(loader.collator, loader.options)
+        elif loader.library_class and not loader.is_dataset:
+            advice = libraries.pad_in_collator(loader.library_class, loader.options)
         else:
             advice = recipes.for_input(variation)
-        frame = frame or self._user_lines.construction([loader.collator or "DataLoader"])
+        frame = frame or self._user_lines.construction(
+            [loader.library_class or "DataLoader", "DataLoader"]
+        )
         others = f", with {listing(named.others, 3)}" if named.others else ""
         origin = self._user_lines.origin(frame, named.name)
-        return Explanation(f"That is {named.name}{others}. {advice}", origin, None)
+        return Explanation(f"That is {named.name}{others}. {advice}", origin, Quote())
 
     def _fresh_data(self) -> Explanation | None:
-        if not self._variation.on_fresh_data or self._is_plain_input:
+        if self._is_plain_input or self._finding.reason == Reason.GROWTH:
             return None
-        if self._finding.reason == Reason.SHAPE and not self._trail:
-            return None  # The user's own slice would reach the device in changing sizes still.
-        advice = recipes.BEFORE_UPLOAD
-        if not self._trail and self._finding.reason == Reason.CONSTANT:
-            plain = self._plain_advice()
-            advice += f" Or {plain[0].lower()}{plain[1:]}"
-        return Explanation(advice, None, self._lines)
+        if self._trail:
+            is_fresh = needs_only_the_batch(self._context, self._finding)
+            return Explanation(recipes.BEFORE_UPLOAD, None, self._quote) if is_fresh else None
+        # A slice of changing size would change on its way to the device just the same.
+        fed_by = self._variation.fed_by
+        is_loaded = fed_by and all(is_batch(self._context, shape) for shape in fed_by)
+        is_fresh = self._variation.on_fresh_data or bool(is_loaded)
+        if not is_fresh or self._finding.reason != Reason.CONSTANT:
+            return None
+        recipe = self._recipe()
+        return Explanation(f"{recipes.BEFORE_UPLOAD} Or {recipe[0].lower()}{recipe[1:]}")
 
     def _varying_branch(self) -> Explanation | None:
         if self._finding.reason != Reason.STRUCTURE:
@@ -128,20 +117,18 @@ class Explainer:
         trails = self._trails(stacks)
         if switch := self._options.to_steady(trails):
             advice = libraries.steady_branch(switch.step.subject, *_wording(switch))
-            lines = (switch.step.quote(switch.condition),)
-            return Explanation(advice, self._origin_of(switch), lines)
+            shown = quote_branch(switch.step, switch.condition)
+            return Explanation(advice, self._origin_of(switch), shown)
         for step in (step for trail in trails for step in trail[::-1]):
             for one in (one for one in step.code.conditions if one.varies):
                 advice = libraries.varying_branch(step.subject, one.is_loop)
-                return Explanation(advice, None, (step.quote(one),))
+                return Explanation(advice, None, quote_branch(step, one))
         known = self._context.once(recorded).lines
         for frame in filter(self._context.stacks.is_user, self._finding.frames):
             for one in known[frame].conditions if frame in known else ():
                 origin = self._user_lines.origin(frame._replace(line=one.line), None)
-                advice = (
-                    self._plain_advice() if one.is_loop else libraries.varying_branch(None, False)
-                )
-                return Explanation(advice, origin, self._lines)
+                advice = self._recipe() if one.is_loop else libraries.varying_branch(None, False)
+                return Explanation(advice, origin, self._quote)
         return None
 
     def _option(self) -> Explanation | None:
@@ -157,18 +144,20 @@ class Explainer:
                 switch, avoided = found
                 subject = switch.step.subject
                 advice = libraries.set_option(subject, *_wording(switch), avoided < len(trails))
-                line = main_step(trails[0][: switch.depth + 1]) or switch.step
-                lines = dict.fromkeys([switch.step.quote(switch.condition), line.quote()])
-                return Explanation(advice, self._origin_of(switch), tuple(lines))
+                called = trails[0][-1].frame
+                if elsewhere := libraries.run_elsewhere(called.file, called.function):
+                    advice += f" Or {elsewhere[0].lower()}{elsewhere[1:]}"
+                shown = quote(trails[0], switch.step, switch.condition)
+                return Explanation(advice, self._origin_of(switch), shown)
         return None
 
     def _option_behind_crash(self) -> Explanation | None:
         """Only an option that the user set, and that the failing function itself tests."""
         switch, _ = self._options.to_avoid([self._trail]) or (None, 0)
-        if not (switch and switch.setting and switch.step == self._step):
+        if not (switch and switch.setting and switch.step == main_step(self._trail)):
             return None
-        lines = dict.fromkeys([switch.step.quote(switch.condition), *self._lines])
-        return Explanation("", self._origin_of(switch), tuple(lines))
+        shown = quote(self._trail, switch.step, switch.condition)
+        return Explanation("", self._origin_of(switch), shown)
 
     def _origin_of(self, switch: Switch) -> Origin | None:
         lines = self._user_lines
@@ -179,43 +168,26 @@ class Explainer:
         frame = lines.construction(switch.takers) or lines.assignment_of_callee()
         return lines.origin(frame, switch.name)
 
-    def _counter(self) -> Explanation | None:
-        if self._finding.kind != Kind.HOST_SYNC or not self._trail:
-            return None
-        step = self._trail[0]
-        for name, values in step.code.values.items():
-            is_own = re.fullmatch(r"self\.\w+", name) and name in step.code.source
-            if is_own and values == (DEVICE_COUNTER,):
-                advice = libraries.counter_on_device(step.subject, name.removeprefix("self."))
-                return Explanation(advice, None, (step.quote(),))
-        return None
+    def _plain(self) -> Explanation:
+        if self._is_plain_input and self._finding.reason == Reason.SHAPE:
+            upload = not self._variation.is_appended_to and self._user_lines.upload_of_argument()
+            origin = self._user_lines.origin(*upload) if upload else None
+            is_torch = self._trail and not any(step.is_third_party for step in self._trail)
+            return Explanation(self._recipe(), origin, Quote() if is_torch else self._quote)
+        if self._trail and not self._is_plain_input:
+            return without_an_option(
+                self._context, self._finding, self._trail, self._user_lines, self._recipe()
+            )
+        return Explanation(self._recipe(), None, self._quote)
 
-    def _plain_advice(self) -> str:
+    def _recipe(self) -> str:
         finding = self._finding
         if finding.kind == Kind.HOST_SYNC:
-            recipe, what = recipes.for_read(finding.source), "reads a value"
-        elif finding.kind == Kind.CPU_FALLBACK:
-            recipe, what = recipes.for_fallback(finding.ops), "calls it"
-            recipe += f" {notes.CAPTURE}" * (not finding.frames and not finding.file)
-        else:
-            recipe = recipes.for_recompile(finding.reason, self._variation, self._line_reads())
-            what = _WHAT_CHANGES.get(finding.reason or "", "")
-        if self._step is None or not what or self._is_plain_input:
-            return recipe
-        return self._library_advice(self._step, what, recipe)
-
-    def _library_advice(self, step: Step, what: str, recipe: str) -> str:
-        """A recipe for rewriting the line is of use only where the user can replace the call."""
-        is_read = self._finding.kind == Kind.HOST_SYNC
-        called = self._trail[-1]
-        known = libraries.no_option(step.subject, step.package, what, bool(step.code.source))
-        if elsewhere := libraries.run_elsewhere(called.frame.file):
-            return f"{known} {elsewhere}"
-        if not is_read:
-            is_replaceable = len(self._trail) == 1 or not step.is_third_party
-            return recipe if is_replaceable else f"{known} {libraries.rewrite(recipe)}"
-        hidden = recipes.hidden_read(self._trail[0].code.source)
-        return f"{known} {libraries.rewrite(hidden)}" if hidden else known
+            return recipes.for_read(finding.source)
+        if finding.kind == Kind.RECOMPILE:
+            return recipes.for_recompile(finding.reason, self._variation, self._line_reads())
+        lacks_stacks = not (finding.frames or self._context.run.environment.command)
+        return recipes.for_fallback(finding.ops) + f" {notes.CAPTURE}" * lacks_stacks
 
     def _line_reads(self) -> bool:
         """Whether the finding's line ever reads a value. One that is on hand runs no graph."""

@@ -82,9 +82,11 @@ class OptionFinder:
         if test.outcome(known) is (not condition.holds):
             seen, known = {}, {}  # The function changed them before it returned.
         values = seen.get(dotted, ())
-        is_local = "." not in dotted and dotted not in step.code.parameters
-        if _NOT_OPTIONS.fullmatch(name) or is_local or Vague.OBJECT in values:
+        if _NOT_OPTIONS.fullmatch(name) or Vague.OBJECT in values:
             return None
+        if not values and test.outcome({dotted: Vague.OTHER}) is (not condition.holds):
+            # `if size is None: size = ...` was taken, so it was None, whatever it is now.
+            values = (None,) * bool(re.search(rf"{re.escape(name)} is None", condition.test))
         classes = [one for at in trail[depth:] for one in (at.code.owner, at.code.config) if one]
         takers = tuple(dict.fromkeys(c for c in classes[::-1] if name in self._defaults.get(c, ())))
         called = next((at for at in trail[::-1] if at.code.parameters[1:]), None)
@@ -96,8 +98,10 @@ class OptionFinder:
                 setting = None
             else:
                 values = (setting.value,)
-        is_confirmed = setting and setting.value in values and "." in dotted
-        if not (takers or function or is_confirmed or _OF_A_CONFIG.search(dotted)):
+        is_parameter = dotted in step.code.parameters
+        is_taken = ("." in dotted or is_parameter) and (takers or function)
+        is_confirmed = setting and setting.value in values and not is_parameter
+        if not (is_taken or is_confirmed or _OF_A_CONFIG.search(dotted)):
             return None
         if varying:
             rates = [value for value in values if isinstance(value, float) and 0 < value < 1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from xlalog.analysis.context import Context
 from xlalog.model.code import Code, CodeLine, Condition
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.origin import LibraryLine
+
+_UNTELLING = re.compile(r"(?:wrap\w*|inner|forward|__call__)\(\)")
 
 
 class Recorded(NamedTuple):
@@ -27,20 +30,15 @@ def recorded(context: Context) -> Recorded:
 
 
 class Step(NamedTuple):
-    """One library frame. The path of `frame` starts at its package."""
+    """One library frame. The path of `frame` starts at its package.
+
+    `subject` is what a user knows it by: the nearest class, or else the function that they call.
+    """
 
     frame: Frame
     code: CodeLine
     is_third_party: bool
-
-    @property
-    def package(self) -> str:
-        return self.frame.file.partition("/")[0]
-
-    @property
-    def subject(self) -> str:
-        """What a user calls it: `BatchNorm1d`, or `nms()`."""
-        return self.code.owner or f"{self.frame.function}()"
+    subject: str
 
     @property
     def label(self) -> str:
@@ -60,10 +58,14 @@ Trail = tuple[Step, ...]
 
 def trail_of(context: Context, frames: Stack) -> Trail:
     stacks, lines = context.stacks, context.once(recorded).lines
-    return tuple(
-        Step(stacks.short(frame), lines.get(frame) or CodeLine(frame), stacks.is_third_party(frame))
-        for frame in stacks.library_frames(frames)
-    )
+    steps: list[Step] = []
+    for frame in reversed(stacks.library_frames(frames)):
+        code = lines.get(frame) or CodeLine(frame)
+        outer = steps[-1].subject if steps else f"{frame.function}()"
+        if code.owner or _UNTELLING.fullmatch(outer):
+            outer = code.owner or f"{frame.function}()"
+        steps.append(Step(stacks.short(frame), code, stacks.is_third_party(frame), outer))
+    return tuple(reversed(steps))
 
 
 def main_step(trail: Trail) -> Step | None:

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.origins.conditions import Vague, literal
+from xlalog.analysis.origins.fresh_data import UPLOAD
+from xlalog.analysis.thresholds.origins import UPLOAD_WITHIN_LINES
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
 from xlalog.model.origin import Origin
@@ -85,6 +87,21 @@ class UserLines:
             if frame := self.matching(name, rf"^\s*(?:self\.)?{name} = (?!{name}\.to\()[\w.]+\("):
                 return frame
         return None
+
+    def upload_of_argument(self) -> tuple[Frame, str] | None:
+        """The nearest line above the finding's that uploads a variable which it uses."""
+        if self._own is None or UPLOAD.search(self._source):
+            return None
+        uploads = [
+            (frame, name)
+            for name in dict.fromkeys(re.findall(r"(?<![\w.])[a-z_]\w*\b(?![(=])", self._source))
+            for frame, found in self._search(name, rf"^\s*(?:\w+, )*{name}(?:, \w+)* = .*")
+            if frame.file == self._own.file
+            and 0 < self._own.line - frame.line <= UPLOAD_WITHIN_LINES
+            and UPLOAD.search(found[0])
+            and not _CLASS_CALL.search(found[0])
+        ]
+        return max(uploads, key=lambda upload: upload[0].line, default=None)
 
     def origin(self, frame: Frame | None, name: str | None) -> Origin | None:
         """None for the finding's own line, unless there is a name to give."""

@@ -5,7 +5,7 @@ from xlalog.store.spelling import Keys
 
 STORED = [
     Keys(Code, "lines options loaders versions", document="xlalog-code"),
-    Keys(CodeLine, "frame source owner config parameters conditions definitions values"),
+    Keys(CodeLine, "frame source owner config parameters conditions definitions values is_check"),
     Keys(Condition, "line source test holds is_loop varies is_shared"),
-    Keys(Loader, "shapes maker is_dataset collator options"),
+    Keys(Loader, "shapes maker is_dataset library_class options"),
 ]

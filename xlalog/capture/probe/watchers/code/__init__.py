@@ -39,6 +39,7 @@ class CodeWatcher(Watcher):
         self._traces_left = 0
         self._compiles = 0
         self._has_synced = False
+        self._has_new_reads = False
         self._has_news = False
 
     def at_sync(self, count: int, caller: FrameType | None) -> None:
@@ -51,9 +52,10 @@ class CodeWatcher(Watcher):
         # A read after the sync compiles nothing, so the first steps are looked at in any case.
         if not compiled and count > WARM_UP_STEPS:
             return
-        found_more = self._read_logs()
-        is_troubled = compiled and count > WARM_UP_STEPS
-        if (is_troubled or (found_more and self._logged.has_reads)) and self._may_trace():
+        self._read_logs()
+        is_troubled = self._has_new_reads or (compiled and count > WARM_UP_STEPS)
+        self._has_new_reads = False
+        if is_troubled and self._may_trace():
             self._traced, self._traces_left = self._traced + 1, self._traces_left - 1
             self._tracer = StepTracer(self._lines.functions, self._lines.look_at, self._batches.add)
             self._tracer.start(caller)
@@ -85,14 +87,13 @@ class CodeWatcher(Watcher):
 
     def _has_compiled(self) -> bool:
         before = self._compiles
-        self._compiles = self.process.torch_xla._XLAC._xla_counter_value("UncachedCompile") or 0
+        self._compiles = self.process.runtime.counter("UncachedCompile")
         return self._compiles != before
 
-    def _read_logs(self) -> bool:
-        if not self._lines.add(self._logged.new()):
-            return False
-        self._has_news, self._traces_left = True, TRACED_IN_A_ROW
-        return True
+    def _read_logs(self) -> None:
+        if self._lines.add(self._logged.new()):
+            self._has_news, self._traces_left = True, TRACED_IN_A_ROW
+            self._has_new_reads |= self._logged.has_reads
 
     def _may_trace(self) -> bool:
         """A debugger or a coverage tool that is already tracing is left alone."""

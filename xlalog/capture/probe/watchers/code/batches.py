@@ -91,7 +91,7 @@ def _stored(holder: object, name: str) -> Any:
 
 
 def _maker(iterator: object) -> dict[str, Any]:
-    """The user's collate function; else a library's collator; else the user's dataset."""
+    """The user's collate function; else a library's collator; else the dataset."""
     *_, loader = _wrapped(iterator, "loader", "cpu_loader", "base_dataloader")
     *_, collate = _wrapped(_stored(loader, "collate_fn"))
     if (inner := _stored(collate, "data_collator")) is not MISSING:  # The Trainer's wrapper.
@@ -101,21 +101,24 @@ def _maker(iterator: object) -> dict[str, Any]:
     code = code_of(function) or call
     if code and not is_library(code.co_filename):
         return _made_in(code, is_dataset=False)
-    unknown: dict[str, Any] = {"maker": None, "is_dataset": False, "collator": None, "options": []}
     if call:
-        options = list(constructor_options(type(collate)))
-        return {**unknown, "collator": type(collate).__name__, "options": options}
+        return _made_by(collate, is_dataset=False)
     for dataset in _wrapped(attribute(loader, "dataset"), "dataset"):
         for method in ("__getitem__", "__iter__"):
             code = code_of(inspect.getattr_static(type(dataset), method, None))
             if code and not is_library(code.co_filename):
                 return _made_in(code, is_dataset=True)
-    return unknown
+    return _made_by(dataset, is_dataset=True)
+
+
+def _made_by(maker: object, is_dataset: bool) -> dict[str, Any]:
+    name, options = type(maker).__name__, list(constructor_options(type(maker)))
+    return {"maker": None, "is_dataset": is_dataset, "library_class": name, "options": options}
 
 
 def _made_in(code: CodeType, is_dataset: bool) -> dict[str, Any]:
     maker = {"function": code.co_name, "file": code.co_filename, "line": _sizing_line(code)}
-    return {"maker": maker, "is_dataset": is_dataset, "collator": None, "options": []}
+    return {"maker": maker, "is_dataset": is_dataset, "library_class": None, "options": []}
 
 
 @functools.lru_cache(maxsize=32)

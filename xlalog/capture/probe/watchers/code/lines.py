@@ -54,6 +54,7 @@ class Line:
         return {
             "frame": self.frame._asdict(),
             "source": outline.source if self.is_library else "",
+            "is_check": outline.is_check,
             "owner": self.owner,
             "config": self.config,
             "parameters": outline.parameters,
@@ -124,7 +125,7 @@ class Lines:
                     seen = line.values.setdefault(name, [])
                     if value not in seen and len(seen) < MOST_VALUES:
                         seen.append(value)
-            if line.outline.owner and "self" in variables:
+            if "self" in variables:
                 self._take_owner(line, variables["self"])
 
     def _take_owner(self, line: Line, owner: object) -> None:

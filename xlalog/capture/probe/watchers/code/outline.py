@@ -38,6 +38,7 @@ class Outline(NamedTuple):
 
     `names` holds the dotted names in the statement, the tests and the definitions. `start` is the
     first line of the function, as its code object has it, and 0 outside any function.
+    `is_check` says that the statement does nothing but raise or warn if its test fails.
     """
 
     source: str
@@ -47,6 +48,7 @@ class Outline(NamedTuple):
     conditions: list[Condition]
     definitions: dict[str, str]
     names: list[str]
+    is_check: bool
 
     def is_random(self, condition: Condition) -> bool:
         words = re.findall(r"\w+", condition.test)
@@ -90,6 +92,7 @@ class ParsedFile:
             conditions,
             definitions,
             sorted({name for node in [*tested, *_own_parts(statement)] for name in _names(node)}),
+            _is_check(statement),
         )
 
     def _text(self, node: Any) -> str:
@@ -178,6 +181,14 @@ def _own_parts(statement: ast.AST) -> list[ast.AST]:
     """The expressions of a statement, without those of the blocks inside it."""
     parts = ast.iter_child_nodes(statement)
     return [part for part in parts if isinstance(part, (ast.expr, ast.withitem))]
+
+
+def _is_check(statement: ast.AST) -> bool:
+    if not isinstance(statement, ast.If) or statement.orelse:
+        return isinstance(statement, ast.Assert)
+    last = statement.body[-1]
+    warns = isinstance(last, ast.Expr) and any("warn" in name for name in _called([last]))
+    return isinstance(last, ast.Raise) or warns
 
 
 def _parameters(function: Any) -> list[str]:

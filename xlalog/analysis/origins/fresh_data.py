@@ -1,0 +1,81 @@
+"""Tells whether a call into a library works only on what was uploaded for this step."""
+
+from __future__ import annotations
+
+import re
+
+from xlalog.analysis.context import Context
+from xlalog.analysis.origins.trail import recorded
+from xlalog.model.code import Code
+from xlalog.model.finding import Finding
+from xlalog.model.graph import Graph, Node, Shape, Stack
+from xlalog.model.terms import SYNC_CAUSES
+
+UPLOAD = re.compile(r"\btorch\.(?:tensor|as_tensor|from_numpy)\(|\.to\(|\.xla\(|\bdevice=")
+"""A line that moves a tensor to the device."""
+
+_MOST_GRAPHS = 4
+_INDEX_TYPES = ("s64", "s32", "pred")
+
+
+def needs_only_the_batch(context: Context, finding: Finding) -> bool:
+    """Every op of the call counts, in the graph of the step's sync and in those of its reads."""
+    library = context.stacks.library_frames(finding.frames)
+    if not library:
+        return False
+    call = library[-1].file, library[-1].function, finding.file, finding.line
+    syncs = [tally for site, tally in context.sites.items() if site.cause in SYNC_CAUSES]
+    syncs.sort(key=lambda tally: -tally.executions)
+    keys = [*finding.graphs[-1:], *(key for tally in syncs for key in list(tally.graphs)[-1:])]
+    inputs = [
+        node
+        for graph in filter(None, map(context.graphs.best, keys[:_MOST_GRAPHS]))
+        for node in _inputs_of(context, graph, call)
+    ]
+    made_by_fallbacks = {finding.frames, *finding.other_stacks} if finding.ops else set()
+    # Indices that the call makes for itself are no weights, and neither is a fallback's result.
+    outside = [
+        node
+        for node in inputs
+        if node.frames not in made_by_fallbacks
+        and not (node.shape.dtype in _INDEX_TYPES and _call_in(context, node.frames) == call)
+    ]
+    return bool(outside) and all(_is_upload(context, node) for node in outside)
+
+
+def is_batch(context: Context, shape: Shape) -> bool:
+    """Whether a data loader was seen to give a tensor of this shape."""
+    loaders = (loader for code in context.run.facts(Code) for loader in code.loaders)
+    return any(shape.dims in shapes for loader in loaders for shapes in loader.shapes.values())
+
+
+def _call_in(context: Context, frames: Stack) -> tuple[object, ...] | None:
+    user, library = context.stacks.place(frames).user, context.stacks.library_frames(frames)
+    return (
+        (library[-1].file, library[-1].function, user.file, user.line) if user and library else None
+    )
+
+
+def _inputs_of(context: Context, graph: Graph, call: tuple[object, ...]) -> list[Node]:
+    """The tensors from which a call's ops are computed."""
+    stacks = {node.frames for node in graph.nodes}
+    inside = {frames for frames in stacks if _call_in(context, frames) == call}
+    needed: set[int] = set()
+    inputs = []
+    for node in reversed(graph.nodes):
+        if node.frames in inside or node.id in needed:
+            needed.update(operand.node for operand in node.operands)
+            inputs += [node] * (node.is_input and bool(node.shape.dims))
+    return inputs
+
+
+def _is_upload(context: Context, node: Node) -> bool:
+    """An upload is located where it is made, but a weight or a loader's batch at its first use."""
+    if is_batch(context, node.shape):
+        return True
+    if node.location is None:
+        return False
+    if context.stacks.is_user(node.location):
+        return bool(UPLOAD.search(context.sources.line(node.location) or ""))
+    line = context.once(recorded).lines.get(node.location)
+    return bool(line and UPLOAD.search(line.source))
