@@ -14,7 +14,7 @@ SUMS = frozenset({"all-reduce", "reduce-scatter"})
 _COLLECTIVES = SUMS | {"all-gather", "all-to-all", "ragged-all-to-all", "collective-permute"}
 
 
-def added_collectives(context: Context, key: str) -> list[Collective] | None:
+def added_collectives(context: Context, key: str) -> tuple[Collective, ...] | None:
     """In the order in which they run. None if the optimised graph is not on record."""
     body = context.run.graphs[key].optimised
     optimised = context.graphs.parse(body) if body else None
@@ -34,4 +34,4 @@ def added_collectives(context: Context, key: str) -> list[Collective] | None:
             added.append(
                 Collective(op, node.shape, place.user or place.inner, line.backward, source)
             )
-    return added
+    return tuple(added)

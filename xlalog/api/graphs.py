@@ -8,6 +8,7 @@ from typing import TextIO, overload
 
 from xlalog.analysis import input_warnings, lookup
 from xlalog.analysis.code.stacks import StackOptions
+from xlalog.analysis.collectives import added_collectives
 from xlalog.analysis.context import Context
 from xlalog.api.common import Globs, Printable, stack_options, without_collection
 from xlalog.api.runs import Input, as_run
@@ -15,6 +16,7 @@ from xlalog.model.diff import DiffNode, DiffOrigin, GraphDiff
 from xlalog.model.graph import Graph
 from xlalog.model.report import GraphProfile, GraphUse
 from xlalog.model.run import Notice
+from xlalog.model.sharding import Collective
 from xlalog.read.files.worktree import Worktree
 from xlalog.report.terminal import graphs as screens
 
@@ -32,14 +34,18 @@ class GraphList(Printable):
 
 @dataclass(frozen=True)
 class GraphContents(Printable):
-    """One graph, and its nodes by source line."""
+    """One graph, and its nodes by source line.
+
+    `collectives` are those that the compiler added, or None if its work is not on record.
+    """
 
     profile: GraphProfile
     graph: Graph
     warnings: tuple[Notice, ...]
+    collectives: tuple[Collective, ...] | None = None
 
     def print(self, file: TextIO, *, every_node: bool = False) -> None:
-        screens.print_graph(self.profile, self.graph, file, every_node)
+        screens.print_graph(self.profile, self.graph, self.collectives, file, every_node)
 
 
 @dataclass(frozen=True)
@@ -82,7 +88,9 @@ def graph(
         context = _context(input, stack_options(False, None, user_code, library))
         if hash is None:
             return GraphList(tuple(lookup.uses(context)), _losses(context))
-        return GraphContents(*lookup.contents(context, hash), _losses(context))
+        profile, nodes = lookup.contents(context, hash)
+        collectives = added_collectives(context, profile.key)
+        return GraphContents(profile, nodes, _losses(context), collectives)
 
 
 def diff(

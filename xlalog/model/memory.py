@@ -88,7 +88,8 @@ class TensorCount(NamedTuple):
 class Pile(NamedTuple):
     """Live tensors of one shape, of `bytes` each. `added` are new since the count before.
 
-    `holder` names the collection that keeps them, and `limit` is its greatest length.
+    `holder` names the collection that keeps most of them. It is empty if that has no name, and
+    None if there is no such collection. One that `is_bounded` has a limit, or was seen to shrink.
     """
 
     dims: tuple[int, ...]
@@ -97,18 +98,22 @@ class Pile(NamedTuple):
     tensors: int
     added: int
     holder: str | None = None
-    limit: int | None = None
+    is_bounded: bool = False
 
 
 class TensorGrowth(NamedTuple):
-    """What the probe saw in a process whose number of live tensors kept reaching new highs.
+    """The last two counts in a process whose number of live tensors kept reaching new highs.
 
-    `piles` compare the last two `walks`, largest first. `is_slowing` means that the number had
-    stopped rising, and the job ended before another count could say why. `live` is only roughly
-    right if the job cleared the runtime's counters.
+    `piles` are what grew between them, largest first. `has_stopped` means that the largest has not
+    kept its pace since. `live` is only roughly right if the job cleared the runtime's counters.
     """
 
-    walks: tuple[TensorCount, ...]
+    earlier: TensorCount
+    later: TensorCount
     piles: tuple[Pile, ...]
-    is_slowing: bool = False
+    has_stopped: bool = False
     counters_cleared: bool = False
+
+    @property
+    def steps(self) -> int:
+        return self.later.sync - self.earlier.sync

@@ -3,9 +3,6 @@
 GROWTH_BYTES_PER_STEP = 256 * 1024
 """At this rate 16 GiB are gone in 65,000 steps, while a list of losses stays far below it."""
 
-EMPTIED_SHARE = 0.5
-"""A collection that has given back half of what it gained is being emptied, and has a bound."""
-
 DOMINANT_TENSOR_SHARE = 0.2
 """A tensor with a fifth of the peak, and its few copies beside it, is worth shrinking by itself."""
 

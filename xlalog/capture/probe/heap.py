@@ -1,11 +1,13 @@
-"""Finds the job's objects of given types without keeping any of them alive."""
+"""Finds the job's objects of given types, and what holds them, without keeping any alive."""
 
 from __future__ import annotations
 
+import collections
 import gc
 import itertools
 import weakref
 from collections.abc import Iterable
+from types import FrameType
 from typing import Any
 
 
@@ -21,3 +23,41 @@ def weak_references_to(types: Iterable[type]) -> list[Any]:
     references = map(weakref.ref, itertools.compress(objects, is_wanted))
     empty = map(list.clear, [objects])
     return list(itertools.chain(fill, references, empty))[1:-1]
+
+
+def holder_of(references: list[Any]) -> tuple[str | None, bool]:
+    """The name of the collection that holds these tensors, and whether it has a `maxlen`.
+
+    The name is empty for a function's local variable: reading a frame's locals keeps them alive.
+    """
+    tensors = [reference() for reference in references]
+    members, ours = {id(tensor) for tensor in tensors}, {id(tensors)}
+    level: list[Any] = tensors
+    for _ in range(3):  # The tensors may be wrapped, as in a list of dictionaries.
+        referrers = gc.get_referrers(*level[-32:])
+        ours |= {id(level), id(referrers)}
+        level = [one for one in referrers if id(one) not in ours and type(one) is not FrameType]
+        for one in level:
+            if type(one) in (list, dict, set, collections.deque, collections.OrderedDict):
+                held = sum(id(member) in members for member in gc.get_referents(one))
+                if 2 * held > len(references):
+                    return _name_of(one) or "", getattr(one, "maxlen", None) is not None
+        members = {id(one) for one in level}
+    return None, False
+
+
+def _name_of(collection: object) -> str | None:
+    for owner in gc.get_referrers(collection):
+        # From Python 3.11 an object holds its attributes itself, until its __dict__ is asked for.
+        names = owner if type(owner) is dict else _attributes(owner)
+        for name, value in list(names.items()):
+            if value is collection and isinstance(name, str) and name.isidentifier():
+                return name
+    return None
+
+
+def _attributes(owner: object) -> dict[str, object]:
+    try:
+        return dict(object.__getattribute__(owner, "__dict__"))
+    except AttributeError:
+        return {}

@@ -9,7 +9,9 @@ from typing import TextIO
 from xlalog.model.diff import GraphDiff
 from xlalog.model.graph import Graph, Node, node_text
 from xlalog.model.report import GraphProfile, GraphUse
+from xlalog.model.sharding import Collective
 from xlalog.model.wording import duration, listing, plural, size
+from xlalog.report.terminal.placement import print_placement
 from xlalog.report.terminal.screen import Screen
 
 _MARKS = {
@@ -49,7 +51,13 @@ def _brief(node: Node) -> str:
     return node_text(node._replace(shape=shape, attributes=attributes, scope=None, frames=()))
 
 
-def print_graph(profile: GraphProfile, graph: Graph, file: TextIO, every_node: bool) -> None:
+def print_graph(
+    profile: GraphProfile,
+    graph: Graph,
+    collectives: Sequence[Collective] | None,
+    file: TextIO,
+    every_node: bool,
+) -> None:
     screen = Screen(file)
     inputs = sum(node.is_input for node in graph.nodes)
     counts = (
@@ -59,6 +67,7 @@ def print_graph(profile: GraphProfile, graph: Graph, file: TextIO, every_node: b
     )
     form = " as compiled" if graph.form == "proto" else ""
     screen.paragraph(f"Graph {profile.key}{form}: {', '.join(counts)}", style="bold")
+    print_placement(screen, profile, graph, collectives, every_node)
     nodes = {node.id: node for node in graph.nodes}
     in_order = sorted(
         profile.lines,

@@ -1,0 +1,1 @@
+"""Device tensors that pile up step after step."""

@@ -1,0 +1,96 @@
+"""Finds the line that makes the tensors of a pile, and the line that keeps them."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xlalog.analysis.code.stacks import Place
+from xlalog.analysis.context import Context
+from xlalog.analysis.forward_lines import attributions
+from xlalog.model.graph import Frame, Graph, Node, Shape
+from xlalog.model.memory import Pile
+from xlalog.model.origin import Origin
+
+_DTYPE = re.compile(r"torch\.(bfloat|float|uint|int|complex|bool)(.*)")
+_XLA_TYPES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "s", "complex": "c", "bool": "pred"}
+_ASSIGNED = re.compile(r"([A-Za-z_]\w{0,80})(?:, *\w+)* *=[^=]")
+_ADDS = r"(?:\.(?:append|appendleft|extend|add|insert|update)\(|\[[^\]]*\] *=[^=]| *\+=)"
+_GRAPHS_SEARCHED = 8
+_LINES_SEARCHED = 200
+
+
+class Maker(NamedTuple):
+    """Where a tensor is made, and in which graph. One that `is_uploaded` is first used there."""
+
+    place: Place = Place()
+    graph: str | None = None
+    is_uploaded: bool = False
+
+
+def shape_of(pile: Pile) -> Shape:
+    found = _DTYPE.fullmatch(pile.dtype)
+    dtype = _XLA_TYPES[found[1]] + found[2].replace("_", "") if found else pile.dtype
+    return Shape(dtype, pile.dims)
+
+
+def repeated_graphs(context: Context) -> Iterator[tuple[str, Graph]]:
+    """The graphs that ran most often, and of equals the latest."""
+    runs = dict.fromkeys(reversed(list(context.run.graphs)), 0)
+    for event, times in itertools.chain.from_iterable(context.counts):
+        if event.graph and event.executed:
+            runs[event.graph] += times
+    for key in sorted(runs, key=lambda key: -runs[key])[:_GRAPHS_SEARCHED]:
+        if graph := context.graphs.best(key):
+            yield key, graph
+
+
+def place_of(context: Context, graph: Graph, node: Node) -> Place:
+    frames = node.frames or getattr(attributions(graph).get(node.id), "frames", ())
+    return context.stacks.node_place(frames)
+
+
+def maker_of(context: Context, pile: Pile) -> Maker:
+    """A kept tensor was an output of a graph, or else was uploaded as an input."""
+    shape = shape_of(pile)
+    for key, graph in repeated_graphs(context):
+        inputs = [node for node in graph.nodes if node.is_input and node.id not in graph.updated]
+        alike = [node for node in (*graph.roots, *inputs) if node.shape.dims == shape.dims]
+        same = [node for node in alike if node.shape.dtype == shape.dtype] or alike
+        located = [node for node in same if node.frames] or same[:1]
+        makers = [Maker(place_of(context, graph, node), key, node.is_input) for node in located]
+        if makers:
+            # Several tensors may share a shape. The source can tell which of them is kept.
+            kept = (one for one in makers if _is_added(context, one.place.user, pile.holder))
+            return next(kept, makers[0])
+    return Maker()
+
+
+def origin_at(context: Context, frame: Frame) -> Origin:
+    source, excerpt = context.sources.line(frame), context.sources.around(frame)
+    return Origin(frame.file, frame.line, frame.function or None, source, None, excerpt)
+
+
+def keeping_line(context: Context, made: Frame | None, holder: str | None) -> Frame | None:
+    """The next line that adds to the holder; or, if that has no name, adds what `made` assigns."""
+    variable = _variable_set_at(context, made)
+    if made is None or not (holder or variable):
+        return None
+    pattern = rf"\b{re.escape(holder)}{_ADDS}" if holder else rf"\w{_ADDS}.*\b{variable}\b"
+    frames = (Frame("", made.file, made.line + below) for below in range(_LINES_SEARCHED))
+    return next(
+        (one for one in frames if re.search(pattern, context.sources.line(one) or "")), None
+    )
+
+
+def _variable_set_at(context: Context, frame: Frame | None) -> str | None:
+    found = _ASSIGNED.match(context.sources.line(frame) or "")
+    return found[1] if found else None
+
+
+def _is_added(context: Context, made: Frame | None, holder: str | None) -> bool:
+    line = context.sources.line(keeping_line(context, made, holder))
+    variable = _variable_set_at(context, made)
+    return bool(line and variable and re.search(rf"\b{variable}\b", line))
