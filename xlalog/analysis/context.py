@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -198,6 +199,15 @@ class Context:
     def has_whole_timeline(self) -> bool:
         """Whether some rank's executions are all on record."""
         return any(timeline.complete for timeline in self.run.timelines)
+
+    def rises(self, *names: str) -> list[tuple[float, ...]]:
+        """From each metrics report to the next: the steps, then how much each named series rose."""
+        series = {one.name: one.points for one in self.run.series}
+        if not all(name in series for name in names):
+            return []
+        steps = [step for step, _ in series[names[0]]]
+        rows = zip(steps, *([value for _, value in series[name]] for name in names), strict=True)
+        return [tuple(map(operator.sub, b, a)) for a, b in itertools.pairwise(rows)]
 
     def library_function(self, frames: Stack) -> tuple[str, str] | None:
         """The file's name and the innermost library function that does work of its own."""

@@ -5,6 +5,7 @@ Its summary gives stacks without ops and the counters give ops without stacks, s
 are matched on whatever else is known.
 """
 
+import enum
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -78,7 +79,20 @@ def _stem(op: str) -> str:
     return op.removeprefix("aten::").partition(".")[0].strip("_").rstrip("0123456789")
 
 
+class _Sign(enum.IntEnum):
+    """What speaks for a fallback (above zero), or for a value read."""
+
+    NAMES_THE_OP = 2
+    FETCHES_A_TENSOR = 1
+    NOTHING = 0
+    FETCHES_A_NUMBER = -1
+    LOOKS_LIKE_A_READ = -2
+    CALLS_A_READER = -3
+
+
 class _Guess:
+    """Matches ops with no stack to stacks with no op."""
+
     def __init__(
         self,
         run: Run,
@@ -97,38 +111,38 @@ class _Guess:
         fits = [op for op in self._ops if _stem(op).removeprefix("linalg_") in words]
         return max(fits, key=len, default=None)
 
-    def _likelihood(self, place: Place) -> int:
-        """Above zero for a fallback, below it for a value read."""
+    def _sign(self, place: Place) -> _Sign:
         if self._named_in(place):
-            return 3
+            return _Sign.NAMES_THE_OP
         if any(frame.function in _READERS for frame in place.frames):
-            return -3
+            return _Sign.CALLS_A_READER
         if _READS.search(self._source(place.user) or ""):
-            return -2
+            return _Sign.LOOKS_LIKE_A_READ
         read = self._reads.get(call_lines(place))
-        return 0 if read is None or read.scalar is None else -1 if read.scalar else 1
+        if read is None or read.scalar is None:
+            return _Sign.NOTHING
+        return _Sign.FETCHES_A_NUMBER if read.scalar else _Sign.FETCHES_A_TENSOR
 
     def match(self, candidates: list[tuple[Place, int]]) -> list[CpuCall]:
         totals = self._run.totals
         counters = totals.calls
         # The summary lists only fallbacks and .item(), so with no .item() all of it is fallbacks.
         no_reads = bool(self._run.fallbacks) and totals.has_counters and not totals.scalar_reads
-        ranked = sorted(candidates, key=lambda pair: -self._likelihood(pair[0]))
+        ranked = sorted(candidates, key=lambda pair: -self._sign(pair[0]))
         forward = [op for op in self._ops if "backward" not in op]
         expected = sum(counters.get(op, 0) for op in forward)
         found: list[CpuCall] = []
         for place, calls in ranked:
-            likelihood = self._likelihood(place)
+            sign = self._sign(place)
+            is_sure = no_reads or sign == _Sign.NAMES_THE_OP
             so_far = sum(call.calls for call in found if call.place.frames)
             wanted = so_far < expected if expected else len(found) < len(self._ops)
-            if no_reads or likelihood > 1 or (wanted and (likelihood >= 0 or len(ranked) == 1)):
+            if is_sure or (wanted and (sign >= _Sign.NOTHING or len(ranked) == 1)):
                 pool = (
                     forward if place.frames else [op for op in self._ops if op not in forward]
                 ) or self._ops
                 by_count = [op for op in pool if counters.get(op) == calls]
                 fits = by_count if len(by_count) == 1 else pool
                 op = self._named_in(place) or (fits[0] if len(fits) == 1 else None)
-                found.append(
-                    CpuCall(op, place, calls, no_reads or likelihood > 1 or len(ranked) == 1)
-                )
+                found.append(CpuCall(op, place, calls, is_sure or len(ranked) == 1))
         return found

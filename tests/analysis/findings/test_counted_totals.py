@@ -150,3 +150,21 @@ def test_blocks_alone_cannot_tell_it_from_several_runs(analyze):
 
 def test_ranks_that_each_compile_at_the_start_are_no_such_cache(analyze):
     assert analyze(block("Compilation", "a") * 8 + block("Execution", "a") * 80).findings == ()
+
+
+def reports(rows):
+    """A metrics file from (compilations, reads) after each step."""
+    return "".join(
+        f"[MetricsData; step={step}]\n{totals(compiles, step + reads, reads, step)}\n"
+        for step, (compiles, reads) in enumerate(rows, 1)
+    )
+
+
+def test_a_storm_that_starts_late_in_the_metrics(analyze):
+    (finding,) = analyze(reports((2 + max(0, n - 80), 0) for n in range(100))).findings
+    assert (finding.kind, finding.is_problem, finding.cost.trend) == ("recompile", True, "growing")
+
+
+@pytest.mark.parametrize(("steps", "verdict"), [(5, "inconclusive"), (4, "healthy")])
+def test_reads_that_start_late_in_the_metrics(analyze, steps, verdict):
+    assert analyze(reports((2, max(0, n + steps - 99)) for n in range(100))).verdict == verdict

@@ -197,3 +197,12 @@ def test_when_a_graph_lacks_its_locations(tmp_path, ops, located, expected):
     after = fan(["tanh"] * ops, rows=5)
     after = re.sub(r", location=main@train.py:11", "", after, count=ops - located)
     assert difference(tmp_path, fan(["tanh"] * 20), after).borrows_lines == expected
+
+
+def test_a_constant_is_found_behind_hundreds_that_follow_another(analyze):
+    def step(first, second):
+        layers = [("f32[]", "prim::Constant()", 11, f"value={first}")] * 2500
+        return ir(*layers, ("f32[]", "prim::Constant()", 12, f"value={second}"))
+
+    steps = (step(*pair) for pair in [(2, 30), (3, 71), (4, 19), (5, 53), (6, 97)])
+    assert [finding.line for finding in analyze(dump(steps)).problems] == [11, 12]

@@ -1,14 +1,15 @@
 """Reduces the differences between two graphs to the places where they start."""
 
+import itertools
 import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
 
 from xlalog.analysis.code.stacks import Place, Stacks
 from xlalog.analysis.diff import hidden, scalars
 from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed, essence, reshaped
+from xlalog.analysis.diff.change import Change, differing_attributes, with_values
 from xlalog.analysis.diff.numbers import Move, follows, number_moves, size_moves
 from xlalog.analysis.thresholds.graph_diff import REPLAY_LOSS_NODES, REPLAY_LOSS_SHARE
 from xlalog.model.census import label_of
@@ -22,64 +23,11 @@ _PLUMBING = frozenset(
 )
 # These divide by a count of elements, which no Python number chose.
 _COUNTS_ELEMENTS = re.compile(r"constant in \w+::\w*(?:mean|var|std|avg_pool|_norm|_loss)")
-_MOST_CANDIDATES = 200
-
-
-class Change(NamedTuple):
-    """Where a difference starts.
-
-    `at` is a position in the new graph, or in the old one if `new` is None. For a shape or a
-    constant, `before` and `after` are the values; for structure, how many of `ops[0]` the line
-    made, and `counted` holds the hashes of their frames. `also` holds other places that change
-    alike. `passing` is set, in place of values, for an operand that is passed in another way.
-    """
-
-    reason: str
-    place: Place
-    at: int
-    old: Node | None
-    new: Node | None
-    before: str = ""
-    after: str = ""
-    moves: tuple[Move, ...] = ()
-    ops: tuple[str, ...] = ()
-    also: tuple[Place, ...] = ()
-    counted: frozenset[int] = frozenset()
-    passing: Literal["shared", "baked", "rewired"] | None = None
-
-    @property
-    def node(self) -> Node:
-        node = self.new or self.old
-        assert node is not None
-        return node
-
-
-def differing_attributes(old: Node, new: Node) -> tuple[str, str]:
-    """The attributes that differ, as each node has them."""
-    was, now = dict(essence(old)), dict(essence(new))
-    keys = [key for key in was | now if was.get(key) != now.get(key)]
-    keys = [key for key in keys if key != "other"] or keys
-
-    def text(values: dict[str, str]) -> str:
-        named = len(keys) > 1 or keys[:1] not in (["value"], ["with"], ["slice"])
-        return ", ".join(f"{key}=" * named + values.get(key, "none") for key in keys)
-
-    return text(was), text(now)
-
-
-def with_values(change: Change, old: Node, new: Node) -> Change:
-    """A change of shape or of constant between two nodes."""
-    if change.reason == Reason.SHAPE:
-        before, after = old.shape.text(layout=False), new.shape.text(layout=False)
-        moves = size_moves(old.shape, new.shape)
-    else:
-        before, after = differing_attributes(old, new)
-        moves = number_moves(before, after)
-    return change._replace(old=old, new=new, before=before, after=after, moves=moves)
-
-
-def op_name(node: Node) -> str:
-    return node.op.rpartition(":")[2]
+# Layers repeat, so a graph of any size has few distinct changes. This bounds a hostile one.
+_MOST_CANDIDATES = 2000
+# How many ops that only carry a value may lie between an input and its first real use.
+_PLUMBING_DEPTH = 4
+_OTHER_SUSPECTS = 20
 
 
 def _is_plumbing(op: str) -> bool:
@@ -95,7 +43,7 @@ class Changes:
         self._old, self._new = alignment.old, alignment.new
         self._reshaped = {at for at in alignment.changed if reshaped(*self._both(at))}
         structure = self._structure()
-        shapes = self._shapes(inputs_only=structure is not None)
+        shapes = self._shapes(structure_differs=structure is not None)
         self.found = [*shapes, *self._constants(shapes, structure is not None)]
         if structure:
             self.found.append(structure)
@@ -110,7 +58,7 @@ class Changes:
     def _place(self, side: Indexed, at: int) -> Place:
         """A node made off the user's stack, as a loader's batch is, is placed where it is used."""
         own = self._stacks.node_place(side.nodes[at].frames)
-        for _ in range(4):
+        for _ in range(_PLUMBING_DEPTH):
             frames = side.nodes[at].frames
             if len(frames) == 1 or self._stacks.node_place(frames).user or not side.users[at]:
                 break
@@ -121,12 +69,12 @@ class Changes:
                 break
         return own
 
-    def _shapes(self, inputs_only: bool) -> list[Change]:
+    def _shapes(self, structure_differs: bool) -> list[Change]:
         candidates = []
         for at in sorted(self._reshaped):
             old, new = self._both(at)
             if not new.is_input and (
-                inputs_only
+                structure_differs
                 or any(
                     operand in self._reshaped or self.alignment.partner[operand] == UNPAIRED
                     for operand in self._new.operands[at]
@@ -134,7 +82,7 @@ class Changes:
             ):
                 continue
             # Across different structures, such a pair is more likely two unrelated inputs.
-            if inputs_only and (old.shape.dtype, len(old.shape.dims)) != (
+            if structure_differs and (old.shape.dtype, len(old.shape.dims)) != (
                 new.shape.dtype,
                 len(new.shape.dims),
             ):
@@ -157,12 +105,13 @@ class Changes:
 
         return self._independent(sorted(candidates, key=precedence), math.inf)
 
-    def _constants(self, shapes: list[Change], located_only: bool) -> list[Change]:
+    def _constants(self, shapes: list[Change], structure_differs: bool) -> list[Change]:
         sizes = {move for change in shapes for move in change.moves}
         pairs = {(old.shape, new.shape) for old, new in map(self._both, self._reshaped)}
         exact = {move for pair in pairs for move in size_moves(*pair)}
         sizes_move = bool(self._reshaped) or not self.alignment.same_structure
         candidates = []
+        seen = set()
         for at in self.alignment.changed:
             old, new = self._both(at)
             alike = old.attributes == new.attributes or essence(old) == essence(new)
@@ -173,16 +122,19 @@ class Changes:
             before, after = differing_attributes(old, new)
             moves = number_moves(before, after)
             near = at in self._reshaped or not self._reshaped.isdisjoint(self._new.operands[at])
+            if (repeated := (old.frames[:1], new.frames, before, after, near)) in seen:
+                continue
+            seen.add(repeated)
             offset = math.inf if near else 1
             unexplained = [s for s in moves if s not in exact and not follows(s, sizes, offset)]
             if not unexplained and (moves or near):
                 continue
             place = self._place(self._new, at)
-            if not located_only or (place.user and old.frames[:1] == new.frames[:1]):
+            if not structure_differs or (place.user and old.frames[:1] == new.frames[:1]):
                 candidates.append(
                     Change(Reason.CONSTANT, place, at, old, new, before, after, moves)
                 )
-            if len(candidates) >= _MOST_CANDIDATES * 10:
+            if len(candidates) >= _MOST_CANDIDATES:
                 break
         candidates.sort(
             key=lambda c: (
@@ -200,7 +152,10 @@ class Changes:
         """Leave out those that follow from an earlier one, as the backward pass does."""
         found: list[Change] = []
         known: set[Move] = set()
-        for change in candidates[:_MOST_CANDIDATES]:
+        distinct: dict[object, Change] = {}
+        for change in candidates:
+            distinct.setdefault((change.place, change.moves, change.node.is_input), change)
+        for change in itertools.islice(distinct.values(), _MOST_CANDIDATES):
             derived = found and (
                 not (change.node.frames or change.node.is_input)
                 or all(follows(move, known, offset) for move in change.moves)
@@ -302,12 +257,16 @@ class Changes:
         weighed = []
         for at, weight in hidden.suspects(self._new, *root_hashes, self._reshaped):
             place = self._stacks.node_place(self._new.nodes[at].frames)
-            weighed.append((-weight - 3 * bool(place.user) - bool(place.inner), at, place))
+            weighed.append(
+                (-weight - hidden.IN_USER_CODE * bool(place.user) - bool(place.inner), at, place)
+            )
         if weighed:
             weighed.sort(key=lambda item: item[:2])
             best, at, place = weighed[0]
             also = tuple(
-                other for weight, _, other in weighed[1:20] if weight == best and other.user
+                other
+                for weight, _, other in weighed[1:_OTHER_SUSPECTS]
+                if weight == best and other.user
             )
             yield Change(Reason.CONSTANT, place, at, *self._both(at), also=also)
 

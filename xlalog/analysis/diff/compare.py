@@ -13,7 +13,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context
-from xlalog.analysis.diff.changes import Change, with_values
+from xlalog.analysis.diff.change import Change, with_values
 from xlalog.analysis.diff.contrast import Contrast, Slot, Survey
 from xlalog.analysis.diff.describe import Differ
 from xlalog.analysis.thresholds.graph_diff import (

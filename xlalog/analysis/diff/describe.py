@@ -6,7 +6,8 @@ import functools
 
 from xlalog.analysis.code.stacks import Stacks
 from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed, essence
-from xlalog.analysis.diff.changes import Change, Changes, differing_attributes
+from xlalog.analysis.diff.change import Change, differing_attributes
+from xlalog.analysis.diff.changes import Changes
 from xlalog.analysis.diff.locations import borrowed
 from xlalog.analysis.open_graphs import OpenGraphs
 from xlalog.model.diff import DiffNode, DiffOrigin, GraphDiff

@@ -21,6 +21,11 @@ _TAKES_NUMBERS = frozenset(
 )
 
 
+# What speaks for a suspect. An index is the commonest culprit by far.
+_FOR_AN_INDEX, _FEEDS_ALL_CHANGED, _FOR_A_NUMBER = 4, 3, 2
+IN_USER_CODE = 3
+
+
 def suspects(
     graph: Indexed, old_hashes: str, new_hashes: str, visible: Collection[int]
 ) -> list[tuple[int, int]]:
@@ -51,7 +56,8 @@ def suspects(
     for at, node in enumerate(graph.nodes):
         if feeds[at] & moved and not feeds[at] & steady and not node.is_input:
             name = node.op.rpartition(":")[2]
-            weight = 4 if name in _TAKES_INDEXES else 2 if name in _TAKES_NUMBERS else 0
+            weight = _FOR_AN_INDEX * (name in _TAKES_INDEXES)
+            weight += _FOR_A_NUMBER * (name in _TAKES_NUMBERS)
             if weight or not visible:
-                found.append((at, weight + 3 * (feeds[at] & moved == moved)))
+                found.append((at, weight + _FEEDS_ALL_CHANGED * (feeds[at] & moved == moved)))
     return found

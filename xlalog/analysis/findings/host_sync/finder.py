@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -160,4 +161,19 @@ def could_show(context: Context) -> bool:
     return bool(context.run.executions or context.run.totals.frequent_reads) and not is_eager
 
 
-FINDER = Finder(Kind.HOST_SYNC, find, could_show, unit_seconds=0.05)
+def doubt(context: Context) -> str | None:
+    """Metrics alone, whose last steps each read and run one more graph. An evaluation may too."""
+    rises = [] if context.sites else context.rises("device_reads", "executions")
+    reading = [
+        steps for steps, _, _ in itertools.takewhile(lambda rise: _splits(*rise), reversed(rises))
+    ]
+    if len(reading) > 1 and sum(reading) >= limits.LATEST_READING_STEPS:
+        return f"the last {sum(reading):,.0f} steps read values. `xlalog capture` says where"
+    return None
+
+
+def _splits(steps: float, reads: float, executions: float) -> bool:
+    return reads > limits.READ_SHARE * steps and executions > limits.SPLIT_STEP_EXECUTIONS * steps
+
+
+FINDER = Finder(Kind.HOST_SYNC, find, could_show, unit_seconds=0.05, doubt=doubt)

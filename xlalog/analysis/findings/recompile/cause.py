@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from xlalog.analysis.code.stacks import Place
-from xlalog.analysis.diff.changes import Change
+from xlalog.analysis.diff.change import Change
 from xlalog.analysis.findings.recompile.compiles import Compile, Explained
 from xlalog.analysis.thresholds import recompile as limits
 from xlalog.model.terms import Cause, Reason

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
 from xlalog.analysis.context import Context, SiteKey
-from xlalog.analysis.diff.changes import Change
+from xlalog.analysis.diff.change import Change
 from xlalog.analysis.findings.recompile.cause import Case, RecompileCause
 from xlalog.analysis.findings.recompile.compiles import Explained
 from xlalog.analysis.findings.recompile.in_step import is_driven_by, is_same

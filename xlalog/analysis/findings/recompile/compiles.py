@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context, Group, SiteKey
-from xlalog.analysis.diff.changes import Change
+from xlalog.analysis.diff.change import Change
 from xlalog.analysis.diff.compare import Comparer, Difference, comparer
 from xlalog.analysis.thresholds import graph_diff as limits
 from xlalog.model.graph import Frame

@@ -94,12 +94,14 @@ def only_counted(context: Context, charged: int) -> Iterator[Finding]:
         return
     executions = totals.executions or compiles + (totals.cache_hits or 0)
     steps = (complaint and complaint.steps) or totals.syncs
-    frequent = compiles >= limits.COUNTED_FEWEST and compiles > limits.COUNTED_SHARE * (
-        steps or executions
+    lately = _in_last_part(context)
+    frequent = _is_frequent(compiles, steps or executions) or (
+        lately and _is_frequent(lately[1], lately[0])
     )
     if not (complaint or frequent or compiles >= limits.COUNTED_MANY):
         return
-    trend, evidence = _trend(context), []
+    trend = None if lately is None else "growing" if lately[1] else "bounded"
+    evidence = []
     since = complaint.steady_since if complaint and complaint.times == compiles else None
     if since and steps and steps - since >= max(limits.COUNTED_SETTLED, LAST_PART * steps):
         trend = "bounded"
@@ -126,15 +128,12 @@ def only_counted(context: Context, charged: int) -> Iterator[Finding]:
     )
 
 
-def counts_over_time(context: Context) -> list[int]:
-    """The compilations so far in each metrics report."""
-    series = next((one for one in context.run.series if one.name == "compilations"), None)
-    return [int(count) for _, count in series.points] if series else []
+def _in_last_part(context: Context) -> tuple[float, float] | None:
+    """The steps and the compilations of the last metrics reports, if there are several."""
+    rises = context.rises("compilations")
+    last = rises[int(len(rises) * (1 - LAST_PART)) :]
+    return (sum(one[0] for one in last), sum(one[1] for one in last)) if last else None
 
 
-def _trend(context: Context) -> str | None:
-    counts = counts_over_time(context)
-    if len(counts) < 2:
-        return None
-    before_last_part = counts[int((len(counts) - 1) * (1 - LAST_PART))]
-    return "growing" if counts[-1] > before_last_part else "bounded"
+def _is_frequent(compiles: float, steps: float) -> bool:
+    return compiles >= limits.COUNTED_FEWEST and compiles > limits.COUNTED_SHARE * steps

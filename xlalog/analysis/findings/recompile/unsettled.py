@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import bisect
-import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.findings.recompile.causes import grows
 from xlalog.analysis.findings.recompile.compiles import Explained
-from xlalog.analysis.findings.recompile.totals import counts_over_time
 from xlalog.analysis.thresholds.recompile import FEWEST_EVICTIONS, LATEST_RUNS
 from xlalog.analysis.thresholds.round_trips import LAST_PART
 from xlalog.model.terms import STEP_CAUSES, Cause, Reason
@@ -33,8 +31,7 @@ def doubt(context: Context, everything: Iterable[Explained]) -> str | None:
             "the same graphs are compiled again to the end. Either the log mixes runs, or "
             "XLA_COMPILATION_CACHE_SIZE is too small. `xlalog capture` tells which"
         )
-    counts = [] if context.sites else counts_over_time(context)
-    rises = [after > before for before, after in itertools.pairwise(counts)]
+    rises = [] if context.sites else [new > 0 for _, new in context.rises("compilations")]
     if len(rises) > LATEST_RUNS and any(rises[-2:]) and sum(rises[-LATEST_RUNS:]) > 1:
         return f"the latest steps still compile. {_RECORD_MORE}"
     return None

@@ -8,7 +8,8 @@ from collections import Counter
 from xlalog.analysis.context import Context
 from xlalog.analysis.cpu_calls import CpuCall
 from xlalog.analysis.diff.align import Indexed
-from xlalog.analysis.diff.changes import Change, Changes, op_name
+from xlalog.analysis.diff.change import Change, op_name
+from xlalog.analysis.diff.changes import Changes
 from xlalog.analysis.findings.recompile.cause import VALUE_REASONS, RecompileCause
 from xlalog.model.finding import Variation
 from xlalog.model.graph import Frame, Node, Stack

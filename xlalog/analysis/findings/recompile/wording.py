@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from xlalog.analysis.context import Context
-from xlalog.analysis.diff.changes import Change
+from xlalog.analysis.diff.change import Change
 from xlalog.analysis.diff.describe import PASSED_OTHERWISE
 from xlalog.analysis.findings.recompile.cause import RecompileCause
 from xlalog.model.terms import Reason
