@@ -54,6 +54,22 @@ def storm(step: bytes | None = None) -> Iterator[bytes]:
         yield b"".join(parts)
 
 
+def storm_with_a_second_cause() -> Iterator[bytes]:
+    """The storm, but for twelve steps in its middle a loop grows instead. No sample finds them."""
+    steps = storm()
+    yield from itertools.islice(steps, 200)
+    step = next(steps)
+    first = step.count(b"\n  %")
+    for rounds in range(13):
+        added = b"".join(
+            b"  %%%d = f32[] aten::neg(%%%d), location=main@train.py:99\n" % (node, node - 1)
+            for node in range(first, first + rounds)
+        )
+        grown = step.replace(b"\n}\n", b"\n%b}\n" % added)
+        yield re.sub(rb"(?<=Graph Hash: )\w\w", b"%02d" % (rounds + 10), grown)
+    yield from steps
+
+
 def deep_step(nodes: int) -> bytes:
     """The recorded step with its nodes repeated, as more layers would, up to about `nodes`."""
     head, body, tail = re.split(rb"(?<=IR \{\n)|(?<=\n)(?=\}\n)", _bert_step())

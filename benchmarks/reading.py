@@ -125,8 +125,8 @@ def metrics(bench: Bench) -> None:
 
 def storm(bench: Bench) -> None:
     def read(megabytes: int) -> Result:
-        count = bench.write(inputs.storm(), megabytes)
-        return bench.analyze(count, ["shape"], compilations=count)
+        count = bench.write(inputs.storm_with_a_second_cause(), megabytes)
+        return bench.analyze(count, ["shape", "structure"], compilations=count)
 
     small, large = read(100), read(1000)
     bench.row_in_t("Storm, 100 MB", small, 3, 300)

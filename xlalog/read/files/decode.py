@@ -42,7 +42,7 @@ def plain_chunks(chunks: Iterable[str], summary: FileSummary) -> Iterator[bytes]
     """`plain` of each chunk, with a warning if what it removes may have been text."""
     for chunk in chunks:
         data = chunk.encode()
-        visible = _visible(data)
+        visible = data if chunk.isascii() and 0 not in data else _visible(data)
         if len(visible) < len(data) and (0 in data or _UNDECODED.search(chunk)):
             summary.note(
                 "invalid-bytes",
