@@ -43,14 +43,13 @@ class Runtime:
         data = self._xlac._xla_metric_data(metric)
         return (data[0], list(data[2])) if data else (0, [])
 
-    def total(self, metric: str) -> float:
-        """The sum of all its samples: nanoseconds, or bytes."""
-        data = self._xlac._xla_metric_data(metric)
-        return float(data[1]) if data else 0.0
-
     def counter(self, name: str) -> int:
         """Unlike a metric, a counter is cheap enough to read in every step."""
         return int(self._xlac._xla_counter_value(name) or 0)
+
+    def reruns(self) -> int:
+        """How often a compiled graph was started again. Dynamo's graphs skip the counter."""
+        return self.counter("CachedCompile") + self.samples("RunCachedGraphInputData")[0]
 
     def has_locations(self) -> bool:
         """Whether new nodes get a Python stack. Under `--light` a settled job's do not."""

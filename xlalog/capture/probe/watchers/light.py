@@ -21,6 +21,7 @@ QUIET_STEPS = 8
 
 MOST_QUIET_STEPS = 512
 _GROWTH = 4  # After a late compilation wait longer, so that periodic ones keep their locations.
+_SYNCS_OF_SETTING_UP = 3
 _EXECUTIONS_PER_STEP = 16  # What counts as a step in a loop that never syncs.
 
 
@@ -34,7 +35,7 @@ class Light(Watcher):
         self._quiet_needed = QUIET_STEPS
         self._cache_misses = 0
         self._syncs = 0
-        self._syncs_at_compile = self._hits_at_compile = 0
+        self._syncs_at_compile = self._reruns_at_compile = 0
         self._packers = [logs.Packer(os.path.join(process.folder, name)) for name in logs.NAMES]
         self._packing = threading.Lock()
 
@@ -47,9 +48,10 @@ class Light(Watcher):
         if not self._is_wanted:
             return
         quiet = self._syncs - self._syncs_at_compile
-        if not quiet:
-            hits = self.process.runtime.counter("CachedCompile") - self._hits_at_compile
-            quiet = hits // _EXECUTIONS_PER_STEP
+        if quiet < _SYNCS_OF_SETTING_UP and not self._is_settled:
+            quiet = (
+                self.process.runtime.reruns() - self._reruns_at_compile
+            ) // _EXECUTIONS_PER_STEP
         self._update(quiet)
         if self._is_settled and (parts := self._finished_parts(is_last=False)):
             # Not on this thread, which holds a lock that every sync needs.
@@ -67,7 +69,7 @@ class Light(Watcher):
         self._cache_misses = misses
         if has_compiled:
             self._syncs_at_compile = self._syncs
-            self._hits_at_compile = runtime.counter("CachedCompile")
+            self._reruns_at_compile = runtime.reruns()
             if self._is_settled:
                 self._quiet_needed = min(self._quiet_needed * _GROWTH, MOST_QUIET_STEPS)
                 self._settle(False)

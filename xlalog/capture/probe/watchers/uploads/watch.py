@@ -42,7 +42,7 @@ class Uploads(Watcher):
         self._places = Places()
         self._syncs: dict[int, int] = {}
         self._counts_syncs = self._has_synced = False
-        self._cache_hits = 0
+        self._reruns = 0
         self._watches = self._turns_waited = 0
         self._looked_to = 0.0
         self._earlier_sizes: set[float] = set()
@@ -100,8 +100,8 @@ class Uploads(Watcher):
         samples = self.process.runtime.samples("OutboundData")[1]
         sizes = [size for at, size in samples if size >= LARGE and at > self._looked_to]
         new = set(sizes)
-        hits, self._cache_hits = self._cache_hits, self.process.runtime.counter("CachedCompile")
-        if self._cache_hits > hits + 1:  # Several steps have passed, and not a model's loading.
+        reruns, self._reruns = self._reruns, self.process.runtime.reruns()
+        if self._reruns > reruns + 1:  # Several steps have passed, and not a model's loading.
             self._earlier_sizes |= {size for size in new if sizes.count(size) > 1}
         self._looked_to = samples[-1][0] if samples else 0.0
         recurring, self._earlier_sizes = new & self._earlier_sizes, new or self._earlier_sizes
@@ -160,7 +160,7 @@ class Uploads(Watcher):
             return
         thread = threading.get_ident()
         if not self._counts_syncs:
-            turn = self.process.runtime.counter("CachedCompile")
+            turn = self.process.runtime.reruns()
         elif (turn := self._syncs.get(thread, 0)) == 0:
             return
         key = thread, self._places.shown(stack_of(thread)), data.shape
