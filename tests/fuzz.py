@@ -13,11 +13,25 @@ import time
 import traceback
 from pathlib import Path
 
-from support import FIXTURES, analyze_text, section
-from test_bad_input import SAMPLES
+from support import FIXTURES, PASTES, analyze_text, files_of, paste, section
 
 import xlalog
 
+SAMPLES = [
+    *(paste(name).read_bytes() for name in PASTES),
+    *(
+        data[:30_000]
+        for name in (
+            "slice-index-2.9-hlo",
+            "pad-width-2.9-stablehlo",
+            "batch-shape-2.9-dot",
+            "dynamo-2.2",
+        )
+        for data in files_of(name).values()
+    ),
+    files_of("detection-loss-2.9")["fallbacks.txt"][:5000],
+    files_of("loop-count-2.9")["graphs.txt.0"],
+]
 GRAPHS = [path.read_bytes()[:12_000] for path in sorted((FIXTURES / "forms").iterdir())]
 PROTOS = [path.read_bytes() for path in sorted(FIXTURES.glob("formats/capture-1/**/*.pb"))[:2]]
 DOCUMENTS = [path.read_bytes() for path in sorted(FIXTURES.glob("formats/capture-1/**/*.json"))]

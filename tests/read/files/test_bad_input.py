@@ -6,17 +6,16 @@ import lzma
 import re
 
 import pytest
+from fuzz import SAMPLES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import (
     FIXTURES,
-    PASTES,
     analyze_text,
     block,
     codes,
     files_of,
     logs,
-    paste,
     run_cli,
     section,
     step_graph,
@@ -27,21 +26,6 @@ import xlalog
 from xlalog.read.zstd import zstd
 
 DUMP = files_of("batch-shape-2.9")["graphs.txt.0"]
-SAMPLES = [
-    *(paste(name).read_bytes() for name in PASTES),
-    *(
-        data[:30_000]
-        for name in (
-            "slice-index-2.9-hlo",
-            "pad-width-2.9-stablehlo",
-            "batch-shape-2.9-dot",
-            "dynamo-2.2",
-        )
-        for data in files_of(name).values()
-    ),
-    files_of("detection-loss-2.9")["fallbacks.txt"][:5000],
-    files_of("loop-count-2.9")["graphs.txt.0"],
-]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The grammars are the parser: with any one terminal made unmatchable, a run reads otherwise."""
+"""The grammars are the parser: with a terminal made unmatchable, a run reads otherwise."""
 
 import re
 import shutil
@@ -13,15 +13,17 @@ from xlalog.read.torch_xla import syntax
 
 DUMP = section(step_graph()).replace("ScheduleSyncTensorsGraph", "dynamo")
 BLOCK = block("Execution", "ab")
-USES = {
-    ("ir", DUMP): "OP REFERENCE FREE_TEXT INDEX",
-    ("shape", DUMP): "DTYPE DIMS LAYOUT",
-    (
-        "log",
-        DUMP,
-    ): "TAG _STACK_HEADING _ROOT_HASHES HASHES HASH _END FUNCTION FILE LINE",
-    ("log", BLOCK): "BLOCK_KIND _RULE PHRASE HASH COUNT FUNCTION",
-}
+HLO = section(
+    "HloModule m\n\nENTRY %m {\n  %p.1 = f32[] parameter(0)\n"
+    '  ROOT %n.2 = f32[] negate(%p.1), k=1, metadata={op_name="a"}\n}\n'
+)
+USES = [
+    ("ir", DUMP, "OP REFERENCE FREE_TEXT INDEX"),
+    ("shape", DUMP, "DTYPE DIMS LAYOUT"),
+    ("hlo", HLO, "ROOT NAME OPCODE LITERAL_OPCODE KEY _METADATA"),
+    ("log", DUMP, "TAG _STACK_HEADING _ROOT_HASHES HASHES HASH _END FUNCTION FILE LINE"),
+    ("log", BLOCK, "BLOCK_KIND _RULE PHRASE HASH COUNT FUNCTION"),
+]
 
 
 def forget_what_was_parsed():
@@ -57,17 +59,14 @@ def result(path):
     return graphs, [list(timeline.events()) for timeline in run.timelines], run.warnings
 
 
-@pytest.mark.parametrize(
-    ("name", "log", "terminals"),
-    [pytest.param(*key, terminals.split(), id=key[0]) for key, terminals in USES.items()],
-)
+@pytest.mark.parametrize(("name", "log", "terminals"), USES, ids=[use[0] for use in USES])
 def test_breaking_a_terminal_changes_the_result(name, log, terminals, grammars, tmp_path):
     (path := tmp_path / "log").write_text(log)
     file = grammars / f"{name}.lark"
     whole, expected = file.read_text(encoding="utf-8"), result(path)
     assert expected == result(path)
     assert not expected[0][0][1] or not expected[0][0][1].unparsed
-    for terminal in terminals:
+    for terminal in terminals.split():
         broken, count = re.subn(rf"(?m)^({terminal}(?:\.-?\d)?): .*", r"\1: /@@@/", whole)
         assert count == 1
         file.write_text(broken, encoding="utf-8")

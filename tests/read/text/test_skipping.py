@@ -133,6 +133,8 @@ def test_of_a_long_series_only_the_last_report_is_read_line_by_line(heading):
 
 
 def test_recorded_metrics_files_take_the_quick_way():
+    short = f"[MetricsData; step=0]\n{counter('MarkStep', 1)}{metric('ExecuteTime', 1)}\n"
+    assert read(short.encode()).lines_examined == 0
     for name in RUNS:
         if (text := files_of(name).get("metrics.txt")) and b"Metric: " in text[:60]:
             assert_reports_read_alike(text.decode())
@@ -150,6 +152,8 @@ def test_any_series_of_reports(random):
         lambda text: text + "loss: 0.5\n",
         lambda text: text + counter("aten::nonzero", 2),
         lambda text: text.replace("CompileTime", "DeviceLockWait"),
+        lambda text: text.replace("]\n", "]\n" + counter("UncachedCompile", 4)),
+        lambda text: re.sub("(?m)^Metric.*\n(  .*\n)+", "", text),
         lambda text: text.replace("Value: ", "Value: x"),
         lambda text: re.sub("(?m)(?<=us)$", " RuntimeError: XLA died", text),
     ]

@@ -30,7 +30,8 @@ _NUMBERS = re.compile(rb"\n  \w+: (\S+)\n(?:  Accumulator: (\S+))?")
 class Layout(NamedTuple):
     """What a report's headings say. They seldom change from one report to the next."""
 
-    first_metric: str
+    first_metric: str | None
+    """None if it starts with a counter, as only one with a `[MetricsData]` heading can."""
     fallback_ops: frozenset[str]
     running: tuple[tuple[str, bytes], ...]
     """The name and heading of each metric that is followed from report to report."""
@@ -38,13 +39,13 @@ class Layout(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def _layout(metrics: tuple[bytes | None, ...], counters: tuple[bytes | None, ...]) -> Layout | None:
-    """None unless it starts with a metric, has counters, and repeats no name."""
+    """None unless it has counters and repeats no name."""
     timed, counted = ([name.decode() for name in names if name] for names in (metrics, counters))
-    if not (metrics[0] and counted) or any(len(set(n)) < len(n) for n in (timed, counted)):
+    if not counted or any(len(set(n)) < len(n) for n in (timed, counted)):
         return None
     running = [name for name in (*COMPILES, *EXECUTIONS, *DEVICE_READS) if name in timed]
     return Layout(
-        timed[0],
+        timed[0] if metrics[0] else None,
         frozenset(filter(is_fallback, counted)),
         tuple((name, f"Metric: {name}\n".encode()) for name in running),
     )

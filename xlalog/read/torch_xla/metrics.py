@@ -76,7 +76,7 @@ class MetricsReader(Reader):
         """Whether nothing that is open could go on into `report`."""
         if report.step is not None or not (self._items or self._step is not None):
             return True
-        starts_alike = self._positions.get((False, report.layout.first_metric)) == 0
+        starts_alike = self._positions.get((False, report.layout.first_metric or "")) == 0
         return starts_alike and not any(self._gaps) and self._items[-1].count is not None
 
     def _read_waiting(self) -> None:
