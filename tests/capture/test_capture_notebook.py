@@ -13,6 +13,11 @@ for rows in range(2, 10):
     trainer.step(trainer.batch(rows))
     torch_xla.sync(wait=True)
 """
+LATER_CELL = """\
+for rows in range(9, 15):
+    trainer.step(trainer.batch(rows))
+    torch_xla.sync(wait=True)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +61,11 @@ def test_a_shell_escape_then_start_capture(home, cell):
     assert samples(result.text("metrics.txt"), "CompileTime") == len(result.protos) == 8
     (path,) = (path for path, text in result.sources.items() if text == TRAINING_CELL)
     assert f"<module> ({path}:6)" in result.text("analysis.log")
+
+    cell("%load_ext xlalog")
+    cell(f"%%xlalog\n{LATER_CELL}")
+    assert cell("print(_.summary.compilations, _.problems[0].reason)") == "5 shape\n"
+    assert cell("print(xlalog.analyze(folder).summary.compilations)") == "13\n"
 
 
 @pytest.mark.parametrize(

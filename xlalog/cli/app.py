@@ -12,7 +12,7 @@ from xlalog.cli.outputs import say, silence_stdout
 from xlalog.model.errors import XlalogError
 from xlalog.model.version import VERSION
 
-COMMANDS = ("capture", "analyze", "graph", "diff", "compare", "bundle", "export", "doctor")
+COMMANDS = ("capture", "analyze", "graph", "diff", "compare", "bundle", "repro", "export", "doctor")
 """Each is a function in the module of the same name."""
 
 app = typer.Typer(
@@ -47,7 +47,7 @@ def _root(
 
 
 def _register(asked: list[str]) -> None:
-    """Only the command that was asked for, if there is one: building all eight is slow."""
+    """Only the command that was asked for, if there is one: building them all is slow."""
     for name in asked if set(asked) & set(COMMANDS) else COMMANDS:
         module = importlib.import_module(f"xlalog.cli.{name}")
         app.command(cls=getattr(module, "Command", None))(getattr(module, name))

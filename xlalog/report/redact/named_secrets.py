@@ -66,7 +66,7 @@ _RULE = re.compile(rf"[-+=: \r{_BARS}\u2500-\u257f]{{5,2000}}\n")
 
 
 def by_name(text: str) -> list[Span]:
-    found = []
+    found: list[Span] = []
     # One byte for each character, so positions carry over; IGNORECASE would be much slower.
     folded = text.encode("ascii", "replace").lower()
     done = 0

@@ -1,0 +1,155 @@
+"""The search, the comparison of errors, the child process and the script, without torch_xla."""
+
+import ast
+import os
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ROOT, logs, run_cli
+
+import xlalog
+from xlalog.capture.repro import lowering, script
+from xlalog.capture.repro.builder import Input
+from xlalog.capture.repro.pieces import Piece
+from xlalog.capture.repro.same_error import Failure, is_same
+from xlalog.capture.repro.shrink import shrink
+from xlalog.capture.repro.trials import Outcome, Trials
+from xlalog.model.run import Environment
+
+OPS = range(3000)
+
+
+def shrunk(culprits, suspects=()):
+    tries = set()
+
+    def fails(ops):
+        tries.add(ops)
+        return ops >= set(culprits)
+
+    def neighbours(ops):
+        return {op + step for op in ops for step in range(-4, 5)}
+
+    return set(shrink(OPS, suspects, neighbours, fails)), len(tries)
+
+
+@given(st.sets(st.sampled_from(OPS), min_size=1, max_size=3), st.sets(st.sampled_from(OPS)))
+def test_shrinking_finds_just_the_culprits_whatever_was_suspected(culprits, suspects):
+    found, tries = shrunk(culprits, suspects)
+    assert found == culprits
+    assert tries <= 14 * len(culprits)
+
+
+def test_a_right_guess_and_neighbours_save_tries():
+    assert shrunk({1700}, suspects={1699, 1700})[1] <= 3
+    assert shrunk({1700, 1701, 1702, 1703})[1] <= 24
+
+
+VERIFIER = (
+    "during context [hlo verifier]: Seen floating point types of different precisions in "
+    "%{op}.{n} = f32[{n},8]{{1,0}} {op}(%{operand}, %convert.{n}), "
+    'metadata={{source_file="{file}" source_line={n}}}, but mixed precision is disallowed.'
+)
+JOBS_ERROR = VERIFIER.format(op="scatter", n=241, operand="tanh.3", file="~/train.py")
+PLUGIN = "Bad StatusOr access: INTERNAL: Compilation failed:\n{}"
+
+
+@pytest.mark.parametrize(
+    ("job", "replay", "same"),
+    [
+        (JOBS_ERROR, VERIFIER.format(op="scatter", n=7, operand="parameter.1", file="a.py"), True),
+        (JOBS_ERROR, VERIFIER.format(op="reduce", n=241, operand="tanh.3", file="a.py"), False),
+        ("binary complex op 'maximum'", "ValueError: binary complex op 'remainder'", False),
+        (PLUGIN.format("no such layout"), "RuntimeError: " + PLUGIN.format("no such layout"), True),
+        (PLUGIN.format("no such layout"), "RuntimeError: " + PLUGIN.format("bad tiling"), False),
+        (
+            "Error dispatching computation: Out of memory allocating 645016000000 bytes.",
+            "RuntimeError: Out of memory allocating 160000000000 bytes.",
+            True,
+        ),
+    ],
+)
+def test_an_error_is_the_same_but_for_names_paths_and_numbers(job, replay, same):
+    assert is_same(Failure(job), Failure(f"Traceback (most recent call last):\n{replay}\n")) is same
+
+
+def test_a_silent_death_is_known_by_its_signal():
+    assert is_same(Failure("", "SIGSEGV"), Failure("anything", "SIGSEGV"))
+    assert not is_same(Failure("", "SIGSEGV"), Failure("", "SIGABRT"))
+    assert not is_same(Failure(""), Failure(""))
+
+
+def test_tries_go_on_after_one_aborts_or_hangs_and_leave_no_process(tmp_path):
+    trials = Trials(sys.executable, tmp_path)
+
+    def trial(run, inputs="pass", seconds=120):
+        text = f"import os, time\ndef make_inputs(): {inputs}\ndef run(inputs): {run}\n"
+        (tmp_path / "repro.py").write_text(text)
+        return trials.run(tmp_path, seconds)
+
+    try:
+        assert trial("os.abort()").printed.signal == "SIGABRT"
+        assert trial("time.sleep(600)", seconds=0.2).outcome is Outcome.TIMED_OUT
+        assert trial("pass", inputs="1 / 0").outcome is Outcome.NOT_RUN
+        outcome, printed = trial("raise ValueError('no')")
+        assert (outcome, printed.summary) == (Outcome.FAILED, "ValueError: no")
+        outcome, printed = trial("print(os.getppid(), flush=True)")
+        assert outcome is Outcome.PASSED
+    finally:
+        trials.stop()
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(printed.text), 0)
+
+
+PIECE = Piece(b"", (Input((2, 3), "float32"),), 1, False)
+AWKWARD = ['"""', *"'\"\n\r\f\0\\\ud800", "{}", " --a=", "exit()", "coding: utf-7"]
+
+
+def statements(files):
+    return set(ast.unparse(ast.parse(files["repro.py"])).splitlines())
+
+
+@given(st.lists(st.sampled_from(AWKWARD)).map("".join))
+def test_text_from_a_log_stays_text_in_the_script(text):
+    variables = dict.fromkeys(("XLA_FLAGS", "LIBTPU_INIT_ARGS", "CPU_NUM_DEVICES"), text)
+    notes = [text, *script.quoted(text, 5), *script.graph_listing(f"\nENTRY a {{\n{text}", 5)]
+    written = script.files(PIECE, Environment(device=text, variables=variables), notes)
+    extra = statements(written) - statements(script.files(PIECE, Environment()))
+    assert all(line.startswith("os.environ.setdefault(") and "exit" not in line for line in extra)
+
+
+def test_the_script_keeps_the_jobs_flags_but_none_that_names_a_file():
+    flags = "--xla_fast_math=false --xla_dump_to=out --xla_plugin=../a.so --xla_ratio=0.5"
+    written = script.files(PIECE, Environment(variables={"XLA_FLAGS": flags}))["repro.py"]
+    assert b'"XLA_FLAGS", "--xla_fast_math=false --xla_ratio=0.5")' in written
+
+
+def test_many_inputs_go_to_a_file_of_their_own():
+    written = script.files(PIECE._replace(inputs=PIECE.inputs * 500), Environment())
+    assert written["inputs.json"].count(b"float32") == 500
+    assert len(written["repro.py"].splitlines()) < 40
+
+
+def test_an_op_that_was_not_lowered_becomes_one_call():
+    graph = xlalog.parse_ir(
+        "IR {\n  %0 = c64[4,2]{1,0} xla::device_data()\n"
+        "  %1 = c64[4,2]{1,0} aten::tanh(%0)\n"
+        "  %2 = c64[4,2]{1,0} aten::flip(%1), dims=(0, 1), mode=exit(), ROOT=0\n}\n"
+    )
+    ((node, call),) = lowering.calls(graph, "Error while lowering: [] aten::flip, location=")
+    assert (node.id, call) == (2, ("flip", (Input((4, 2), "complex64"),), ((0, 1),)))
+
+
+@pytest.mark.parametrize("input", [ROOT / "examples" / "recording", logs("healthy-2.9")])
+def test_without_a_failing_graph_it_says_so_in_one_line(tmp_path, input):
+    done = run_cli("repro", input, "-o", tmp_path / "out")
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "no graph failed" in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_it_never_writes_over_other_files(tmp_path):
+    (tmp_path / "repro.py").write_text("mine")
+    with pytest.raises(xlalog.XlalogError, match="not an empty folder"):
+        xlalog.repro(logs("healthy-2.9"), tmp_path)

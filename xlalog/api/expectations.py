@@ -1,0 +1,73 @@
+"""Limits on what a block may compile, read and run on the CPU, for tests."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import sys
+
+from xlalog.analysis.code.stacks import StackOptions
+from xlalog.analysis.context import Context
+from xlalog.analysis.over_limits import Limits, explain
+from xlalog.api.blocks import Block
+from xlalog.api.common import Globs, stack_options
+from xlalog.model.graph import Frame
+from xlalog.model.run import GraphBody, GraphRecord
+
+_LAST_GRAPHS: dict[Frame | None, GraphBody] = {}
+"""What each line last ran in a block. A later block's first graph is compared with it."""
+
+
+class Expectation(contextlib.ContextDecorator):
+    """A context manager, and a decorator. It can be entered again, also within itself."""
+
+    def __init__(self, limits: Limits, options: StackOptions) -> None:
+        self._limits = limits
+        self._options = options
+        self._open: list[Block] = []
+
+    def __enter__(self) -> Block:
+        block = Block(self._options, keeps_graphs=self._limits.compilations is not None)
+        self._open.append(block)
+        block._recorder.start(sys._getframe(1))
+        return block
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        __tracebackhide__ = True  # pytest then shows the test's own line.
+        block = self._open.pop()
+        block._recorder.stop()
+        counts = Limits(block.compilations, block.reads, block.fallbacks)
+        try:
+            if kind is None and self._limits.passed_by(counts):
+                raise AssertionError(self._message(block, counts))
+        finally:
+            _LAST_GRAPHS.update(block._last_graphs())
+
+    def _message(self, block: Block, counts: Limits) -> str:
+        run = block._run()
+        earlier = {line: f"earlier-{number}" for number, line in enumerate(_LAST_GRAPHS)}
+        records = {
+            key: GraphRecord(key, detail=_LAST_GRAPHS[line]) for line, key in earlier.items()
+        }
+        run = dataclasses.replace(run, graphs={**run.graphs, **records})
+        reads = [(one.frames, one.counts.reads) for one in block._recorder.moments]
+        return explain(Context(run, self._options, None), self._limits, counts, reads, earlier)
+
+
+def expect(
+    *,
+    compilations: int | None = None,
+    reads: int | None = None,
+    fallbacks: int | None = None,
+    user_code: Globs = (),
+    library: Globs = (),
+) -> Expectation:
+    """`with xlalog.expect(compilations=2, reads=0):` fails if its block does more than that.
+
+    The AssertionError names the lines. A limit that is left out is not checked.
+    """
+    limits = Limits(compilations, reads, fallbacks)
+    for name, limit in limits._asdict().items():
+        if limit is not None and (type(limit) is not int or limit < 0):
+            raise ValueError(f"{name} must be a whole number, 0 or more, not {limit!r}")
+    return Expectation(limits, stack_options(False, None, user_code, library))

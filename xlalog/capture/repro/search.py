@@ -1,0 +1,125 @@
+"""Tries ever smaller graphs, and remembers the smallest that failed as the job did."""
+
+from __future__ import annotations
+
+import functools
+import shutil
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from xlalog.capture.repro import script, worker
+from xlalog.capture.repro.pieces import Piece, Program
+from xlalog.capture.repro.same_error import Failure, is_same
+from xlalog.capture.repro.script import OpCall
+from xlalog.capture.repro.shrink import shrink
+from xlalog.capture.repro.trials import Outcome, Trial, Trials
+from xlalog.model.graph import Stack
+from xlalog.model.run import Environment
+
+Progress = Callable[[int, int | None], None]
+"""Told the tries so far, and the ops in the smallest graph that has failed, once one has."""
+
+StacksOf = Callable[[bytes], list[Stack]]
+"""The stack of each node of an HloProto."""
+
+_LEAST_PATIENCE = 60.0
+_PATIENCE_FACTOR = 3
+"""A try counts as hung after this many times what the whole graph took, and a minute at least."""
+
+
+class OutOfTime(Exception):
+    """The time limit was reached."""
+
+
+class Reproduction(NamedTuple):
+    """A case that failed as the job did. `stacks` are its ops', last first, then their callers'."""
+
+    case: Piece | OpCall
+    stacks: list[Stack]
+    hlo_text: str
+
+
+class Search:
+    """`first` and `smallest` stay valid whenever the search is interrupted."""
+
+    def __init__(
+        self,
+        failure: Failure,
+        environment: Environment,
+        python: str,
+        scratch: Path,
+        seconds: float,
+        progress: Progress | None,
+    ) -> None:
+        self.first: Reproduction | None = None
+        self.smallest: Reproduction | None = None
+        self.last_trial: Trial | None = None
+        self.tries = 0
+        self._failure = failure
+        self._environment = environment
+        self._folder = scratch / "try"
+        self._trials = Trials(python, scratch)
+        self._deadline = time.monotonic() + seconds
+        self._patience = seconds
+        self._progress = progress
+
+    def stop(self) -> None:
+        self._trials.stop()
+
+    def among_calls(self, calls: Iterable[OpCall]) -> None:
+        """Try each until one fails alike."""
+        for call in calls:
+            if self._fails(call, list):
+                return
+
+    def within(
+        self,
+        program: Program,
+        stacks_of: StacksOf,
+        suspect: Callable[[Stack], bool],
+        callers: Sequence[Stack] = (),
+    ) -> bool:
+        """Shrink a computation, and then the body of any call that is left. False if it works."""
+
+        def stacks(ops: Collection[int]) -> list[Stack]:
+            return stacks_of(program.located([op for op in reversed(program.ops) if op in ops]))
+
+        @functools.cache
+        def fails(ops: frozenset[int]) -> bool:
+            return self._fails(program.piece(ops), lambda: [*stacks(ops), *callers])
+
+        whole = frozenset(program.ops)
+        if not whole or not fails(whole):
+            return False
+        located = zip(reversed(program.ops), stacks(whole), strict=True)
+        suspects = {op for op, stack in located if suspect(stack)}
+        needed = shrink(program.ops, suspects, program.neighbours, fails)
+        for callee in program.callees(needed):
+            if self.within(callee, stacks_of, suspect, [*stacks(needed), *callers]):
+                break
+        return True
+
+    def _fails(self, case: Piece | OpCall, stacks: Callable[[], list[Stack]]) -> bool:
+        if self._progress:
+            self._progress(self.tries, self.smallest and self.smallest.case.ops)
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder.mkdir()
+        for name, data in script.files(case, self._environment).items():
+            (self._folder / name).write_bytes(data)
+        started = time.monotonic()
+        trial = self._trials.run(self._folder, min(self._patience, self._deadline - started))
+        self.tries, self.last_trial = self.tries + 1, trial
+        if trial.outcome is not Outcome.FAILED or not is_same(self._failure, trial.printed):
+            if time.monotonic() >= self._deadline:
+                raise OutOfTime
+            return False
+        if self.smallest is None or case.ops < self.smallest.case.ops:
+            text = self._folder / worker.GRAPH_TEXT
+            hlo_text = text.read_text(errors="replace") if text.exists() else ""
+            self.smallest = Reproduction(case, stacks(), hlo_text)
+        if self.first is None:
+            self.first = self.smallest
+            self._patience = max(_LEAST_PATIENCE, _PATIENCE_FACTOR * (time.monotonic() - started))
+        return True

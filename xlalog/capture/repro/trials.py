@@ -1,0 +1,97 @@
+"""Runs scripts in a child process, since a compiler can abort or hang."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import os
+import select
+import signal
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+from xlalog.capture.probe import switches
+from xlalog.capture.probe.marks import FOLDER_VARIABLE
+from xlalog.capture.repro import worker
+from xlalog.capture.repro.same_error import Failure
+from xlalog.model.errors import CaptureError
+
+_MOST_OUTPUT = 1 << 22
+
+
+class Outcome(enum.Enum):
+    PASSED = enum.auto()
+    FAILED = enum.auto()
+    NOT_RUN = enum.auto()
+    TIMED_OUT = enum.auto()
+
+
+class Trial(NamedTuple):
+    outcome: Outcome
+    printed: Failure
+
+
+class Trials:
+    """The child is started on demand, and again after a try that hangs."""
+
+    def __init__(self, python: str, scratch: Path) -> None:
+        self._python = os.path.abspath(python)
+        self._scratch = scratch
+        self._log = scratch / "output.txt"
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def run(self, folder: Path, seconds: float) -> Trial:
+        """Try the repro.py in `folder`."""
+        self._log.write_bytes(b"")
+        child = self._child = self._child or self._start()
+        assert child.stdin and child.stdout
+        with contextlib.suppress(BrokenPipeError):  # It has died, as its silence will show.
+            child.stdin.write(os.fsencode(folder) + b"\n")
+        if not select.select([child.stdout], [], [], max(seconds, 0))[0]:
+            self.stop()
+            return Trial(Outcome.TIMED_OUT, self._printed())
+        answer = child.stdout.readline().strip()
+        if not answer.lstrip(b"-").isdigit():
+            self.stop()
+            return Trial(Outcome.NOT_RUN, self._printed())
+        status = int(answer)
+        outcome = {worker.PASSED: Outcome.PASSED, worker.NOT_RUN: Outcome.NOT_RUN}.get(status)
+        name = next((one.name for one in signal.Signals if one == -status), None)
+        return Trial(outcome or Outcome.FAILED, self._printed()._replace(signal=name))
+
+    def stop(self) -> None:
+        """End the child, with any compiler that it started."""
+        if child := self._child:
+            self._child = None
+            with child, contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        try:
+            with self._log.open("ab") as log:
+                return subprocess.Popen(
+                    [self._python, worker.__file__],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    bufsize=0,
+                    cwd=self._scratch,
+                    env=_uncaptured_environment(),
+                    start_new_session=True,  # Ctrl-C is for us to handle.
+                )
+        except OSError as error:
+            raise CaptureError(f"cannot run {self._python}: {error.strerror}.") from None
+
+    def _printed(self) -> Failure:
+        with self._log.open("rb") as log:
+            return Failure(log.read(_MOST_OUTPUT).decode(errors="replace"))
+
+
+def _uncaptured_environment() -> dict[str, str]:
+    """A notebook that is being captured must not record the tries as its own work."""
+    left_out = {FOLDER_VARIABLE, "XLA_FLAGS", "PT_XLA_DEBUG_LEVEL", *switches.REDIRECTED}
+    environment = {name: value for name, value in os.environ.items() if name not in left_out}
+    if flags := switches.own_flags(os.environ):
+        environment["XLA_FLAGS"] = flags
+    return environment
