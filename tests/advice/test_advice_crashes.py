@@ -51,7 +51,6 @@ CASES = [
         EXAMPLE["broken"],
         "Cast both operands to one dtype",
         {EXAMPLE["broken"]: EXAMPLE["fixed"]},
-        origin="scatter_add",
     ),
     crash(
         "packed-sequence",

@@ -39,6 +39,7 @@ def test_killing_xlalog_itself_kills_the_job(project, kill):
     result = finish(process, project)
     wait_for(lambda: not any(map(is_alive, pids)) and result.manifest["finished"])
     assert result.ending == ("signal", None, "SIGKILL")
+    assert not result.report()["findings"]  # In particular, none about the host's memory.
 
 
 def test_a_job_that_handles_signals_gets_each_once(project):

@@ -55,8 +55,8 @@ class FullDisk:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        with contextlib.suppress(OSError):
-            for name in (".reserve", ".last-reserve"):
+        for name in (".reserve", ".last-reserve"):
+            with contextlib.suppress(OSError):
                 (folder / name).write_bytes(os.urandom(_RESERVE_BYTES))  # It must not compress.
 
     def is_full(self) -> bool:

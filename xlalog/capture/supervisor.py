@@ -161,7 +161,8 @@ class _Supervisor:
     def _close_after_kill(self) -> None:
         """Runs in the guard process, which was forked before the job began."""
         self._notes.append(_KILLED)
-        self._lost_data = self._full_disk.has_freed_reserve
+        if self._full_disk.has_freed_reserve:  # The killed process had noted it.
+            self._notes.append(_DISK_FULL)
         self._close(-signal.SIGKILL, "signal", signal.SIGKILL)
 
     def _at_last_step(self) -> bool:
@@ -211,7 +212,8 @@ class _Supervisor:
         processes = process_folders(self._folder)
         loaded = (self._folder / LOADED_MARK).exists()
         notes = (*self._notes, *closing_notes(self._settings, processes, loaded))
-        if self._lost_data or self._full_disk.is_full() or reached_size_limit(self._folder):
+        is_full = self._lost_data or self._full_disk.is_full() or reached_size_limit(self._folder)
+        if is_full and not self._full_disk.has_freed_reserve:  # Or the manifest has the note.
             notes = (*notes, _DISK_FULL)
         if any(map(_has_died, processes)):  # That is why it ran no graph, if it ran none.
             notes = tuple(note for note in notes if note.code != "no-xla-activity")

@@ -15,6 +15,7 @@ class Family(Term):
     XRT_SETUP = "xrt-setup"
     NO_DEVICE = "no-device"
     NO_TPU = "no-tpu"
+    NO_DRIVER = "no-driver"
     TPU_BUSY = "tpu-busy"
     NEURON_BUSY = "neuron-busy"
     PROCESS_ADDRESSES = "process-addresses"

@@ -23,6 +23,8 @@ _STARTING = {
     "one, that a container runs with --privileged, and that `torch_xla[tpu]` is installed.",
     Family.TPU_BUSY: "Another process holds the TPU. Find it with `sudo lsof -w /dev/accel* "
     "/dev/vfio/*` and end it, or restart the notebook's kernel; then remove /tmp/libtpu_lockfile.",
+    Family.NO_DRIVER: "The plugin finds no device. Check that the machine has one and that its "
+    "driver is loaded; on Neuron, `neuron-ls` must list it.",
     Family.NEURON_BUSY: "The NeuronCores are held by another process, or there are fewer than the "
     "job asks for. `neuron-ls` shows who holds them.",
     Family.PROCESS_ADDRESSES: "The environment lists one TPU process, as Kaggle's and Colab's do, "

@@ -45,7 +45,10 @@ def _tensors(frame: FrameType, line: int) -> Iterator[tuple[str, Any]]:
             if type(value) not in plain:
                 name, value = f"{name}.{attribute}", _attribute(value, attribute)
         items = list(value.items())[:_MOST_ITEMS] if type(value) is dict else []
-        named = [(name, value), *((f"{name}[{k!r}]", v) for k, v in items if type(k) is str)]
+        named: list[tuple[str, Any]] = [
+            (name, value),
+            *((f"{name}[{k!r}]", v) for k, v in items if type(k) is str),
+        ]
         yield from (pair for pair in named if type(pair[1]) in plain and not pair[1].is_nested)
 
 

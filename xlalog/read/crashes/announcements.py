@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from xlalog.model.wording import shorten
+
 FAULT = "Fatal Python error"
 SIGNAL = "Signal"
 FATAL = "Fatal error"
@@ -45,7 +47,10 @@ _ANNOUNCED = [
     )
 ]
 
-_PLUGIN_CLUES = ("NCC_", "NEURON_CC", "neuronx-cc", "TDRV:", "NRT:", "NMGR:", "TT_", "ERR|", "loc(")
+_PLUGIN_CLUES = (
+    *("NCC_", "CC_WRAPPER", "neuronx-cc", "TDRV:", "NRT:", "NMGR:"),
+    *("TT_FATAL", "TT_THROW", "ERR|", "): error: ", "error: failed to legalize", "error: 'tt"),
+)
 CLUES = (
     *("F ", "Non-OK-status", "Check failed", "what():", "Exception", "Status: ", "Fatal Python"),
     *("RESOURCE_EXHAUSTED:", "INTERNAL:", "INVALID_ARGUMENT:", "UNIMPLEMENTED:", "Core halted"),
@@ -64,21 +69,23 @@ class Complaint(NamedTuple):
     specific: bool
 
 
-_REASON = r"(?P<reason>\S.{0,600}?)(?: - Please open a support ticket.*| \(assert\.hpp:\d+\))?$"
+_REASON_LENGTH = 600
+_REASON = r"(?P<reason>\S.*?)(?: - Please open a support ticket.*| \(assert\.hpp:\d+\))?$"
 _COMPLAINTS = [
     (re.compile(pattern + _REASON), source, specific)
     for pattern, source, specific in (
         (r"(?=\[NCC_[EI][A-Z]+\d+\] |\[F\d{3}\] neuronx-cc)", "Neuron compiler", True),
         (r"Failed compilation with \['neuronx-cc'.*?\]: (?:[\d\-T:]+Z )?", "Neuron compiler", True),
-        (r"ERROR \|\|NEURON_CC_WRAPPER\|\|: ", "Neuron compiler", False),
+        (r"(?:neuronx-cc\]|CC_WRAPPER\|\|): .*?(?=\[[A-Z]{3}\d{3}\] )", "Neuron compiler", True),
+        (r"ERROR \|\|(?:NEURON_|N)CC_WRAPPER\|\|: ", "Neuron compiler", False),
         (
             r"\b(?:TDRV|NRT|NMGR):\w+ +(?=Failed to alloc|.{0,40}Core\(s\) not avail)",
             "Neuron runtime",
             True,
         ),
         (r"ERROR +(?:TDRV|NRT|NMGR):\w+ +", "Neuron runtime", False),
-        (r"\| (?=TT_(?:FATAL|THROW): )", "Tenstorrent", True),
-        (r"^(?=loc\(.{1,300}\): error: )", "Compiler", True),
+        (r"(?:^|\| )(?=TT_(?:FATAL|THROW): )", "Tenstorrent", True),
+        (r"^(?=loc\(.{1,300}\): error: |error: (?:failed to legalize|'tt\w+\.))", "Compiler", True),
         (r"\.(?:cc|h):\d+ +ERR\| (?!Exception:$)", "Tenstorrent", False),
     )
 ]
@@ -98,5 +105,5 @@ def complaint(text: str) -> Complaint | None:
     if any(map(text.__contains__, _PLUGIN_CLUES)):
         for pattern, source, specific in _COMPLAINTS:
             if found := pattern.search(text):
-                return Complaint(source, found["reason"], specific)
+                return Complaint(source, shorten(found["reason"], _REASON_LENGTH), specific)
     return None

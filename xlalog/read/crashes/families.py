@@ -10,7 +10,7 @@ _BY_MESSAGE = {
     Family.PEER_FAILED: r"Failed to meet rendezvous|See root cause above|Cancelled by TearDown"
     r"|EngineDeadError|Connection (?:closed|reset) by peer|another task (?:died|failed)"
     r"|tasks are unhealthy \(stopped sending heartbeats\)",
-    Family.NOTEBOOK_DIED: r"^Signal: (?:The [Kk]ernel|Your (?:session|notebook)|Kernel died)",
+    Family.NOTEBOOK_DIED: r"^Signal: (?:The [Kk]ernel|Your session|Kernel died)",
     Family.RUNTIME_MISMATCH: r"Could not find registered platform|Op type not registered"
     r"|PJRT API version|[Mm]ismatched PJRT|Unexpected PJRT_\w+ size|requires a libtpu version"
     r"|Failed to deserialize the Mosaic module|Unsupported version: expected <=",
@@ -25,6 +25,7 @@ _BY_MESSAGE = {
     Family.NO_DEVICE: r"Missing XLA configuration|PJRT_DEVICE is not set|Unknown \$?PJRT_DEVICE",
     Family.TPU_BUSY: r"Device or resource busy|already in use by|libtpu_lockfile"
     r"|libtpu multi-process lock|/dev/(?:accel|vfio/)\d+\): Operation not permitted",
+    Family.NO_DRIVER: r"!\(num_devices > 0\)|Unable to determine Neuron Driver",
     Family.NEURON_BUSY: r"Neuron ?Core\(?s\)? not available|Neuron Runtime could not be init",
     Family.PROCESS_ADDRESSES: r"slice_builder_worker_addresses",
     Family.HOSTS_MISSING: r"SESSION_BARRIER|waiting for barrier|Barrier timed out|SliceBuilder"
@@ -129,7 +130,7 @@ _BY_MESSAGE = {
     r"|Value out of range \(expected to be in range|Expected (?:pred or integral|element) type",
     Family.DYNAMO: r"^torch\._(?:dynamo|inductor)\.exc\.",
     Family.HOST_MEMORY: r"^MemoryError|std::bad_alloc|DefaultCPUAllocator: (?:can't|not enough)"
-    r"|Cannot allocate memory|_ArrayMemoryError",
+    r"|Your notebook tried|Cannot allocate memory|_ArrayMemoryError",
     Family.SHARED_MEMORY: r"insufficient shared memory|out of shared memory",
     Family.RUN_FAILED: r"Error (?:dispatching|preparing) computation|Failed to execute XLA"
     r"|while running replica \d+ and partition|Failed to enqueue program",

@@ -17,7 +17,7 @@ from xlalog.read.graphs.grammar import source_frames
 RUNTIME_WORDS = re.compile(
     r"torch_xla|\bxla\b|XLA|TPU|libtpu|PJRT|pjrt|XRT|Check failed|StatusOr|RESOURCE_EXHAUSTED"
     r"|Resource exhausted|while lowering|INVALID_ARGUMENT|libpython|Mosaic|\bHLO\b|\bhlo\b|HBM"
-    r"|RET_CHECK|[Nn]euron|Error code: \d+$"
+    r"|RET_CHECK|[Nn]euron|Error code: \d+$|TT_FATAL|TT_THROW"
 )
 _STATUS = re.compile(r"\b(?:INTERNAL|UNKNOWN|ABORTED|NOT_FOUND|FAILED_PRECONDITION|UNAVAILABLE): ")
 _PLAIN_PYTHON = re.compile(
@@ -64,6 +64,7 @@ _PREAMBLE = re.compile(
 _VARIES = re.compile(r"0x[0-9a-f]+|\d+|\W+")
 _GIST_LENGTH = 48
 
+_OP_METADATA = re.compile(r", metadata=\{op_(?:type|name)=[^{}]{0,3000}\}")
 _OP_LOCATION = re.compile(
     r'\blocation=([^\s,]{1,300}):(\d{1,9})|source_file="([^"]{1,2000})" source_line=(\d{1,9})'
 )
@@ -80,6 +81,7 @@ def interpreted(crash: Crash, native_stack: str = "", reason: str = "") -> Crash
     family = Family.OUT_OF_MEMORY if out_of_memory else _family(crash, signal, native_stack)
     op_frames = crash.op_frames or (() if out_of_memory else _op_location(crash.message))
     return crash._replace(
+        message=_OP_METADATA.sub("", crash.message),
         out_of_memory=out_of_memory,
         family=family,
         gist=_digest(_first_words(reason or crash.message) or crash.error),

@@ -75,7 +75,8 @@ _WORDINGS = [
 _PARTS_IN_MESSAGE = ("temporaries", "tensorcore", "sparsecore")
 _EXHAUSTED = re.compile(
     r"RESOURCE_EXHAUSTED|Resource exhausted|[Oo]ut of [Mm]emory|Not enough Neuron memory"
-    r"|\bNRT_RESOURCE\b|Allocation Failure|Failed to allocate (?:device |HBM )?(?:memory|tensor)"
+    r"|\bNRT_RESOURCE\b|Allocation ?Failure|(?:Hbm|Vmem)Oom\b"
+    r"|Failed to allocate (?:device |HBM )?(?:memory|tensor)"
 )
 _PART = re.compile(rf"(reserved|program|arguments) +({_SIZE})")
 _ENTRY = re.compile(rf"\d{{1,6}}\. Size: ({_SIZE})")

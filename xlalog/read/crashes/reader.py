@@ -25,7 +25,7 @@ _ABOUT_GPUS = re.compile(r"CUDA|cuDNN|CUBLAS|NCCL|MPS backend")
 # What torch_xla says as it starts, and libtpu around its report of a fatal signal.
 _SIGNS_OF_XLA = ("Setting PJRT_DEVICE=", "go/stacktraces", "symbolize.stripped_domain")
 _LATE_SPMD = "already initialized on non-virtual XLA device"
-_HAS_NO_REASON = re.compile(r"Error code: \d+|(?i:neuron)|\bnrt_\w+")
+_HAS_NO_REASON = re.compile(r"Error code: \d+|(?i:neuron)|\bnrt_\w+|conversion failed|PJRT_")
 _DIGITS = re.compile(r"\d+")
 _DEATH_FILE = "fault.txt"
 """Where the probe writes what a process died of."""

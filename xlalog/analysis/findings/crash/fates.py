@@ -37,16 +37,19 @@ def ran_in_a_shell(environment: Environment) -> bool:
 
 
 def fates(context: Context) -> list[Fate]:
-    """Each root error, in the order printed."""
+    """Each root error: those that the job survived, then the rest in the order printed.
+
+    The survived ones are set aside first, or they would pass for the cause of a later signal.
+    """
     crashes = context.run.crashes
-    roots = root_errors(crashes, context.stacks)
-    survived = [root for root in roots if _survival(context, root, roots)]
-    if survived == roots and not any(root.is_death_notice for root in roots):
-        # With every error harmless, a notice of a death is no longer explained by them.
-        roots += root_errors(tuple(one for one in crashes if one.signal), context.stacks)
+    raised = root_errors(tuple(one for one in crashes if not one.signal), context.stacks)
+    verdicts = (Fate(root, _survival(context, root, raised)) for root in raised)
+    survived = [fate for fate in verdicts if fate.harmless and fate.root.crash.frames]
+    set_aside = {crash for fate in survived for crash in fate.root.members}
+    roots = root_errors(tuple(one for one in crashes if one not in set_aside), context.stacks)
     if was_stopped(context.run.environment):
         roots = [root for root in roots if not root.is_death_notice or root.ended_process]
-    return [Fate(root, _harmless(context, root, roots)) for root in roots]
+    return survived + [Fate(root, _harmless(context, root, roots)) for root in roots]
 
 
 def _harmless(context: Context, root: RootError, roots: list[RootError]) -> str | None:
@@ -75,20 +78,22 @@ def _died_behind_a_pipe(context: Context, root: RootError) -> bool:
     endings = context.run.facts_by_rank(Ending)
     if not context.run.timelines:
         return root.ended_process or (not endings and _left_the_script(root.crash))
-    cut_short = any(ranks and (one.raised or not one.finished) for ranks, one in endings)
-    return cut_short and (root.ended_process or root.is_fatal_signal)
+    ended_well = {r for ranks, one in endings if one.finished and not one.raised for r in ranks}
+    cut_short = any(timeline.rank not in ended_well for timeline in context.run.timelines)
+    return cut_short and (root.ended_process or bool(endings and root.is_fatal_signal))
 
 
 def _probe_saw_no_death(context: Context, root: RootError, roots: list[RootError]) -> bool:
     """The probe records what a main thread dies of, so it was caught if that is not this error."""
     environment = context.run.environment
-    if root.ended_process or root.is_death_notice or not context.run.facts(Ending):
+    has_probe = context.run.facts(Ending) or any(one.ended_process for one in context.run.crashes)
+    if root.ended_process or root.is_death_notice or not has_probe:
         return False
     if not root.crash.frames or any(map(_ended_a_worker, root.members)):
         return False
     return (
         environment.ended in ("signal", "unknown")
-        or any(other.ended_process for other in roots)
+        or any(crash.ended_process for crash in context.run.crashes)
         or root is not roots[-1]
     )
 

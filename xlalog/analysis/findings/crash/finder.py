@@ -167,10 +167,16 @@ def _is_same_call(one: Place, other: Place) -> bool:
 
 
 def could_show(context: Context) -> bool:
-    """An error is printed to the console, so a file of metrics or graphs cannot hold one."""
+    """An error goes to the console, as blocks and the profiler's warnings do by default.
+
+    Metrics and graph dumps are files of their own, which cannot hold one.
+    """
     run = context.run
-    has_console = bool(run.environment.ended) or any(not one.complete for one in run.timelines)
-    return bool(run.crashes) or (has_console and not run.only_dumps)
+    has_blocks = any(record.inputs is not None for record in run.graphs.values()) or any(
+        not timeline.complete for timeline in run.timelines
+    )
+    is_console = not run.environment.command and not run.only_dumps and (has_blocks or run.symptoms)
+    return bool(run.crashes or run.environment.ended or is_console)
 
 
 def doubt(context: Context) -> str | None:

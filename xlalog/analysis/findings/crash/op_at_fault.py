@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context
 from xlalog.analysis.findings.crash.failing_graph import FailingGraph
 from xlalog.analysis.findings.crash.root_errors import RootError
-from xlalog.analysis.forward_lines import attributions
+from xlalog.analysis.forward_lines import Attribution, attributions
 from xlalog.analysis.thresholds.crashes import MOST_SUSPECT_LINES
 from xlalog.model.error_family import Family
 from xlalog.model.graph import Frame, Graph, Node, Stack
@@ -53,17 +53,23 @@ def op_at_fault(context: Context, root: RootError, failing: FailingGraph | None)
     words = {word for crash in root.members for word in crash.op_words}
     frames = max((crash.op_frames for crash in root.members), key=len)
     if len(frames) <= 1 and graph and (node := _named(graph, words, frames)):
-        line = attributions(graph).get(node.id) if not node.frames else None
+        line = _lines(graph).get(node.id) if not node.frames else None
         place = context.stacks.node_place(line.frames if line else node.frames)
         return Suspect(place, _name(node), is_backward=bool(line and line.backward))
     if frames:
         return Suspect(context.stacks.node_place(frames))
     if not (failing and graph):
         return None
-    lines = attributions(graph)
+    lines = _lines(graph)
     placed = (n._replace(frames=lines[n.id].frames) if n.id in lines else n for n in graph.nodes)
     nodes = [node for node in placed if node.frames and not node.is_input]
     return _narrowed(context, nodes, _clues(context, root.family, words, failing))
+
+
+def _lines(graph: Graph) -> Mapping[int, Attribution]:
+    """Ops without a stack are the backward pass, unless `--light` had turned stacks off."""
+    has_stacks = any(node.frames and not node.is_input for node in graph.nodes)
+    return attributions(graph) if has_stacks else {}
 
 
 def _name(node: Node) -> str:

@@ -9,7 +9,7 @@ import os
 import sys
 import traceback
 
-from ..files import FAULT_FILE
+from ..files import FAULT_FILE, write_json
 from ..traceback_tensors import named_tensors
 from ..watcher import Process, Watcher
 
@@ -22,7 +22,10 @@ class EndingWatcher(Watcher):
     def __init__(self, process: Process) -> None:
         super().__init__(process)
         self._ending: dict[str, object] = {"finished": False, "raised": False, "tensors": []}
-        self._saved: dict[str, object] = {}
+        self._saved = dict(self._ending)
+        # At once, since the process may be killed before the probe's thread first asks for facts.
+        path = os.path.join(process.folder, f"{self.name}.json")
+        write_json(path, {"format": f"xlalog-{self.name}", **self._ending})
 
     def each_second(self) -> None:
         """A process may hang on its way out, and never reach `at_exit`."""
