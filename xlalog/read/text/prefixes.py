@@ -145,7 +145,8 @@ class Decorations:
         """Look for unlisted decorations. True if earlier decisions may no longer hold."""
         changed = False
         for line in lines:
-            if not _KNOWN_TEXT.search(line, 0, 2 * _REACH):
+            # Dynamo's messages quote frames, and their reader needs its prefix on every line.
+            if b"] [__" in line or not _KNOWN_TEXT.search(line, 0, 2 * _REACH):
                 continue
             text = line[self.cut(line).keep]
             known = _KNOWN_TEXT.search(text, 0, 2 * _REACH)
