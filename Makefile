@@ -34,6 +34,7 @@ lowest:
 bench: $(READY)
 	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/capture_overhead.py
+	$(BIN)/python benchmarks/repro.py
 
 releases: $(READY)
 	$(BIN)/python benchmarks/releases.py
