@@ -56,9 +56,8 @@ class Recorder:
         if count <= self._syncs:
             return  # Another replica thread was here first.
         self._syncs = count
-        # Reading a metric copies its samples, so a counter says when to look.
-        misses = self._runtime.counter("UncachedCompile")
-        compiled, self._cache_misses = 0 < misses != self._cache_misses, misses
+        compiled = self.has_compiled()
+        self._cache_misses = self._runtime.counter("UncachedCompile")
         if self._runtime.has_locations():
             is_due = is_reported(count)
         else:
@@ -68,6 +67,14 @@ class Recorder:
             self._report(count - 1, self._runtime.short_report())
         if compiled:
             self.save(caller)
+
+    def count_sync(self, count: int) -> None:
+        """In place of `at_sync`, for a step that is not worth a report."""
+        self._syncs = max(self._syncs, count)
+
+    def has_compiled(self) -> bool:
+        """Since the last `at_sync`. A counter is read, since a metric copies all its samples."""
+        return 0 < self._runtime.counter("UncachedCompile") != self._cache_misses
 
     def before_counters_clear(self) -> None:
         self._fallback_ops |= self._runtime.fallback_ops()

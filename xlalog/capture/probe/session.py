@@ -30,6 +30,7 @@ from .switches import Settings, release_of, switch_on
 from .watcher import Process, Watcher, watcher_classes
 
 _SAVE_EVERY = 1.0
+_SETTLED_SYNCS_EVERY = 0.1
 _EXIT_WAIT = 5.0
 
 
@@ -44,6 +45,7 @@ class Session:
         self._watchers: list[Watcher] = []
         self._lock = threading.RLock()
         self._syncs: dict[str, int] = {}
+        self._skips_until = 0.0
         self._is_stopping = False
         self._fault_file: int | None = None
 
@@ -159,10 +161,11 @@ class Session:
     def _at_sync(self, device: str) -> None:
         count = self._syncs[device] = self._syncs.get(device, 0) + 1
         caller = sys._getframe().f_back
-        with self._shielded():
-            if self._recorder is not None:
-                self._recorder.at_sync(count, caller)
-        self._tell_watchers(lambda watcher: watcher.at_sync(count, caller))
+        with self._lock:
+            try:
+                self._record_sync(count, caller)
+            except Exception as error:
+                self._record_error(error)
         if self._settings and self._settings.steps and count >= self._settings.steps:
             leave_mark(self._settings.folder, STEPS_MARK)
             if not self._is_stopping:
@@ -170,6 +173,23 @@ class Session:
                 silence_daemon_threads()
             # Every rank leaves at the same sync, so none is left waiting in a collective.
             raise SystemExit(0)
+
+    def _record_sync(self, count: int, caller: FrameType | None) -> None:
+        """Once a job under `--light` has settled, short steps that compile nothing skip most."""
+        recorder = self._recorder
+        if recorder is None:
+            return
+        now = time.monotonic()
+        if now < self._skips_until and not recorder.has_compiled():
+            recorder.count_sync(count)
+            for watcher in self._watchers:
+                if watcher.needs_every_sync:
+                    watcher.at_sync(count, caller)
+            return
+        with self._shielded():
+            recorder.at_sync(count, caller)
+        self._tell_watchers(lambda watcher: watcher.at_sync(count, caller))
+        self._skips_until = 0 if self._runtime.has_locations() else now + _SETTLED_SYNCS_EVERY
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()

@@ -31,11 +31,15 @@ class Watcher:
     name = ""
     """Its facts go to `NAME.json`, whose format `xlalog-NAME` is spelled out in `store/keys`."""
 
+    needs_every_sync = False
+    """Otherwise, once a job under `--light` has settled, `at_sync` is called only at a sync that
+    follows a compilation, and ten times a second at most."""
+
     def __init__(self, process: Process) -> None:
         self.process = process
 
     def at_sync(self, count: int, caller: FrameType | None) -> None:
-        """On the thread that synced, after the graph was started. Every step pays for this."""
+        """On the thread that synced, after the graph was started. The job waits for this."""
 
     def each_second(self) -> None:
         """On the probe's own thread."""

@@ -33,6 +33,7 @@ _MOST_BARS, _MOST_BARS_IF_LIGHT = 200, 50
 
 class Sampler(Watcher):
     name = "steps"
+    needs_every_sync = True
 
     def __init__(self, process: Process) -> None:
         super().__init__(process)

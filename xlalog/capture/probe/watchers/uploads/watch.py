@@ -54,10 +54,10 @@ class Uploads(Watcher):
         self._has_news = False
 
     def at_sync(self, count: int, caller: FrameType | None) -> None:
-        self._syncs[threading.get_ident()] = count
         self._has_synced = True
         if self._undo or count <= _EARLY_SYNCS:
             self._update()
+        self._syncs[threading.get_ident()] = count
 
     def each_second(self) -> None:
         if not (self._undo and self._counts_syncs and self._has_synced):
@@ -112,9 +112,11 @@ class Uploads(Watcher):
 
     def _start(self) -> None:
         self._watches += 1
+        self.needs_every_sync = True
         self._turns_waited = 0
         self._watches_makers = False
         self._counts_syncs = self._has_synced
+        self._syncs.clear()
         for name in _METHODS:
             self._watch_method(name)
 
@@ -150,6 +152,7 @@ class Uploads(Watcher):
         return note_and_make
 
     def _restore(self) -> None:
+        self.needs_every_sync = False
         while self._undo:
             self._undo.pop()()
 

@@ -1,0 +1,40 @@
+"""A training loop that waits for its data, and sends one table to the device in every step."""
+
+import time
+
+import torch
+import torch_xla
+from torch import nn
+from torch.utils.data import DataLoader, Dataset
+
+
+class Reviews(Dataset):
+    def __len__(self):
+        return 96
+
+    def __getitem__(self, index):
+        time.sleep(0.02)  # stands for a download
+        return torch.arange(index, index + 16), torch.tensor([index % 2.0])
+
+
+class Classifier(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.vectors = torch.randn(32768, 128)
+        self.head = nn.Linear(128, 1)
+
+    def forward(self, words):
+        return self.head(self.vectors.to(words.device)[words].mean(1))
+
+
+torch.manual_seed(0)
+device = torch_xla.device()
+model = Classifier().to(device)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for words, labels in DataLoader(Reviews(), batch_size=4):
+    optimizer.zero_grad()
+    loss = nn.functional.mse_loss(model(words.to(device)), labels.to(device))
+    loss.backward()
+    optimizer.step()
+    torch_xla.sync()
+print(f"loss {loss.item():.4f}")
