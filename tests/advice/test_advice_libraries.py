@@ -24,6 +24,7 @@ for step in range({steps}):
 
 
 MASKED = "input_ids=ids, attention_mask=mask"
+READY_MASK = "torch.where(mask[:, None, None, :].bool(), 0.0, -1e9)"
 EAGER = {"size=8)": 'size=8, attn_implementation="eager")'}
 GENERATE = f"""
 from transformers import LlamaConfig, LlamaForCausalLM, StaticCache
@@ -162,7 +163,7 @@ class Model(lightning.LightningModule):
 
 model = Model()
 trainer = lightning.Trainer(
-    accelerator="xla", devices=1, max_epochs=1, logger=False, enable_checkpointing=False
+    accelerator=XLAAccelerator(), devices=1, max_epochs=1, logger=False, enable_checkpointing=False
 )
 trainer.fit(model, torch.utils.data.DataLoader(torch.randn(48, 8), batch_size=4))
 result = model.layer.weight
@@ -174,7 +175,7 @@ ACCURACY = training(
     "metric.update(logits.detach(), labels)",
     setup="""
     from torchmetrics.classification import MulticlassAccuracy
-    metric = MulticlassAccuracy(4, average="micro").to(device)
+    metric = MulticlassAccuracy(4, validate_args=False).to(device)
     """,
     result="metric.compute()",
 )
@@ -204,13 +205,20 @@ CASES = [
         EAGER,
         origin="LlamaConfig(",
     ),
-    Case(
-        "encoder-mask",
-        forward_passes("Bert", "ForMaskedLM", "intermediate_size=8", MASKED),
-        "host-sync",
-        ('attn_implementation="eager"',),
-        EAGER,
-        origin="BertConfig(",
+    *(
+        Case(
+            f"encoder-mask-{attention}",
+            forward_passes(
+                "Bert",
+                "ForMaskedLM",
+                f'intermediate_size=8, attn_implementation="{attention}"',
+                MASKED,
+            ),
+            "host-sync",
+            (READY_MASK,),
+            {"attention_mask=mask": f"attention_mask={READY_MASK}"},
+        )
+        for attention in ("sdpa", "eager")
     ),
     Case(
         "experts",
@@ -304,15 +312,19 @@ CASES = [
     ),
     Case(
         "option-left-at-its-default",
-        ACCURACY,
-        "cpu-fallback",
-        ("Set validate_args=False in MulticlassAccuracy",),
-        {'"micro"': '"micro", validate_args=False'},
-        origin="MulticlassAccuracy(4",
+        training(
+            LOSS,
+            setup="from transformers import Adafactor\noptimizer = Adafactor(model.parameters())",
+        ),
+        "host-sync",
+        ("Set scale_parameter=False in Adafactor",),
+        {"Adafactor(model.parameters()": "Adafactor(model.parameters(), scale_parameter=False"},
+        "may change the results",
+        origin="= Adafactor(",
     ),
     Case(
         "metric-after-the-step",
-        ACCURACY.replace('"micro"', '"macro", validate_args=False'),
+        ACCURACY,
         "cpu-fallback",
         ("CPU copies in xm.add_step_closure",),
         {

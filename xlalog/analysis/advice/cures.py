@@ -39,7 +39,14 @@ CURES = (
         "tensor on the device, and torch_xla.sync() after each token.",
     ),
     Cure(
-        r"transformers/(?:masking_utils\.py:_ignore_\w+_sdpa|modeling_attn_mask_utils\.py:\w+_sdpa)",
+        r"transformers/masking_utils\.py:_ignore_bidirectional_mask",
+        "transformers reads this mask to see whether it hides anything. It is an encoder's, so you "
+        "can pass it ready to use: torch.where(mask[:, None, None, :].bool(), 0.0, -1e9), in the "
+        "model's dtype. Never give such a mask to a decoder, which would stop being causal.",
+        kinds=_READS,
+    ),
+    Cure(
+        r"transformers/(?:masking_utils\.py:_ignore_causal|modeling_attn_mask_utils\.py:\w+_sdpa)",
         "transformers reads the attention mask to see whether SDPA can do without it. Build the "
         'model with attn_implementation="eager", which masks the same positions without looking.',
         "attn_implementation",
