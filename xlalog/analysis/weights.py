@@ -26,8 +26,8 @@ def layer_weights(graph: Graph) -> LayerWeights:
         sources = [behind.get(one.node) for one in node.operands[:2]]
         if node.is_input:
             behind[node.id] = node
-        elif is_view(node) and sources[0]:
-            behind[node.id] = sources[0]
+        elif (is_view(node) or node.op == "slice") and any(sources[:1]):
+            behind[node.id] = behind[node.operands[0].node]
         elif has_locations and not node.frames:
             continue  # The backward pass also multiplies by the batch.
         elif op_name(node) in LOOKUPS and sources and sources[0]:

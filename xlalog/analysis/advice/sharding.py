@@ -6,7 +6,7 @@ REPLICATED_WEIGHT = (
 )
 REPLICATED_INPUT = (
     "Shard it as the rest of the batch is: xs.mark_sharding(tensor, mesh, {spec}), with your "
-    "mesh's name for the axis. With MpDeviceLoader, add it to input_sharding."
+    "mesh's name for the axis. With MpDeviceLoader, give input_sharding a spec for each key."
 )
 WRONG_MARK = (
     "Mark it as it arrives, {spec} with your mesh's name for the axis, or remove this "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from xlalog.analysis.code.stacks import Place
@@ -85,8 +85,9 @@ def _described(
     context: Context, buffers: list[Buffer], graph: Graph, traced: Graph
 ) -> tuple[Held, ...]:
     """Inputs are looked up in the graph as traced, since the compiler rewrites their uses."""
-    lines, shapes = attributions(graph), {node.id: node.shape for node in graph.nodes}
-    traced_lines = lines if traced is graph else attributions(traced)
+    nodes = {node.id: node for node in graph.nodes}
+    lines = _lines_of(graph, {buffer.node for buffer in buffers})
+    traced_lines = lines if traced is graph else _lines_of(traced, set(traced.inputs))
     as_traced = dict(zip(graph.inputs, traced.inputs, strict=False))
     weight_ids = weights(traced)
     held = []
@@ -99,8 +100,15 @@ def _described(
             line = traced_lines.get(original, line)
             part = MemoryPart.WEIGHTS if original in weight_ids else MemoryPart.INPUTS
         place = context.stacks.node_place(line.frames)
-        held.append(Held(buffer.bytes, part, shapes.get(node), place, line.backward))
+        shape = nodes[node].shape if node in nodes else None
+        held.append(Held(buffer.bytes, part, shape, place, line.backward))
     return tuple(sorted(held, key=lambda one: -one.bytes))
+
+
+def _lines_of(graph: Graph, wanted: Set[int | None]) -> dict[int, Attribution]:
+    """The whole graph is worked through only if a wanted node has no line of its own."""
+    own = {node.id: Attribution(node.frames) for node in graph.nodes if node.id in wanted}
+    return own if all(line.frames for line in own.values()) else attributions(graph)
 
 
 def _lines(context: Context, held: Sequence[Held]) -> tuple[MemoryLine, ...]:
