@@ -10,7 +10,7 @@ from xlalog.model.run import GraphBody, GraphRecord, Losses
 
 _KEPT_NODES = 250_000
 _KEPT_GRAPHS = 2
-_CHECKED_NODES = 60_000
+_CHECKED_NODES = 30_000
 
 
 class OpenGraphs:

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from xlalog.model.graph import Graph, Node
+from xlalog.model.graph import Graph, Node, Shape
 
 UNPAIRED = -1
 
@@ -151,21 +151,32 @@ class Alignment:
                 if self.partner[now] != was:
                     yield at, now
 
-    @cached_property
-    def changed(self) -> list[int]:
-        """New nodes whose partner has another shape or other attributes."""
+    def _pairs(self) -> Iterator[tuple[int, Node, Node]]:
         old = self.old.nodes
+        paired = enumerate(zip(self.partner, self.new.nodes, strict=True))
+        return ((at, old[partner], node) for at, (partner, node) in paired if partner != UNPAIRED)
+
+    @cached_property
+    def reshaped(self) -> list[int]:
+        """New nodes whose partner has another shape."""
+        return [at for at, was, now in self._pairs() if _differ(was.shape, now.shape)]
+
+    @cached_property
+    def revalued(self) -> list[int]:
+        """New nodes whose partner has other attributes."""
         return [
             at
-            for at, (node, partner) in enumerate(zip(self.new.nodes, self.partner, strict=True))
-            if partner != UNPAIRED
-            and (node.shape is not (was := old[partner]).shape or node.attributes != was.attributes)
-            and (reshaped(was, node) or essence(was) != essence(node))
+            for at, was, now in self._pairs()
+            if was.attributes != now.attributes and essence(was) != essence(now)
         ]
 
+    @cached_property
+    def changed(self) -> list[int]:
+        return sorted({*self.reshaped, *self.revalued})
 
-def reshaped(old: Node, new: Node) -> bool:
+
+def _differ(old: Shape, new: Shape) -> bool:
     """Layouts are the compiler's choice, and follow from the rest."""
-    if old.shape.members:
-        return old.shape.text(layout=False) != new.shape.text(layout=False)
-    return old.shape.dims != new.shape.dims or old.shape.dtype != new.shape.dtype
+    if old.members:
+        return old.text(layout=False) != new.text(layout=False)
+    return old.dims != new.dims or old.dtype != new.dtype

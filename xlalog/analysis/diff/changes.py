@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 from xlalog.analysis.code.stacks import Place, Stacks
 from xlalog.analysis.diff import hidden, scalars
-from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed, essence, reshaped
+from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed
 from xlalog.analysis.diff.change import Change, differing_attributes, with_values
 from xlalog.analysis.diff.numbers import Move, follows, number_moves, size_moves
 from xlalog.analysis.thresholds.graph_diff import REPLAY_LOSS_NODES, REPLAY_LOSS_SHARE
 from xlalog.model.census import label_of
-from xlalog.model.graph import Node
+from xlalog.model.graph import INPUT_OPS, Node
 from xlalog.model.terms import Reason
 
 # Ops that only carry a value into place. A new size alone can add or remove them.
@@ -41,7 +41,7 @@ class Changes:
         self.alignment = alignment
         self._stacks = stacks
         self._old, self._new = alignment.old, alignment.new
-        self._reshaped = {at for at in alignment.changed if reshaped(*self._both(at))}
+        self._reshaped = set(alignment.reshaped)
         structure = self._structure()
         shapes = self._shapes(structure_differs=structure is not None)
         self.found = [*shapes, *self._constants(shapes, structure is not None)]
@@ -71,16 +71,13 @@ class Changes:
 
     def _shapes(self, structure_differs: bool) -> list[Change]:
         candidates = []
-        for at in sorted(self._reshaped):
-            old, new = self._both(at)
-            if not new.is_input and (
-                structure_differs
-                or any(
-                    operand in self._reshaped or self.alignment.partner[operand] == UNPAIRED
-                    for operand in self._new.operands[at]
-                )
-            ):
+        # A node whose operand is new, or has another shape, only passes the change on.
+        passing_on = self._reshaped.union(self.alignment.added)
+        for at in self.alignment.reshaped:
+            is_origin = not structure_differs and passing_on.isdisjoint(self._new.operands[at])
+            if not (is_origin or self._new.ops[at] in INPUT_OPS):
                 continue
+            old, new = self._both(at)
             # Across different structures, such a pair is more likely two unrelated inputs.
             if structure_differs and (old.shape.dtype, len(old.shape.dims)) != (
                 new.shape.dtype,
@@ -107,15 +104,16 @@ class Changes:
 
     def _constants(self, shapes: list[Change], structure_differs: bool) -> list[Change]:
         sizes = {move for change in shapes for move in change.moves}
+        if not self.alignment.revalued:
+            return []
         pairs = {(old.shape, new.shape) for old, new in map(self._both, self._reshaped)}
         exact = {move for pair in pairs for move in size_moves(*pair)}
         sizes_move = bool(self._reshaped) or not self.alignment.same_structure
         candidates = []
         seen = set()
-        for at in self.alignment.changed:
+        for at in self.alignment.revalued:
             old, new = self._both(at)
-            alike = old.attributes == new.attributes or essence(old) == essence(new)
-            if alike or any(change.at == at for change in shapes):
+            if any(change.at == at for change in shapes):
                 continue
             if sizes_move and _COUNTS_ELEMENTS.match(new.label):
                 continue

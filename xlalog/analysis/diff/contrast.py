@@ -22,7 +22,7 @@ _MOST_INDEPENDENT = 8
 
 
 class Survey:
-    """A census, and the totals that follow from it."""
+    """A census, and the totals that follow from it. `family` is a digest of its slots."""
 
     def __init__(self, census: Census) -> None:
         self.census = census
@@ -30,6 +30,7 @@ class Survey:
         for label, times in census.items():
             slots[label[:2]] += times
         self.slots = dict(slots)
+        self.family = hash(frozenset(slots))
 
     @cached_property
     def ops(self) -> Counter[str]:
@@ -81,7 +82,9 @@ class Contrast:
     def kind(self, root_hashes: tuple[str, str]) -> Hashable:
         """Equal for pairs in which the same nodes differ in the same way, whatever the values."""
         old, new = self.old, self.new
-        recounted = frozenset(slot for slot, _ in old.slots.items() ^ new.slots.items())
+        recounted: frozenset[Slot] = frozenset()
+        if old.slots != new.slots:
+            recounted = frozenset(slot for slot, _ in old.slots.items() ^ new.slots.items())
         reshaped, revalued = [], []
         shapes, values = set(), set()
         for slot, gone in self.gone.items():
@@ -94,9 +97,10 @@ class Contrast:
                     values.add(pair)
         growth = new.ops.total() - old.ops.total()
         return (
-            hash((frozenset(old.slots), frozenset(new.slots))),
+            old.family,
+            new.family,
             recounted,
-            (growth > 0, growth < 0, not old.ops - new.ops),
+            (growth > 0, growth < 0, bool(recounted and old.ops - new.ops)),
             frozenset(reshaped),
             frozenset(revalued),
             frozenset((was.partition("[")[0], now.partition("[")[0]) for was, now in shapes),
