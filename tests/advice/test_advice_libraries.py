@@ -143,8 +143,8 @@ os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 import lightning
 from lightning.pytorch.accelerators import XLAAccelerator
 
-XLAAccelerator.is_available = staticmethod(lambda: True)
-XLAAccelerator.auto_device_count = staticmethod(lambda: 1)
+lightning.fabric.accelerators.XLAAccelerator.is_available = staticmethod(lambda: True)
+lightning.fabric.accelerators.XLAAccelerator.auto_device_count = staticmethod(lambda: 1)
 
 
 class Model(lightning.LightningModule):

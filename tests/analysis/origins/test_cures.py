@@ -1,4 +1,7 @@
-from support import SITE, analyze_text, block, user
+import pytest
+from support import SITE, analyze_text, block, section, step_graph, user
+
+from xlalog.analysis.advice.libraries import WITH_A_CAPTURE
 
 
 def read_in(tmp_path, *library):
@@ -14,3 +17,43 @@ def test_a_mask_read_is_not_cured_with_a_4d_mask_which_would_remove_causality(tm
     finding = read_in(tmp_path, ("_ignore_causal_mask_sdpa", "transformers/masking_utils.py:291"))
     assert 'attn_implementation="eager"' in finding.advice
     assert "4-D" not in finding.advice
+
+
+def test_only_an_encoders_mask_may_be_passed_ready_made(tmp_path):
+    frame = "_ignore_bidirectional_mask_sdpa", "transformers/masking_utils.py:353"
+    assert "Never give such a mask to a decoder" in read_in(tmp_path, frame).advice
+
+
+def test_torchs_own_code_is_named_past_its_dispatch_frames(tmp_path):
+    finding = read_in(
+        tmp_path,
+        ("_get_value", "torch/optim/optimizer.py:97"),
+        ("_single_tensor_asgd", "torch/optim/asgd.py:255"),
+        ("wrapper", "torch/optim/optimizer.py:517"),
+    )
+    assert finding.library_frame == ("_single_tensor_asgd", "torch/optim/asgd.py", 255)
+    assert "capturable=True" in finding.advice
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        ("step", "torch/optim/lr_scheduler.py:1343"),
+        ("_compute", "torchmetrics/functional/image/ssim.py:114"),
+        ("_run_epoch", "transformers/trainer.py:1900"),
+    ],
+)
+def test_a_cure_is_not_offered_for_the_rest_of_its_package(tmp_path, frame):
+    finding = read_in(tmp_path, frame)
+    assert finding.advice.endswith(WITH_A_CAPTURE)
+    assert "=" not in finding.advice
+
+
+def test_a_bare_name_that_either_side_could_own_gives_both_lines(tmp_path):
+    graphs = (
+        step_graph(rows).replace("main@train.py:10", "forward@sparse.py:7") for rows in range(3, 12)
+    )
+    (finding,) = analyze_text(tmp_path, "".join(map(section, graphs))).problems
+    said = " ".join(finding.evidence)
+    assert "sparse.py:7, which may be torch's file or one of yours" in said
+    assert "train.py:20" in said

@@ -35,7 +35,8 @@ def without_an_option(
     if is_read and (name := _counter_in(inner)):
         advice = libraries.counter_on_device(inner.subject, name)
         return Explanation(advice, None, Quote(step.frame, (inner.quote(),)))
-    if is_read and len(trail) == 1 and (name := _argument_read_in(inner)):
+    result_is_unused = re.match(r"[\w.]+\(", finding.source or "")
+    if is_read and len(trail) == 1 and result_is_unused and (name := _argument_read_in(inner)):
         return Explanation(libraries.reads_its_argument(inner.subject, name), None, shown)
     built = user_lines.origin(user_lines.construction([step.subject]), None)
     known = libraries.no_option(step.subject, what, bool(step.code.source))

@@ -1,0 +1,131 @@
+"""The probe's record of library code, on plain Python."""
+
+import sys
+import textwrap
+
+import pytest
+from support import ROOT
+
+from xlalog.capture.probe.watchers.code.logged import frames_in_proto
+from xlalog.capture.probe.watchers.code.objects import OBJECT, constructor_options, value_of
+from xlalog.capture.probe.watchers.code.outline import ParsedFile
+from xlalog.capture.probe.watchers.code.tracer import StepTracer
+
+
+def outline(text):
+    lines = textwrap.dedent(text).split("\n")
+    marked = next(at for at, line in enumerate(lines, 1) if "# here" in line)
+    return ParsedFile("\n".join(lines)).outline(marked)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("if a:\n    if b:\n        f()  # here", [("a", True), ("b", True)]),
+        ("if a:\n    g()\nelif b:\n    f()  # here", [("a", False), ("b", True)]),
+        ("if a:\n    if b:\n        return\nf()  # here", [("(a) and (b)", False)]),
+        ("if a:\n    g()\nelse:\n    return\nf()  # here", [("not (a)", False)]),
+        ("if a:\n    raise E\nf()  # here", []),
+        ("f()  # here\nif a:\n    return", []),
+        ("if a and x.any() and b:  # here\n    g()", [("a", True)]),
+        ("if a or x.any():  # here\n    g()", [("a", False)]),
+        ("y = x if a else x.item()  # here", [("a", False)]),
+        ("try:\n    g()\nexcept E:\n    if a:\n        f()  # here", [("a", True)]),
+    ],
+)
+def test_the_conditions_that_lead_to_a_line(body, expected):
+    found = outline(f"def run(a, b):\n{textwrap.indent(body, '    ')}")
+    assert [(one.test, one.holds) for one in found.conditions] == expected
+
+
+def test_a_statement_is_quoted_on_one_line_with_its_class_and_names():
+    found = outline("""
+        class Layer:
+            @decorated
+            def forward(self, x, *, group):
+                \"\"\"é\"\"\"
+                skip = torch.rand(()) < self.config.rate
+                if not skip and group["mode"] != "é":
+                    return work(  # a comment
+                        x,  # here
+                    )
+        """)
+    assert (found.source, found.owner, found.start) == ("return work(x)", "Layer", 3)
+    assert found.parameters == ["self", "x", "group"]
+    assert {"self.config.rate", "group.mode"} <= set(found.names)
+    assert found.is_random(found.conditions[0])
+
+
+def test_a_branch_whose_other_side_makes_the_same_call_is_shared():
+    text = "if a:\n    y = self.block(x)  # here\nelse:\n    y = norm(self.{}(x))"
+    assert outline(text.format("block")).conditions[0].is_shared
+    assert not outline(text.format("other")).conditions[0].is_shared
+
+
+def test_an_invalid_escape_prints_no_warning(recwarn):
+    assert outline('if x == "\\d":\n    f("\\w")  # here').conditions
+    assert not recwarn
+
+
+class Touchy:
+    def __init__(self, rate=0.5, *, mode="mean", **more):
+        self.rate, self._mode, self.api_token, self.prompt = rate, mode, "abc", "two words"
+
+    @property
+    def mode(self):
+        raise AssertionError("a property ran")
+
+    @property
+    def size(self):
+        raise AssertionError("a property ran")
+
+    def __getattr__(self, name):
+        raise AssertionError("__getattr__ ran")
+
+
+def test_values_are_taken_without_running_the_objects_code():
+    names = ["rate", "mode", "size", "absent", "api_token", "prompt"]
+    values = [value_of(f"self.{name}", {"self": Touchy()}) for name in names]
+    assert values == ["0.5", "'mean'", None, None, OBJECT, OBJECT]
+
+
+def test_a_constructors_options_include_those_that_it_passes_on():
+    class Passing(Touchy):
+        def __init__(self, width, **more):
+            pass
+
+    class Closed(Touchy):
+        def __init__(self, width=2):
+            pass
+
+    assert constructor_options(Passing) == {"width": OBJECT, "rate": "0.5", "mode": "'mean'"}
+    assert constructor_options(Closed) == {"width": "2"}
+
+
+def test_an_error_while_looking_never_reaches_the_job():
+    def work():
+        return 7
+
+    def fail(frame, lines):
+        raise ValueError
+
+    before = sys.gettrace()
+    tracer = StepTracer({(__file__, work.__code__.co_firstlineno)}, fail, fail)
+    tracer.start(None)
+    result = work()
+    tracer.stop()
+    after = sys.gettrace()
+    sys.settrace(before)
+    assert (result, after, tracer.is_whole, tracer.runs.total()) == (7, None, False, 1)
+
+
+def test_the_frames_of_a_proto_are_those_that_the_reader_finds():
+    import xlalog
+
+    recording = ROOT / "examples" / "recording"
+    protos = recording.glob("processes/*/hlo/*.pb")
+    probed = {tuple(frame) for path in protos for frame in frames_in_proto(path.read_bytes())}
+    graphs = (record.detail.parse() for record in xlalog.load(recording).graphs.values())
+    read = {tuple(frame) for graph in graphs for node in graph.nodes for frame in node.frames}
+    assert probed >= read
+    assert len(read) > 3
