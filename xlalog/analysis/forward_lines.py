@@ -6,6 +6,7 @@ A backward op reads tensors that its forward op saved, which is how the two are 
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -53,7 +54,11 @@ def is_view(node: Node) -> bool:
 
 def _torch_op(node: Node) -> str:
     """`gelu` for anything lowered from aten::gelu or aten::gelu_backward."""
-    name = node.op if "::" in node.op else (node.scope or "").rpartition("/")[2]
+    return _bare(node.op if "::" in node.op else (node.scope or "").rpartition("/")[2])
+
+
+@functools.lru_cache(maxsize=1024)
+def _bare(name: str) -> str:
     return _AFFIXES.sub("", name[-100:])
 
 

@@ -23,14 +23,16 @@ def layer_weights(graph: Graph) -> LayerWeights:
     behind: dict[int, Node] = {}
     has_locations = any(node.frames for node in graph.nodes)
     for node in graph.nodes:
-        sources = [behind.get(one.node) for one in node.operands[:2]]
         if node.is_input:
             behind[node.id] = node
-        elif (is_view(node) or node.op == "slice") and any(sources[:1]):
-            behind[node.id] = behind[node.operands[0].node]
+        sources = [behind.get(id) for id, _ in node.operands[:2]]
+        if not any(sources):
+            continue
+        if (is_view(node) or node.op == "slice") and sources[0]:
+            behind[node.id] = sources[0]
         elif has_locations and not node.frames:
             continue  # The backward pass also multiplies by the batch.
-        elif op_name(node) in LOOKUPS and sources and sources[0]:
+        elif op_name(node) in LOOKUPS and sources[0]:
             if sources[0].shape.dtype.startswith(_FLOATS):
                 tables.add(sources[0].id)
         elif op_name(node) in PRODUCTS and len(sources) == 2:

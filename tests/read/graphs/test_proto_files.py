@@ -1,11 +1,15 @@
 """HLO protos, built here field by field."""
 
+import base64
+import json
+
 import pytest
 
 from xlalog.model.census import census_of
 from xlalog.model.errors import ParseError
 from xlalog.model.graph import LARGE_CONSTANT, Buffer, Frame
 from xlalog.read.graphs import proto
+from xlalog.report.redact import Redactor
 from xlalog.store.hlo_schema import decode, message_class
 
 F32, TUPLE = 11, 13
@@ -129,6 +133,16 @@ def test_every_text_is_rewritten_and_the_graph_stays_the_same():
     assert b"~/\xff" in shared
     configs = {proto.parse(one).nodes[1].attribute("backend_config") for one in (data, shared)}
     assert len(configs) == 1
+
+
+def test_the_home_in_a_pallas_kernel_is_redacted():
+    body = base64.b64encode(b"ML\xefR\x01\x0ffunc\0/home/otter/app/kernel.py\0main\0\x08")
+    config = b'{"custom_call_config": {"body": "%s"}}' % body
+    data = module([op(1, "custom-call", target=b"tpu_custom_call", backend_config=config)])
+    shared = decode(proto.rewritten(data, Redactor().text))[1].instructions[0].backend_config
+    code = base64.b64decode(json.loads(shared)["custom_call_config"]["body"])
+    assert b"otter" not in code
+    assert code.endswith(b"/app/kernel.py\0main\0\x08")
 
 
 def optimised(events):

@@ -18,7 +18,7 @@ WEIGHTS = (
 )
 OUTPUTS = (
     "Most of it is tensors that Python still holds at the sync, which all become outputs. `del` "
-    "them first, evaluate under torch.no_grad(), and call zero_grad() before the sync."
+    "them first, or evaluate under torch.no_grad()."
 )
 PADDING = (
     "Padding wastes {waste}. A TPU pads two dimensions to multiples of 8 and 128, so reshape the "

@@ -16,6 +16,7 @@ from xlalog.model.graph import Buffer, Frame, Graph, Shape
 from xlalog.model.memory import MemoryLine, MemoryPart, PeakMemory
 
 _CURVE_POINTS = 120
+_NEGLIGIBLE_SHARE = 0.001
 
 
 class Held(NamedTuple):
@@ -86,8 +87,8 @@ def _described(
 ) -> tuple[Held, ...]:
     """Inputs are looked up in the graph as traced, since the compiler rewrites their uses."""
     nodes = {node.id: node for node in graph.nodes}
-    lines = _lines_of(graph, {buffer.node for buffer in buffers})
-    traced_lines = lines if traced is graph else _lines_of(traced, set(traced.inputs))
+    lines = _lines_of(graph, buffers)
+    traced_lines = lines if traced is graph else _own_lines(traced, set(traced.inputs))
     as_traced = dict(zip(graph.inputs, traced.inputs, strict=False))
     weight_ids = weights(traced)
     held = []
@@ -105,10 +106,20 @@ def _described(
     return tuple(sorted(held, key=lambda one: -one.bytes))
 
 
-def _lines_of(graph: Graph, wanted: Set[int | None]) -> dict[int, Attribution]:
-    """The whole graph is worked through only if a wanted node has no line of its own."""
-    own = {node.id: Attribution(node.frames) for node in graph.nodes if node.id in wanted}
-    return own if all(line.frames for line in own.values()) else attributions(graph)
+def _own_lines(graph: Graph, wanted: Set[int | None]) -> dict[int, Attribution]:
+    return {
+        node.id: Attribution(node.frames)
+        for node in graph.nodes
+        if node.id in wanted and node.frames
+    }
+
+
+def _lines_of(graph: Graph, buffers: list[Buffer]) -> dict[int, Attribution]:
+    """The whole graph is worked through only for buffers that add up to something."""
+    own = _own_lines(graph, {buffer.node for buffer in buffers})
+    without = sum(buffer.bytes for buffer in buffers if buffer.node not in own)
+    is_negligible = without <= _NEGLIGIBLE_SHARE * sum(buffer.bytes for buffer in buffers)
+    return own if is_negligible else attributions(graph)
 
 
 def _lines(context: Context, held: Sequence[Held]) -> tuple[MemoryLine, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -12,7 +13,7 @@ from xlalog.analysis.findings.sharding.splits import Conflict, conflicts
 from xlalog.analysis.findings.sharding.wording import partition_spec
 from xlalog.analysis.thresholds.sharding import RESHARD_BYTES
 from xlalog.model.finding import Finding
-from xlalog.model.graph import Frame, Graph, Node
+from xlalog.model.graph import Frame, Graph, Node, Stack
 from xlalog.model.origin import Origin
 from xlalog.model.sharding import Collective, is_mark
 from xlalog.model.terms import Kind, Reason, Severity
@@ -40,7 +41,7 @@ def find(context: Context, key: str, graph: Graph) -> Iterator[Finding]:
             continue
         tensors = {one.tensor.id: one.tensor.shape.bytes for one in same}
         yield context.finding(
-            context.stacks.node_place(conflict.node.frames),
+            context.stacks.node_place(_without_marking(conflict.node.frames)),
             kind=Kind.SHARDING,
             reason=Reason.RESHARD,
             # A fused projection that is cut in three is common, and often cheap enough.
@@ -51,6 +52,12 @@ def find(context: Context, key: str, graph: Graph) -> Iterator[Finding]:
             origin=None if is_mark(conflict.node) else _where_marked(context, conflict),
             graphs=(key,),
         )
+
+
+def _without_marking(frames: Stack) -> Stack:
+    """The frames inside `mark_sharding` itself say nothing, unless there are no others."""
+    callers = itertools.dropwhile(lambda frame: "/torch_xla/distributed/" in frame.file, frames)
+    return tuple(callers) or frames
 
 
 def _line(context: Context, node: Node) -> Frame | None:
