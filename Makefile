@@ -35,6 +35,8 @@ bench: $(READY)
 	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/capture_overhead.py
 	$(BIN)/python benchmarks/repro.py
+	$(BIN)/python benchmarks/step_time.py
+	$(BIN)/python benchmarks/memory_by_line.py
 
 releases: $(READY)
 	$(BIN)/python benchmarks/releases.py

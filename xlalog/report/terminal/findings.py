@@ -27,8 +27,9 @@ def where(finding: Finding) -> str:
 def print_title(screen: Screen, finding: Finding, indent: int = 0) -> None:
     kind = finding.kind if finding.is_problem else f"note: {finding.kind}"
     parts = [(kind, _SEVERITY_STYLES[finding.severity]), (where(finding), "bold cyan")]
-    source = shorten((finding.origin or finding).source or "", screen.width - indent - 4)
-    screen.columns([*parts, (source, "")], indent, clip=True)
+    # The option to change is often late in a long line, so the line may wrap once.
+    source = shorten((finding.origin or finding).source or "", 2 * (screen.width - indent) - 24)
+    screen.columns([*parts, (source, "")], indent)
 
 
 def print_group(screen: Screen, group: Sequence[Finding], same_cure: bool = False) -> None:
