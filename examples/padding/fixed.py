@@ -1,4 +1,4 @@
-"""broken.py with one length for every batch, and a 4-D mask that transformers never reads."""
+"""broken.py with one length for every batch, and the encoder's mask ready to use."""
 
 import torch
 import torch_xla
@@ -12,11 +12,8 @@ sentences = [torch.randint(1, 200, (length,)) for length in torch.randint(5, 40,
 def collate(rows):
     length = 40
     ids = torch.stack([torch.nn.functional.pad(row, (0, length - len(row))) for row in rows])
-    return {
-        "input_ids": ids,
-        "attention_mask": (ids != 0)[:, None, None, :],
-        "labels": ids[:, 0] % 2,
-    }
+    mask = torch.where((ids != 0)[:, None, None, :], 0.0, -1e9)
+    return {"input_ids": ids, "attention_mask": mask, "labels": ids[:, 0] % 2}
 
 
 device = torch_xla.device()

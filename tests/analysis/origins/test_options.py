@@ -89,6 +89,7 @@ def analysed(tmp_path, monkeypatch):
     [
         ("if self.check:\n    x.item()", "Meter()", "Set check=False in Meter"),
         ("if not self.check:\n    return\nx.item()", "Meter()", "Set check=False in Meter"),
+        ("helper(x, check=self.first)", "Meter(first=True)", "Set first=False to"),
         ("helper(x, self.check)", "Meter()", "Set check=False in Meter"),
         ("if self.check and not x.item():\n    raise ValueError", "Meter()", "check=False"),
         ('if self._mode != "off":\n    x.item()', "Meter()", "Set mode='off' in Meter"),

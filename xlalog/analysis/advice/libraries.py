@@ -15,6 +15,10 @@ _ELSEWHERE = (
         "Keep the metric on the CPU, and update it with CPU copies in xm.add_step_closure.",
     ),
     (
+        r"metrics/functional/",
+        "If the step does not need the result, compute it on CPU copies in xm.add_step_closure.",
+    ),
+    (
         r"/(?:transforms|data|augment\w*)/",
         "If it needs only the batch, call it on the CPU, before .to(device).",
     ),

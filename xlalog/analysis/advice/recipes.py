@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from xlalog.analysis.advice.notes import USUAL_CAUSE
-from xlalog.model.finding import Variation
+from xlalog.model.finding import Finding, Variation
 from xlalog.model.terms import Reason
 
 BEFORE_UPLOAD = (
@@ -100,6 +100,13 @@ def hidden_read(source: str) -> str | None:
 
 def recipe_for(op: str) -> str | None:
     return next((text for pattern, text in _OPS if re.search(pattern, op)), None)
+
+
+def replaces_the_call(finding: Finding) -> bool:
+    """Whether its recipe is about a whole op, and so holds for a library's wrapper of the op."""
+    sized_by = finding.variation and finding.variation.sized_by
+    ops = [sized_by] if sized_by else finding.ops
+    return bool(ops) and _FIXED_SIZE not in map(recipe_for, ops)
 
 
 def for_fallback(ops: Sequence[str]) -> str:

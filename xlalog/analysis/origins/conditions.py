@@ -5,12 +5,14 @@ from __future__ import annotations
 import ast
 import enum
 import operator
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from xlalog.model.code import DEVICE_COUNTER, OBJECT
 
 _LONGEST = 2000
+_BEFORE_THE_VALUE = re.compile(r"^(?:return |[\w., ]+ = )")
 
 
 class Vague(enum.Enum):
@@ -66,6 +68,17 @@ def _dotted(node: ast.AST) -> str | None:
         ):
             start = _dotted(holder)
             return start and f"{start}.{key}"
+    return None
+
+
+def argument_for(parameter: str, parameters: Sequence[str], function: str, call: str) -> str | None:
+    """The dotted name that a statement passes as one of a function's parameters."""
+    tree = _parse(_BEFORE_THE_VALUE.sub("", call))
+    for node in ast.walk(tree) if tree else ():
+        if isinstance(node, ast.Call) and (_dotted(node.func) or "").endswith(function):
+            passed = dict(zip([p for p in parameters if p != "self"], node.args, strict=False))
+            passed |= {keyword.arg or "": keyword.value for keyword in node.keywords}
+            return _dotted(passed[parameter]) if parameter in passed else None
     return None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 
 from xlalog.analysis.advice import libraries, notes, recipes
@@ -178,7 +179,15 @@ class Explainer:
             return without_an_option(
                 self._context, self._finding, self._trail, self._user_lines, self._recipe()
             )
-        return Explanation(self._recipe(), None, self._quote)
+        return Explanation(self._recipe(), self._forward_line(), self._quote)
+
+    def _forward_line(self) -> Origin | None:
+        """A fallback in the backward pass has no stack, but the user may call its op by name."""
+        if self._finding.file:
+            return None
+        names = (re.sub(r"^\w+::_*|_(?:backward|grad)\b.*", "", op) for op in self._finding.ops)
+        calls = (self._user_lines.matching(name, rf"\.{re.escape(name)}\(") for name in names)
+        return self._user_lines.origin(next(filter(None, calls), None), None)
 
     def _recipe(self) -> str:
         finding = self._finding

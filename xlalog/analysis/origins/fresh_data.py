@@ -14,7 +14,7 @@ from xlalog.model.terms import SYNC_CAUSES
 UPLOAD = re.compile(r"\btorch\.(?:tensor|as_tensor|from_numpy)\(|\.to\(|\.xla\(|\bdevice=")
 """A line that moves a tensor to the device."""
 
-_MOST_GRAPHS = 4
+_MOST_GRAPHS = 12
 _INDEX_TYPES = ("s64", "s32", "pred")
 
 
@@ -24,15 +24,20 @@ def needs_only_the_batch(context: Context, finding: Finding) -> bool:
     if not library:
         return False
     call = library[-1].file, library[-1].function, finding.file, finding.line
-    syncs = [tally for site, tally in context.sites.items() if site.cause in SYNC_CAUSES]
-    syncs.sort(key=lambda tally: -tally.executions)
-    keys = [*finding.graphs[-1:], *(key for tally in syncs for key in list(tally.graphs)[-1:])]
+    sites = [
+        tally
+        for site, tally in context.sites.items()
+        if site.cause in SYNC_CAUSES or (site.user and site.user[1:] == call[2:])
+    ]
+    keys = [key for tally in sites for key in list(tally.graphs)[-1:]]
+    if len(keys) > _MOST_GRAPHS:
+        return False  # A weight might be in one of those left unopened.
     inputs = [
         node
-        for graph in filter(None, map(context.graphs.best, keys[:_MOST_GRAPHS]))
+        for graph in filter(None, map(context.graphs.best, keys))
         for node in _inputs_of(context, graph, call)
     ]
-    made_by_fallbacks = {finding.frames, *finding.other_stacks} if finding.ops else set()
+    made_by_fallbacks = {call.place.frames for call in context.cpu_calls}
     # Indices that the call makes for itself are no weights, and neither is a fallback's result.
     outside = [
         node

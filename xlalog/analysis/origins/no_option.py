@@ -50,9 +50,12 @@ def without_an_option(
     if is_read:
         hidden = recipes.hidden_read(inner.code.source)
         return Explanation(f"{known} {libraries.rewrite(hidden)}" if hidden else known, None, shown)
-    if len(trail) == 1 or not step.is_third_party:
+    is_called_directly = len(trail) == 1 or not step.is_third_party
+    if is_called_directly and recipes.replaces_the_call(finding):
         return Explanation(recipe, built, shown)
-    return Explanation(f"{known} {libraries.rewrite(recipe)}", None, shown)
+    return Explanation(
+        f"{known} {libraries.rewrite(recipe)}", built if is_called_directly else None, shown
+    )
 
 
 def _counter_in(step: Step) -> str | None:

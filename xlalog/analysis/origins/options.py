@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from xlalog.analysis.origins.conditions import Test, Vague, literal
+from xlalog.analysis.origins.conditions import Test, Vague, argument_for, literal
 from xlalog.analysis.origins.trail import Step, Trail
 from xlalog.analysis.origins.user_lines import Setting, UserLines
 from xlalog.model.code import Condition
@@ -14,7 +15,9 @@ from xlalog.model.code import Condition
 Defaults = Mapping[str, Mapping[str, str]]
 
 # These say what the job is doing, not how, so no one would change them to save a read.
-_NOT_OPTIONS = re.compile(r"training|train|do_train|is_(?:encoder_)?decoder|self|device|dtype")
+_NOT_OPTIONS = re.compile(
+    r"training|train|do_train|is_(?:encoder_)?decoder|self|device|dtype|inplace"
+)
 _OF_A_CONFIG = re.compile(r"(?:^|[._])(?:config|args)\.\w+$")
 
 
@@ -76,7 +79,7 @@ class OptionFinder:
         self, trail: Trail, depth: int, condition: Condition, test: Test, dotted: str, varying: bool
     ) -> Switch | None:
         step = trail[depth]
-        name = dotted.rpartition(".")[2].strip("_")
+        name = _outermost_name(trail[depth:], dotted).rpartition(".")[2].strip("_")
         seen = {key: tuple(map(literal, texts)) for key, texts in step.code.values.items()}
         known = {key: values[0] for key, values in seen.items() if len(values) == 1}
         if test.outcome(known) is (not condition.holds):
@@ -86,7 +89,7 @@ class OptionFinder:
             return None
         if not values and test.outcome({dotted: Vague.OTHER}) is (not condition.holds):
             # `if size is None: size = ...` was taken, so it was None, whatever it is now.
-            values = (None,) * bool(re.search(rf"{re.escape(name)} is None", condition.test))
+            values = (None,) * bool(re.search(rf"{re.escape(dotted)} is None", condition.test))
         classes = [one for at in trail[depth:] for one in (at.code.owner, at.code.config) if one]
         takers = tuple(dict.fromkeys(c for c in classes[::-1] if name in self._defaults.get(c, ())))
         called = next((at for at in trail[::-1] if at.code.parameters[1:]), None)
@@ -123,6 +126,17 @@ class OptionFinder:
         )
 
 
+def _outermost_name(trail: Trail, dotted: str) -> str:
+    """A parameter may go by another name in each of the functions that pass it down."""
+    for step, caller in itertools.pairwise(trail):
+        code = step.code
+        passed = argument_for(dotted, code.parameters, step.frame.function, caller.code.source)
+        if passed is None or not ("." in passed or passed in caller.code.parameters):
+            break
+        dotted = passed
+    return dotted
+
+
 def _worth_trying(values: Sequence[object], default: object, test: Test) -> list[object]:
     """Values of the option's own type, starting with its default.
 
@@ -131,7 +145,7 @@ def _worth_trying(values: Sequence[object], default: object, test: Test) -> list
     examples = values or [default]
     tried: list[object] = [] if isinstance(default, Vague) or not values else [default]
     if any(isinstance(value, bool) for value in examples):
-        tried += [False, True]
+        tried = [False, True]  # A default of None would only mean "decide for me".
     elif any(isinstance(value, str) for value in examples):
         tried += [*test.words, Vague.OTHER]
     elif any(isinstance(value, int | float) for value in values):

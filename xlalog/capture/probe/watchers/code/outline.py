@@ -200,7 +200,7 @@ def _called(nodes: Sequence[ast.AST]) -> set[str]:
     """The names of the functions and methods called, but for those that touch no tensor."""
     calls = (part for node in nodes for part in ast.walk(node) if isinstance(part, ast.Call))
     names = {getattr(call.func, "attr", getattr(call.func, "id", "")) for call in calls}
-    return names - _HARMLESS_CALLS
+    return {name.rstrip("_") for name in names} - _HARMLESS_CALLS
 
 
 def _does_work(node: ast.AST) -> bool:
