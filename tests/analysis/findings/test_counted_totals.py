@@ -149,7 +149,8 @@ def test_blocks_alone_cannot_tell_it_from_several_runs(analyze):
 
 
 def test_ranks_that_each_compile_at_the_start_are_no_such_cache(analyze):
-    assert analyze(block("Compilation", "a") * 8 + block("Execution", "a") * 80).findings == ()
+    blocks = block("Compilation", "a") * 8 + block("Execution", "a") * 80
+    assert analyze(blocks).findings == analyze(blocks + totals(8, 80, 0, 80)).findings == ()
 
 
 def reports(rows):

@@ -182,7 +182,7 @@ def difference(folder, before, after):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "lost", "expected"), [(20, 6, True), (20, 7, False), (8, 3, True), (8, 4, False)]
+    ("nodes", "lost", "expected"), [(100, 30, True), (100, 31, False), (8, 3, True), (8, 4, False)]
 )
 def test_how_much_a_replay_may_lack(tmp_path, nodes, lost, expected):
     kept = [f"op{number}" for number in range(nodes - 1 - lost)]

@@ -167,7 +167,8 @@ def _evidence(context: Context, cause: RecompileCause, charged: int) -> Iterator
     if cause.at_trigger and cause.changes:
         if any(change.node.frames for change in cause.changes):
             yield (
-                "The change starts in library code, and this line only runs the graph. "
+                "The log does not tie the change to a line of yours, and this line only runs the "
+                "graph. "
                 "`xlalog capture` records whole stacks, which lead to the line that calls it."
             )
         else:

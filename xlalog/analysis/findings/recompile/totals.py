@@ -11,6 +11,7 @@ from xlalog.analysis.context import Context, SiteKey
 from xlalog.analysis.thresholds import recompile as limits
 from xlalog.analysis.thresholds.round_trips import LAST_PART
 from xlalog.model.finding import Cost, Finding
+from xlalog.model.run import Timeline
 from xlalog.model.terms import Cause, Kind, Reason, Severity
 from xlalog.model.wording import plural
 
@@ -52,6 +53,8 @@ def evictions(context: Context) -> Iterator[Finding]:
     times = again.total() if run.environment.command else min(again.total(), beyond)
     if not again and _dump_is_whole(context):
         times = beyond
+    elif times >= limits.FEWEST_EVICTIONS:
+        times = min(times, sum(map(_compiles_after_a_run, run.timelines)))
     if times < limits.FEWEST_EVICTIONS:
         return
     busiest = max(context.sites, key=lambda site: (again[site], context.sites[site].executions))
@@ -72,6 +75,17 @@ def evictions(context: Context) -> Iterator[Finding]:
             "growing",
         ),
     )
+
+
+def _compiles_after_a_run(timeline: Timeline) -> int:
+    """Threads that share a log may all compile a new graph, but only before it has first run."""
+    ran: set[str] = set()
+    times = 0
+    for event in timeline.events():
+        times += event.compiled and event.graph in ran
+        if event.executed and event.graph:
+            ran.add(event.graph)
+    return times
 
 
 def _dump_is_whole(context: Context) -> bool:
