@@ -146,7 +146,8 @@ class Decorations:
         changed = False
         for line in lines:
             # Dynamo's messages quote frames, and their reader needs its prefix on every line.
-            if b"] [__" in line or not _KNOWN_TEXT.search(line, 0, 2 * _REACH):
+            is_dynamos = b"] [__" in line or b" torch/_dynamo/" in line
+            if is_dynamos or not _KNOWN_TEXT.search(line, 0, 2 * _REACH):
                 continue
             text = line[self.cut(line).keep]
             known = _KNOWN_TEXT.search(text, 0, 2 * _REACH)
