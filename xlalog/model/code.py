@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from xlalog.model.graph import Frame
 
+UPLOAD = re.compile(r"\btorch\.(?:tensor|as_tensor|from_numpy)\(|\.to\(|\.xla\(|\bdevice=")
+"""Found in a line that moves a tensor to the device."""
 DEVICE_COUNTER = "<counter>"
 """Among a name's values, a tensor on the device that holds one integer or flag."""
 OBJECT = "<object>"
@@ -30,7 +33,9 @@ class Condition(NamedTuple):
 
 
 class CodeLine(NamedTuple):
-    """A line on some stack. `source` is its whole statement, and empty for the user's own lines.
+    """A line on some stack. `source` is its whole statement.
+
+    Of a line of the user's, `source` holds only the words that upload a tensor, if any do.
 
     `owner` is the class of `self`, and `config` that of the configuration it keeps. `parameters`
     are its function's. `conditions` come outermost first, and `definitions` gives the expressions
@@ -75,8 +80,12 @@ class Code(NamedTuple):
         return Code(loaders=self.loaders, versions=self.versions)
 
     def cited_by(self, frames: Container[Frame]) -> Code:
-        """Only what explains these frames."""
-        lines = tuple(line for line in self.lines if line.frame in frames)
+        """Only what explains these frames. Uploads tell a batch from a weight, so they stay."""
+        lines = tuple(
+            line if line.frame in frames else CodeLine(line.frame, upload[0] if upload else "")
+            for line in self.lines
+            if (upload := UPLOAD.search(line.source)) or line.frame in frames
+        )
         classes = {name for line in lines for name in (line.owner, line.config)}
         options = {name: taken for name, taken in self.options.items() if name in classes}
         return self._replace(lines=lines, options=options)

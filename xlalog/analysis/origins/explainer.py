@@ -10,12 +10,13 @@ from xlalog.analysis.advice.cures import cure_for
 from xlalog.analysis.context import Context
 from xlalog.analysis.origins.conditions import Vague
 from xlalog.analysis.origins.explanation import Explanation, Quote, quote, quote_branch
-from xlalog.analysis.origins.fresh_data import UPLOAD, is_batch, needs_only_the_batch
+from xlalog.analysis.origins.fresh_data import is_batch, needs_only_the_batch
 from xlalog.analysis.origins.inputs import named_input
 from xlalog.analysis.origins.no_option import without_an_option
 from xlalog.analysis.origins.options import OptionFinder, Switch
 from xlalog.analysis.origins.trail import Trail, main_step, recorded, trail_of
 from xlalog.analysis.origins.user_lines import UserLines
+from xlalog.model.code import UPLOAD
 from xlalog.model.finding import Finding, Variation
 from xlalog.model.graph import Stack
 from xlalog.model.origin import Origin

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import re
-
 from xlalog.analysis.context import Context
 from xlalog.analysis.origins.trail import recorded
-from xlalog.model.code import Code
+from xlalog.model.code import UPLOAD, Code
 from xlalog.model.finding import Finding
-from xlalog.model.graph import Graph, Node, Shape, Stack
+from xlalog.model.graph import Frame, Graph, Node, Shape, Stack
 from xlalog.model.terms import SYNC_CAUSES
-
-UPLOAD = re.compile(r"\btorch\.(?:tensor|as_tensor|from_numpy)\(|\.to\(|\.xla\(|\bdevice=")
-"""A line that moves a tensor to the device."""
 
 _MOST_GRAPHS = 12
 _INDEX_TYPES = ("s64", "s32", "pred")
@@ -78,9 +73,11 @@ def _is_upload(context: Context, node: Node) -> bool:
     """An upload is located where it is made, but a weight or a loader's batch at its first use."""
     if is_batch(context, node.shape):
         return True
-    if node.location is None:
-        return False
-    if context.stacks.is_user(node.location):
-        return bool(UPLOAD.search(context.sources.line(node.location) or ""))
-    line = context.once(recorded).lines.get(node.location)
-    return bool(line and UPLOAD.search(line.source))
+    return node.location is not None and is_upload_line(context, node.location)
+
+
+def is_upload_line(context: Context, frame: Frame) -> bool:
+    """A bundle lacks most of the user's source, so the probe's record comes first."""
+    if line := context.once(recorded).lines.get(frame):
+        return bool(UPLOAD.search(line.source))
+    return context.stacks.is_user(frame) and bool(UPLOAD.search(context.sources.line(frame) or ""))

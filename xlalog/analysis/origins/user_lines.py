@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.origins.conditions import Vague, literal
-from xlalog.analysis.origins.fresh_data import UPLOAD
 from xlalog.analysis.thresholds.origins import UPLOAD_WITHIN_LINES
+from xlalog.model.code import UPLOAD
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
 from xlalog.model.origin import Origin

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable
@@ -17,6 +18,7 @@ from .outline import Outline, ParsedFile
 MOST_LINES = 3000
 MOST_VALUES = 4
 
+_UPLOAD = re.compile(r"\.to\(|\.xla\(|\bdevice=")
 _CALLS_ONLY = "torch/nn/modules/module.py"
 
 
@@ -33,7 +35,7 @@ class Line:
         self.shares: list[set[float]] = [set() for _ in outline.conditions]
 
     def fact(self) -> dict[str, Any] | None:
-        """Of the user's own lines only the branches that vary are kept: the rest is in sources."""
+        """Of the user's own lines only uploads and varying branches are noted."""
         outline = self.outline
         conditions = [
             {
@@ -47,13 +49,15 @@ class Line:
             }
             for one, shares in zip(outline.conditions, self.shares)  # noqa: B905
         ]
+        source = outline.source
         if not self.is_library:
             conditions = [one for one in conditions if one["varies"]]
-            if not conditions:
+            source = "".join(_UPLOAD.findall(source)[:1])
+            if not (conditions or source):
                 return None
         return {
             "frame": self.frame._asdict(),
-            "source": outline.source if self.is_library else "",
+            "source": source,
             "is_check": outline.is_check,
             "owner": self.owner,
             "config": self.config,
