@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import pytest
 from capture_support import capture, finish, is_alive, line_of, start
@@ -21,6 +22,19 @@ def test_an_exception(project):
     assert_nothing_lost(result)
     (crash,) = (f for f in result.report()["findings"] if f["kind"] == "crash")
     assert crash["line"] == line_of("ending.py", "raise ValueError")
+
+
+def test_a_traceback_that_goes_to_a_file_behind_a_pipe(project):
+    command = f"{sys.executable} mismatch.py 2>&1 | cat > train.log"
+    result = capture(["--", "bash", "-c", command], project)
+    assert (result.status, "Crashed at mismatch.py" in result.stderr) == (0, True)
+    (crash,) = result.report()["findings"]
+    line = line_of("mismatch.py", "return")
+    assert crash["line"] == line
+    assert (
+        f"At mismatch.py:{line}, batch['ids'] is float32[4, 2] on cpu, "
+        "self.weight is float32[2, 3] on xla:0."
+    ) in crash["evidence"]
 
 
 def test_an_abort(project):

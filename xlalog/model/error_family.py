@@ -55,6 +55,7 @@ class Family(Term):
     DYNAMIC_SHAPE = "dynamic-shape"
     CAPTURED_TENSOR = "captured-tensor"
     FULL_GRAPH = "full-graph"
+    GRAPH_BREAK = "graph-break"
     DYNAMO = "dynamo"
     SHARDED_TWICE = "sharded-twice"
     BAD_SHARDING = "bad-sharding"
@@ -89,6 +90,7 @@ class Family(Term):
     INPUT_LAYOUT = "input-layout"
     DONATED_BUFFER = "donated-buffer"
     EARLIER_FAILURE = "earlier-failure"
+    NEURON_RUNTIME = "neuron-runtime"
     PLUGIN_STATUS = "plugin-status"
     RUN_FAILED = "run-failed"
 
@@ -145,6 +147,7 @@ RUN_FAMILIES = frozenset(
         Family.CORE_HALTED,
         Family.INPUT_LAYOUT,
         Family.EARLIER_FAILURE,
+        Family.NEURON_RUNTIME,
         Family.PLUGIN_STATUS,
         Family.RUN_FAILED,
         Family.TENSTORRENT,

@@ -18,7 +18,7 @@ from xlalog.analysis.thresholds.crashes import MOST_SUSPECT_LINES, ROUNDING_MARG
 from xlalog.model.crash import NamedTensor
 
 RECORDED = {
-    "lowering": ("torch.erf", False),
+    "lowering": ("torch.erf", True),
     "mixed-precision": ("scatter_add", True),
     "unknown-kernel": ("= stablehlo_custom_call(", True),
     "spmd-too-late": ("xr.use_spmd()", False),

@@ -79,6 +79,11 @@ def test_family(tmp_path, family):
     assert crash.family == family
 
 
+def test_a_graph_break_under_fullgraph(tmp_path):
+    (crash,) = crashes(tmp_path, f"{STACK}torch._dynamo.exc.Unsupported: Data-dependent branching")
+    assert crash.family == Family.GRAPH_BREAK
+
+
 def test_every_family_that_has_one_cause_has_a_cure():
     advised_by_place = {Family.PYTHON, Family.XLA, Family.UNKNOWN, Family.FATAL_SIGNAL}
     others = {Family.RUN_FAILED, Family.OUT_OF_MEMORY, Family.INTERRUPTED}
@@ -166,6 +171,11 @@ def test_a_tail_behind_any_prefix(tmp_path, prefix):
     lines = f"{STACK}RuntimeError: something new".splitlines()[1:]
     (crash,) = crashes(tmp_path, "".join(f"{prefix}{line}\n" for line in lines))
     assert (crash.text, crash.frames[-1].line) == ("RuntimeError: something new", 8)
+
+
+def test_a_last_line_alone_behind_a_prefix(tmp_path):
+    (crash,) = crashes(tmp_path, "  tail> RuntimeError: TPU initialization failed: something new")
+    assert crash.family == Family.TPU_START
 
 
 def thread(heading, *frames):

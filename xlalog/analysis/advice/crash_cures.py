@@ -101,6 +101,8 @@ _TRACING = {
     Family.FULL_GRAPH: "Something reads a tensor value or falls back to the CPU inside "
     "torch_xla.compile with full_graph=True. Move it out of the compiled function, or drop "
     "full_graph.",
+    Family.GRAPH_BREAK: "fullgraph=True makes this graph break an error. Rewrite the line as "
+    "Dynamo's explanation says, or drop fullgraph=True.",
     Family.DYNAMO: "torch.compile could not trace or compile this. Check that it has "
     "backend='openxla'; or leave it out and call torch_xla.sync() after each step.",
     Family.SHARDED_TWICE: "This tensor is already sharded another way. Mark it once, or call "
@@ -168,8 +170,10 @@ _RUNNING = {
     "it. Take a .clone() before the in-place update, or set XLA_ENABLE_PARAM_ALIASING=0.",
     Family.EARLIER_FAILURE: "An earlier execution failed and left this tensor without a value. "
     "Find the error before this one; `xlalog capture` keeps the whole console.",
-    Family.PLUGIN_STATUS: "The device's plugin gave only a status. It logs the reason above the "
-    "exception: pass the whole console, which `xlalog capture` keeps.",
+    Family.NEURON_RUNTIME: "Neuron's runtime could not load or run a graph; its first ERROR line "
+    "has the reason. A timeout usually means that another rank died, or ran a different graph.",
+    Family.PLUGIN_STATUS: "The device's plugin raises only a status, and logs the reason on a line "
+    "above the exception. Read the whole console, which `xlalog capture` keeps.",
 }
 
 _DYING = {

@@ -79,8 +79,9 @@ _BY_MESSAGE = {
     r"|No FFI handler registered",
     Family.UNSUPPORTED_OP: r"failed to legalize operation|UNIMPLEMENTED: |Unimplemented: "
     r"|is not (?:supported|implemented) (?:on|by|for) (?:the )?(?:XLA:)?(?:TPU|CPU|GPU)\b",
-    Family.TENSTORRENT: r"TT_FATAL|TT_THROW|^Tenstorrent|\b(?:ttir|ttnn)\.\w",
-    Family.PLUGIN_STATUS: r"Error code: \d+|\bnrt_\w+ status=\d|^Neuron runtime",
+    Family.TENSTORRENT: r"TT_FATAL|TT_THROW|^Tenstorrent|\b(?i:ttir|ttnn)\b",
+    Family.NEURON_RUNTIME: r"\bnrt_\w+ status=\d|^Neuron runtime",
+    Family.PLUGIN_STATUS: r"Error code: \d+",
     Family.EARLIER_FAILURE: r"async operation is in flight|received placeholder data"
     r"|PjRt buffer is null|Check failed: (?:\w+(?:->|\.))*(?:HasValue\(\)|tensor_data\b)",
     Family.HALF_PRECISION: r"Unsupported XLA type 10\b|[Tt]ype not supported: (?:Half|f16|10)\b",
@@ -128,6 +129,7 @@ _BY_MESSAGE = {
     r"|expects each tensor to be equal size|doesn't match the broadcast shape",
     Family.BAD_ARGUMENT: r"^RuntimeError: \w+\(\): (?:expected|invalid) "
     r"|Value out of range \(expected to be in range|Expected (?:pred or integral|element) type",
+    Family.GRAPH_BREAK: r"^torch\._dynamo\.exc\.(?:Unsupported|UserError)\b",
     Family.DYNAMO: r"^torch\._(?:dynamo|inductor)\.exc\.",
     Family.HOST_MEMORY: r"^MemoryError|std::bad_alloc|DefaultCPUAllocator: (?:can't|not enough)"
     r"|Your notebook tried|Cannot allocate memory|_ArrayMemoryError",

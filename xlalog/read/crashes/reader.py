@@ -26,6 +26,7 @@ _ABOUT_GPUS = re.compile(r"CUDA|cuDNN|CUBLAS|NCCL|MPS backend")
 _SIGNS_OF_XLA = ("Setting PJRT_DEVICE=", "go/stacktraces", "symbolize.stripped_domain")
 _LATE_SPMD = "already initialized on non-virtual XLA device"
 _HAS_NO_REASON = re.compile(r"Error code: \d+|(?i:neuron)|\bnrt_\w+|conversion failed|PJRT_")
+_MARKED_ERROR = re.compile(r"[^:]{1,80}?[>|\]] +(?=[\w.]{1,100}Error: )")
 _DIGITS = re.compile(r"\d+")
 _DEATH_FILE = "fault.txt"
 """Where the probe writes what a process died of."""
@@ -108,6 +109,9 @@ class CrashReader(Reader):
             self._prefix = None
         elif self._prefix and (found := self._prefix.match(text)):
             text = text[found.end() :]
+        marked = _MARKED_ERROR.match(text)
+        if marked and RUNTIME_WORDS.search(text, marked.end()):
+            text = text[marked.end() :]
         return text[1:].strip() if text.startswith("E   ") else text  # pytest's mark
 
     def _heading(self, text: str) -> bool:

@@ -87,7 +87,8 @@ def hidden_status(context: Context) -> Iterator[str]:
 def failing_graph(context: Context, failing: FailingGraph | None) -> Iterator[str]:
     if failing:
         text = f"The graph that failed is {_graph(context, failing.event)}."
-        if context.run.graphs[failing.key].detail:
+        record = context.run.graphs[failing.key]
+        if record.detail or (record.body and failing.crash.family == Family.LOWERING):
             text += " `xlalog repro INPUT -o DIR` shrinks it to a script for a bug report."
         yield text
 
