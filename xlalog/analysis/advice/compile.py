@@ -6,10 +6,8 @@ from xlalog.model.terms import Reason
 PAD_INPUT = "Pad {name} to one size, or to a few, before the call, and mask the padding."
 DYNAMIC_ON_XLA = "dynamic=True does not help: XLA still compiles each size."
 DYNAMIC_ELSEWHERE = "Or pass dynamic=True, unless the backend is XLA, which compiles each size."
-PASS_A_TENSOR = (
-    "Pass {name} as a tensor on the device, and use torch.where or torch.clamp where Python's if, "
-    "min or max tests it."
-)
+_WITH_TENSOR_OPS = "Use torch.where or torch.clamp for if, min and max, and index_select to slice."
+PASS_A_TENSOR = f"Pass {{name}} as a tensor on the device. {_WITH_TENSOR_OPS}"
 TENSOR_LEARNING_RATE = (
     "Call optimizer.step() outside the compiled function, so that a new learning rate is only data."
 )
@@ -25,11 +23,11 @@ IF_IT_GOES_ON = "This is harmless if it stops here."
 
 FOR_CHANGE = {
     Changed.SIZE: "Keep {name} at one size: allocate it whole and write into it with index_copy_, "
-    "or mask values in place of selecting them.",
+    "as a static cache does, or mask values in place of selecting them.",
     Changed.LAYOUT: "Give {name} the same dtype, rank and strides in every call, as .contiguous() "
     "and .to(dtype) do.",
-    Changed.VALUE: "Keep {name} in a tensor on the device (in a module, with register_buffer), and "
-    "use torch.where or torch.clamp where Python's if, min or max tests it.",
+    Changed.VALUE: "Keep {name} in a tensor on the device (in a module, with register_buffer). "
+    + _WITH_TENSOR_OPS,
     Changed.LENGTH: "Keep {name} at one length: pad it, or append to it outside the compiled "
     "function.",
     Changed.OBJECT: "Make {name} once, before the loop, and use that same object in every call.",

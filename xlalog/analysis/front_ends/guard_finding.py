@@ -2,84 +2,30 @@
 
 from __future__ import annotations
 
-import itertools
 import re
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from xlalog.analysis.advice import compile as advice
 from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context
+from xlalog.analysis.front_ends.churn import FROM_A_BREAK, Churn, xla_compiles
 from xlalog.analysis.thresholds.front_ends import FEWEST_AVOIDABLE_VERSIONS, SETTLED_SHARE
 from xlalog.model.dynamo import (
     Changed,
     DynamoLog,
-    FunctionCompile,
-    GuardMiss,
     as_written,
     resumed_at,
 )
 from xlalog.model.finding import Cost, Finding
 from xlalog.model.graph import Frame
 from xlalog.model.origin import Origin
-from xlalog.model.terms import Cause, Kind, Reason, Severity
+from xlalog.model.terms import Kind, Reason, Severity
 from xlalog.model.wording import listing, plural, rank_list, shorten
 
 _SHOWN_VALUES = 9
 _VALUE_WIDTH = 24
-_FROM_A_BREAK = "___stack"
+_LONG_FRACTION = re.compile(r"^(-?[0-9]+\.0*[0-9]{5})[0-9]+")
 _NUMBER = re.compile(r"-?[0-9][0-9.e+\-]*")
-_TENSOR_CHANGES = (Changed.SIZE, Changed.LAYOUT)
-
-
-class Churn(NamedTuple):
-    """The recompiles of one function that are put down to one subject."""
-
-    function: Frame
-    compiles: list[FunctionCompile]
-    misses: list[GuardMiss]
-    recompiles: int
-    limit: int | None
-
-    @property
-    def miss(self) -> GuardMiss:
-        """The last, or the last that names a line."""
-        return next((one for one in reversed(self.misses) if one.frames), self.misses[-1])
-
-    @property
-    def values(self) -> list[str]:
-        """In the order taken. A guard on a Python value gives only the old one."""
-        misses = sorted(self.misses, key=lambda miss: miss.version)
-        same = [miss for miss in misses if miss.aspect == self.aspect]
-        values = [*(miss.expected for miss in same), *(miss.actual for miss in same)]
-        return list(dict.fromkeys(filter(None, values)))
-
-    @property
-    def aspect(self) -> str:
-        aspects = [miss.aspect for miss in self.misses]
-        return max(dict.fromkeys(aspects), key=aspects.count)
-
-    @property
-    def is_input(self) -> bool:
-        """Whether the caller passes it. An object's attribute may well change in the function."""
-        subject, arguments = self.miss.subject, self.compiles[-1].arguments
-        if "." in subject and (subject.startswith("self.") or not self.is_tensor):
-            return False
-        if arguments or self.compiles[-1].executions is not None:
-            return re.split(r"[.\[]", subject)[0] in arguments
-        return "." not in subject and self.is_tensor
-
-    @property
-    def is_tensor(self) -> bool:
-        return self.miss.changed in _TENSOR_CHANGES
-
-    @property
-    def comes_from_break(self) -> bool:
-        is_passed_on = self.miss.subject.startswith(_FROM_A_BREAK) or (
-            self.is_tensor and self.is_input
-        )
-        return is_passed_on and resumed_at(self.function) is not None
 
 
 def finding(context: Context, churns: list[Churn], log: DynamoLog, ranks: list[str]) -> Finding:
@@ -101,7 +47,7 @@ def finding(context: Context, churns: list[Churn], log: DynamoLog, ranks: list[s
             "runs uncompiled whenever no version fits."
         )
     place, origin = _place(context, lead)
-    compiled = _xla_compiles(context, churns)
+    compiled = xla_compiles(context, churns)
     seconds = sum(one.seconds or 0 for churn in churns for one in churn.compiles) or None
     trend = None if refused or log.executions is None else "bounded" if is_settled else "growing"
     cure = ("" if is_problem else f"{advice.IF_IT_GOES_ON} ") + _cure(context, lead)
@@ -128,7 +74,16 @@ def _is_settled(churns: list[Churn], log: DynamoLog) -> bool:
 
 
 def _name(function: Frame) -> str:
-    return f"{as_written(function).function}()"
+    is_wrapper = function.basename == "external_utils.py" or function.function == "wrapper"
+    return "the model" if is_wrapper else f"{as_written(function).function}()"
+
+
+def _subject(churn: Churn) -> str:
+    """A wrapper's `args[0]` and `kwargs['mask']` are the caller's first argument and `mask`."""
+    subject = churn.miss.subject
+    if found := re.fullmatch(r"args\[([0-9]{1,3})\]", subject):
+        return f"argument {int(found[1]) + 1}"
+    return re.sub(r"^kwargs\['(\w+)'\]", r"\1", subject)
 
 
 def _place(context: Context, churn: Churn) -> tuple[Place, Origin | None]:
@@ -149,13 +104,13 @@ def _place(context: Context, churn: Churn) -> tuple[Place, Origin | None]:
         return place, None
     source, excerpt = context.sources.line(call), context.sources.around(call)
     function = as_written(call).function
-    return place, Origin(call.file, call.line, function, source, churn.miss.subject, excerpt)
+    return place, Origin(call.file, call.line, function, source, _subject(churn), excerpt)
 
 
 def _what_changes(churn: Churn) -> str:
     miss = churn.miss
-    name = "this line's result" if miss.subject.startswith(_FROM_A_BREAK) else miss.subject
-    values = [shorten(value, _VALUE_WIDTH) for value in churn.values]
+    name = "this line's result" if miss.subject.startswith(FROM_A_BREAK) else _subject(churn)
+    values = [shorten(_LONG_FRACTION.sub(r"\1", one), _VALUE_WIDTH) for one in churn.values]
     taken = f": {listing(values, _SHOWN_VALUES)}" if values else ""
     if len(values) == 1:
         taken = f" from {values[0]}"
@@ -173,12 +128,13 @@ def _what_changes(churn: Churn) -> str:
 
 
 def _cure(context: Context, churn: Churn) -> str:
-    changed, name = churn.miss.changed, churn.miss.subject
+    changed, name = churn.miss.changed, _subject(churn)
     is_number = all(map(_NUMBER.fullmatch, churn.values))
+    is_cache = "." in name and churn.counts_on
     cure = advice.FOR_CHANGE[changed]
-    if name.startswith(_FROM_A_BREAK):
+    if name.startswith(FROM_A_BREAK):
         cure, name = (cure if churn.is_tensor else advice.FIX_THE_BREAK), "the result"
-    elif changed == Changed.SIZE and churn.is_input and not churn.comes_from_break:
+    elif changed == Changed.SIZE and churn.is_input and not (churn.comes_from_break or is_cache):
         on_xla = bool(context.run.timelines)
         cure = f"{advice.PAD_INPUT} {advice.DYNAMIC_ON_XLA if on_xla else advice.DYNAMIC_ELSEWHERE}"
     elif changed == Changed.VALUE and name.endswith("['lr']") and "param_groups" in name:
@@ -187,27 +143,9 @@ def _cure(context: Context, churn: Churn) -> str:
         cure = advice.KEEP_OUT
     elif changed == Changed.VALUE and churn.is_input:
         cure = advice.PASS_A_TENSOR
-    if churn.limit and not (is_number and _counts_on(churn.values)):
+    if churn.limit and not churn.counts_on:
         cure += f" {advice.RAISE_THE_LIMIT}"
     return cure.replace("{name}", name)
-
-
-def _counts_on(values: list[str]) -> bool:
-    """Whether whole numbers go up or down by one, as a counter does, which no limit can hold."""
-    numbers = [int(value) for value in values if re.fullmatch(r"-?[0-9]{1,18}", value)]
-    return {abs(after - before) for before, after in itertools.pairwise(numbers)} == {1}
-
-
-def _xla_compiles(context: Context, churns: list[Churn]) -> tuple[str, ...]:
-    """The graphs of each function's later versions. A compiled graph runs from its `def` line."""
-    functions = {churn.function for churn in churns}
-    graphs: dict[Frame, dict[str, None]] = defaultdict(dict)
-    for timeline in context.run.timelines:
-        for event in timeline.kinds:
-            if event.compiled and event.graph and event.cause == Cause.DYNAMO:
-                for function in functions.intersection(event.frames):
-                    graphs[function][event.graph] = None
-    return tuple(dict.fromkeys(key for keys in graphs.values() for key in list(keys)[1:]))
 
 
 def _evidence(
@@ -222,7 +160,7 @@ def _evidence(
         more = sum(churn.recompiles for churn in churns[1:])
         yield f"That also recompiles the code from {listing(others, 4)} on, {plural(more, 'time')}."
     if compiled:
-        yield f"The new versions took {plural(len(compiled), 'XLA compilation')}."
+        yield f"That led to {plural(len(compiled), 'XLA compilation')}."
     if ranks:
         ordered = sorted(set(ranks), key=lambda rank: (len(rank), rank))
         yield f"On rank{'s' * (len(ordered) > 1)} {rank_list(ordered)}."

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context
-from xlalog.analysis.front_ends.guard_finding import Churn, finding
+from xlalog.analysis.front_ends.churn import Churn
+from xlalog.analysis.front_ends.guard_finding import finding
 from xlalog.analysis.thresholds.front_ends import FEWEST_NOTED_VERSIONS
 from xlalog.model.dynamo import Changed, DynamoLog, FunctionCompile, GuardMiss, as_written
 from xlalog.model.finding import Finding
@@ -31,7 +31,7 @@ def find(context: Context) -> list[Finding]:
     found = []
     for ranks in by_cause.values():
         churns, log = max(ranks, key=lambda pair: sum(churn.recompiles for churn in pair[0]))
-        named = [log.rank for _, log in ranks if log.rank and len(logs) > 1]
+        named = [log.rank for _, log in ranks if log.rank and (len(logs), log.rank) != (1, "0")]
         found.append(finding(context, churns, log, named))
     return found
 
@@ -92,7 +92,7 @@ def _follows(later: Churn, earlier: Churn) -> bool:
     if is_inside and later.miss.changed == Changed.SIZE:
         return later.recompiles <= earlier.recompiles or earlier.limit is not None
     same_values = len(earlier.values) >= FEWEST_NOTED_VERSIONS and later.values == earlier.values
-    names = {re.split(r"\.", churn.miss.subject)[-1] for churn in (later, earlier)}
+    names = {churn.miss.subject.rpartition(".")[2] for churn in (later, earlier)}
     # A log has no callers, so there the same values in turn are all the evidence there is.
     is_unplaced = not later.compiles[-1].callers and later.miss.changed == Changed.SIZE
     return (same_values and (is_inside or is_unplaced)) or (is_inside and len(names) == 1)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from xlalog.analysis.advice import compile as advice
 from xlalog.analysis.context import Context
-from xlalog.analysis.diff.changes import Change
+from xlalog.analysis.diff.change import Change
 from xlalog.analysis.diff.describe import Differ, describe
 from xlalog.analysis.thresholds.front_ends import (
     FEWEST_AVOIDABLE_VERSIONS,

@@ -14,6 +14,7 @@ STACK_HEADINGS = ("User code traceback:", "from user code at:")
 _PLACE = re.compile(r"Graph break.{0,80} in user code at (.{1,1000}):([0-9]{1,9})$")
 _REASON = re.compile(r"(?:(?:Graph Break )?Reason: |(?:torch\._dynamo\.exc\.)?Unsupported: )+")
 _ITEM_WARNING = "Graph break from `Tensor.item()`"
+_SENTENCE_END = re.compile(r"(?<!e\.g)\. |(?<=\.`) ")
 _SKIPPED = re.compile(r"Graph break: skip:|Skipping the function and falling back to eager")
 _IN_OPTIMIZER = re.compile(r"(?:^|[/\\])torch[/\\]optim[/\\]")
 _IN_TORCH_XLA = re.compile(r"(?:^|[/\\])torch_xla[/\\]")
@@ -73,8 +74,9 @@ def _reason(lines: list[str]) -> tuple[str, str]:
     """Dynamo's short name for the break, and the first sentence of its explanation."""
     for name, line in itertools.pairwise(lines):
         if line.startswith("Explanation: "):
-            explanation = re.split(r"(?<!e\.g)\. ", line.removeprefix("Explanation: "))[0]
-            return _REASON.sub("", name, count=1), explanation.rstrip(".")
+            explanation = _SENTENCE_END.split(line.removeprefix("Explanation: "))[0]
+            reason = _SENTENCE_END.split(_REASON.sub("", name, count=1))[0]
+            return reason, explanation.rstrip(".").replace(".`", "`")
     if _ITEM_WARNING in lines[0]:
         return "Tensor.item()", ""
     named = (line[found.end() :] for line in lines if (found := _REASON.match(line)))

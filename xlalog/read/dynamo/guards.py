@@ -37,6 +37,7 @@ _FORMS = [
         (Changed.SIZE, r".*?(?P<subject>[A-Za-z_][\w.\[\]']*)\.size\(\)\[(?P<aspect>\d+)\]"),
         (Changed.MODE, r"GLOBAL_STATE changed: (?P<subject>.*)"),
         (Changed.LENGTH, r"len\((?P<subject>.+)\) == (?P<expected>\d+)$"),
+        (Changed.LENGTH, r"not (?P<subject>[A-Za-z][\w.\[\]']*)$"),
         (Changed.OBJECT, r"___check_(?:obj|type)_id\((?P<subject>.+?), \d+\)"),
         (Changed.OBJECT, r"Cache line invalidated because (?P<subject>.+) got deallocated"),
         (Changed.OBJECT, r"expected type of '(?P<subject>.+?)' to be a tensor"),

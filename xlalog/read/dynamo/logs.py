@@ -33,6 +33,12 @@ _BREAK = re.compile(
 _LISTED = re.compile(r"(?:^|\s)- (.*)")
 
 
+def _continues_stack(reason: str, text: str) -> bool:
+    """Newer releases follow a failed guard with the stack that made it."""
+    after_frame = FRAME_LINE.match(reason.rpartition("\n")[2])
+    return bool(after_frame or FRAME_LINE.match(text) or text == "User stack trace:")
+
+
 class _Message:
     """One message, gathered line by line."""
 
@@ -57,15 +63,11 @@ class _Recompile(_Message):
         is_numbered = bool(self._reasons and VERSION.match(self._reasons[-1]))
         if VERSION.match(item) or (text.startswith("- ") and not is_numbered):
             self._reasons.append(item)
-        elif is_numbered and (text.startswith("- ") or self._continues_stack(item)):
+        elif is_numbered and (text.startswith("- ") or _continues_stack(self._reasons[-1], item)):
             self._reasons[-1] += f"\n{item}"
         else:
             return not text or "guard failure" in text or text.endswith(" failures:")
         return True
-
-    def _continues_stack(self, item: str) -> bool:
-        after_frame = FRAME_LINE.match(self._reasons[-1].rpartition("\n")[2])
-        return bool(after_frame or FRAME_LINE.match(item) or item == "User stack trace:")
 
     def result(self) -> CompileMessages | None:
         reasons = tuple(self._reasons)
@@ -81,7 +83,11 @@ class _Limit(_Message):
             self._found = self._found._replace(function=Frame(named[1], named[2], int(named[3])))
         elif reason := _LIMIT_REASON.search(text):
             self._found = self._found._replace(reasons=(reason[1],))
-        return bool(named or reason)
+        elif self._found.reasons and _continues_stack(self._found.reasons[0], text):
+            self._found = self._found._replace(reasons=(f"{self._found.reasons[0]}\n{text}",))
+        else:
+            return False
+        return True
 
     def result(self) -> CompileMessages | None:
         return None if self._found.function == NOWHERE else self._found

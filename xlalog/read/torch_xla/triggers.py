@@ -1,6 +1,7 @@
 """Why a graph ran, from the runtime's words or from the stack.
 
-The stack is asked first: only one rank in a host gets the words, and ranks must agree.
+Only one rank in a host writes the runtime's words. So that all ranks get the same cause for the
+same line, the stack decides where it can.
 """
 
 from __future__ import annotations
@@ -24,6 +25,9 @@ _SYNC_FRAMES = {
     ("sync", "torch_xla.py"),
     ("wrapper", "typing_extensions.py"),
 }
+_SYNC_DEPTH = 8
+"""A sync's own wrappers, its caller and that one's caller lie within this many frames."""
+
 _CALLERS = {
     "parallel_loader.py": Cause.LOADER,
     "profiler.py": Cause.STEP_TRACE,
@@ -41,7 +45,9 @@ def cause_of_sync(frames: Stack) -> Cause | None:
     if not frames or frames[0].function not in ("mark_step", "sync"):
         return None
     callers = [
-        frame for frame in frames[1:8] if (frame.function, frame.basename) not in _SYNC_FRAMES
+        frame
+        for frame in frames[1:_SYNC_DEPTH]
+        if (frame.function, frame.basename) not in _SYNC_FRAMES
     ]
     if not callers:
         return Cause.SYNC
@@ -56,7 +62,7 @@ def cause_of_sync(frames: Stack) -> Cause | None:
 
 
 def is_dynamo_compile(frames: Stack) -> bool:
-    """Dynamo dumps each graph once when it compiles it, without running it."""
+    """Whether torch.compile dumped a graph as it compiled it, which is no execution."""
     return bool(frames) and (frames[0].function, frames[0].basename) == (
         "extract_graph_helper",
         "dynamo_bridge.py",
