@@ -108,7 +108,7 @@ def structures(variants, cached=0, first=1):
         pytest.param(structures(4, 3, first=6), "quiet", id="free structures"),
         pytest.param(structures(5, 3, first=6), "problem", id="one more structure"),
         pytest.param(structures(4, 1), "problem", id="four of five runs compile"),
-        pytest.param(structures(4, 2), "quiet", id="four of six"),
+        pytest.param(shapes(3, 1), "inconclusive", id="three of four"),
         pytest.param(shapes(4, 5), "note", id="more cached runs than variants"),
         pytest.param(shapes(4, 4), "problem", id="as many"),
         pytest.param(shapes(4, 10, first=27), "note", id="a quarter of the runs cached"),

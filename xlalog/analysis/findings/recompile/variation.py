@@ -11,12 +11,12 @@ from xlalog.analysis.diff.align import Indexed
 from xlalog.analysis.diff.change import Change, op_name
 from xlalog.analysis.diff.changes import Changes
 from xlalog.analysis.findings.recompile.cause import VALUE_REASONS, RecompileCause
+from xlalog.analysis.origins.fresh_data import is_upload_line
 from xlalog.model.finding import Variation
 from xlalog.model.graph import Frame, Node, Stack
 from xlalog.model.terms import SYNC_CAUSES, Cause, Reason
 
 _DATA_DEPENDENT = re.compile(r"nonzero|unique|masked_select|repeat_interleave|bincount|nms")
-_UPLOADS = re.compile(r"\.to\(|\.xla\(|\bdevice=")
 _ASSIGNED = re.compile(r"\s*([\w, ]+?)\s*[-+*/]?=(?!=)")
 _MOST_STACKS = 40
 # A library reads a value in the function that uses it, or in a helper of that function.
@@ -91,8 +91,8 @@ def _feeding_tensors(graph: Indexed, at: int) -> list[Node]:
 def _is_upload(context: Context, node: Node) -> bool:
     """Past the first step, a weight is located at its first use and an upload where it is made."""
     place = context.stacks.node_place(node.frames)
-    is_made_there = place.user is not None and place.user == place.inner
-    return is_made_there and bool(_UPLOADS.search(context.sources.line(place.user) or ""))
+    user = place.user
+    return user is not None and user == place.inner and is_upload_line(context, user)
 
 
 def _sizing_fallback(
