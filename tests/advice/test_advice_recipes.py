@@ -73,6 +73,23 @@ result = torch.zeros(()).to(device)
 for batch in MpDeviceLoader(loader, device):
     result = result + model(batch["signal"]).sum()
 """
+SHARDS = """
+device = torch_xla.device()
+result = torch.zeros(()).to(device)
+for rows in range(9, 16):
+    for batch in torch.utils.data.DataLoader(torch.ones(rows, 2), batch_size=8):
+        result = result + batch.to(device).sum()
+        torch_xla.sync()
+"""
+TICKS = """
+device = torch_xla.device()
+weights, ticks = torch.linspace(0.5, 0.05, 100).to(device), torch.arange(95, 0, -10)
+result = torch.ones(4).to(device)
+torch_xla.sync()
+for tick in ticks.to(device):
+    result = result - result * weights[tick]
+    torch_xla.sync()
+"""
 
 CASES = [
     Case(
@@ -326,6 +343,34 @@ CASES = [
         {
             "torch.ones(4 + step, 8)": "F.pad(torch.ones(4 + step, 8), (0, 0, 0, 8 - step))",
             "model(x)": "(model(x) * x[:, :1])",
+        },
+    ),
+    Case(
+        "drop-last",
+        SHARDS,
+        "recompile",
+        ("drop_last=True, which leaves data out",),
+        {"batch_size=8": "batch_size=8, drop_last=True"},
+        "leaves data out",
+    ),
+    Case(
+        "condition-now-and-then",
+        training(LOSS, "assert loss.isfinite()", steps=16),
+        "host-sync",
+        ("every N steps, after torch_xla.sync()",),
+        {
+            "    assert loss.isfinite()\n": "",
+            "sync()": "sync()\n    assert step % 8 or loss.isfinite()",
+        },
+    ),
+    Case(
+        "loop-over-a-tensor",
+        TICKS,
+        "recompile",
+        ("loop over it on the CPU",),
+        {
+            "in ticks.to(device):": "in ticks:\n    tick = tick.to(device)",
+            "weights[tick]": "weights.index_select(0, tick.view(1))",
         },
     ),
     Case(

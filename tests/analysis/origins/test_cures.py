@@ -1,7 +1,11 @@
+import json
+
 import pytest
 from support import SITE, analyze_text, block, section, step_graph, user
 
+import xlalog
 from xlalog.analysis.advice.libraries import WITH_A_CAPTURE
+from xlalog.analysis.thresholds.origins import UPLOAD_WITHIN_LINES
 
 
 def read_in(tmp_path, *library):
@@ -57,3 +61,19 @@ def test_a_bare_name_that_either_side_could_own_gives_both_lines(tmp_path):
     said = " ".join(finding.evidence)
     assert "sparse.py:7, which may be torch's file or one of yours" in said
     assert "train.py:20" in said
+
+
+@pytest.mark.parametrize(("above", "is_found"), [(0, True), (1, False)])
+def test_a_changing_input_leads_to_an_upload_just_above_its_use(tmp_path, above, is_found):
+    use = 2 + UPLOAD_WITHIN_LINES + above
+    lines = ["", "tokens = load().to(device)", *[""] * (use - 3), "out = model(tokens)"]
+    sources = {
+        "format": "xlalog-sources",
+        "files": {"/home/dev/project/train.py": "\n".join(lines)},
+    }
+    (tmp_path / "sources.json").write_text(json.dumps(sources))
+    graphs = (step_graph(rows).replace("train.py:10", f"train.py:{use}") for rows in range(3, 12))
+    (tmp_path / "log.txt").write_text("".join(map(section, graphs)))
+    (finding,) = xlalog.analyze(tmp_path).problems
+    assert finding.line == use
+    assert (finding.origin and finding.origin.name) == ("tokens" if is_found else None)

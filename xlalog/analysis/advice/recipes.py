@@ -182,7 +182,10 @@ def for_input(variation: Variation, where: str = "") -> str:
         return f"Convert the input to one dtype{where} before it moves to the device."
     note = " torch.compile builds an XLA program for each size." * variation.by_dynamo
     if len({shape.dims[1:] for shape in shapes}) == 1:
-        return f"Pad batches to one size{where} and mask the padding, or use drop_last=True.{note}"
+        return (
+            f"Pad batches to one size{where} and mask the padding. If only last batches are "
+            f"short, use drop_last=True, which leaves data out.{note}"
+        )
     if shapes and all(len(shape.dims) >= 4 for shape in shapes):
         return f"Resize or pad the images to one size{where}, or to a few.{note}"
     return f"Pad batches to one length{where}, or to a few buckets.{note}"
