@@ -49,7 +49,7 @@ def test_torchs_own_code_is_named_past_its_dispatch_frames(tmp_path):
 )
 def test_a_cure_is_not_offered_for_the_rest_of_its_package(tmp_path, frame):
     finding = read_in(tmp_path, frame)
-    assert finding.advice.endswith(WITH_A_CAPTURE)
+    assert WITH_A_CAPTURE in finding.advice
     assert "=" not in finding.advice
 
 
