@@ -13,7 +13,7 @@ class Reviews(Dataset):
         return 96
 
     def __getitem__(self, index):
-        time.sleep(0.02)  # stands for a download
+        time.sleep(0.05)  # stands for a download
         return torch.arange(index, index + 16), torch.tensor([index % 2.0])
 
 

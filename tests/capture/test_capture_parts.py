@@ -131,7 +131,11 @@ def test_notes_say_what_a_light_capture_lacks(tmp_path, facts, codes):
     assert [note.code for note in notes] == codes
 
 
-@pytest.mark.parametrize("path", sorted(PACKAGE.glob("*/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path",
+    sorted([*PACKAGE.glob("probe/**/*.py"), *PACKAGE.glob("boot/*.py")]),
+    ids=lambda path: str(path.relative_to(PACKAGE)),
+)
 def test_code_inside_the_job_needs_only_python_3_8(path):
     nodes = list(ast.walk(ast.parse(path.read_text(), feature_version=(3, 8))))
     names = [alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names]

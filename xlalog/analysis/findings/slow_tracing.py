@@ -24,11 +24,10 @@ _RARE_OP = 10  # Fewer nodes of one op come from before or after the loop, as to
 
 
 class _Line(NamedTuple):
-    """The nodes that one stack makes in a step, and how often it runs."""
+    """The nodes that one stack makes in a mean step."""
 
     place: Place
     nodes: float
-    turns: float
 
 
 def find(context: Context) -> Iterator[Finding]:
@@ -36,16 +35,16 @@ def find(context: Context) -> Iterator[Finding]:
     if not host_bound:
         return
     step = max(host_bound, key=lambda one: one.parts.host)
-    ops = _ops_by_stack(context)
-    traced = sum(sum(counts.values()) for counts in ops.values())
+    looping, traced = _nodes_in_loops(context)
     loops: dict[object, list[_Line]] = defaultdict(list)
-    for stack, counts in ops.items():
-        line = _line(context, stack, counts)
-        if line and line.place.user:
-            loops[line.place.user.file, line.place.user.function].append(line)
+    for stack, nodes in looping.items():
+        place = context.stacks.node_place(stack)
+        if place.user and not _loops_over_parameters(stack, place.user):
+            loops[place.user.file, place.user.function].append(_Line(place, nodes))
     for lines in loops.values():
         nodes = sum(line.nodes for line in lines)
-        if nodes >= max(thresholds.LOOP_NODES, thresholds.LOOP_NODE_SHARE * traced):
+        is_large = nodes >= max(thresholds.LOOP_NODES, thresholds.LOOP_NODE_SHARE * traced)
+        if is_large and len(lines) <= thresholds.LOOP_LINES:
             seconds = _host_seconds(context, step, {line.place.user for line in lines})
             if seconds >= thresholds.LOOP_TIME_SHARE * step.parts.steady:
                 yield _finding(context, lines, traced, seconds, step)
@@ -56,15 +55,21 @@ def _is_host_bound(step: MeanStep) -> bool:
     return step.parts.host >= thresholds.HOST_SHARE * (step.parts.host + others)
 
 
-def _ops_by_stack(context: Context) -> dict[Stack, dict[str, float]]:
-    """The nodes of a mean step, by where they were made. The backward pass's have no stack."""
-    ops: dict[Stack, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+def _nodes_in_loops(context: Context) -> tuple[dict[Stack, float], float]:
+    """The nodes of a mean step by the looping stack that made them, and all that have a stack."""
+    looping: dict[Stack, float] = defaultdict(float)
+    traced = 0.0
     for graph, per_step in _graphs_of_a_step(context):
-        made = Counter((node.frames, node.label) for node in graph.nodes if not node.is_input)
-        for (stack, op), count in made.items():
-            if stack:
-                ops[stack][op] += count * per_step
-    return ops
+        ops: dict[Stack, Counter[str]] = defaultdict(Counter)
+        for node in graph.nodes:
+            if node.frames and not node.is_input:
+                ops[node.frames][node.label] += 1
+        for stack, counts in ops.items():
+            traced += counts.total() * per_step
+            turns = min((count for count in counts.values() if count >= _RARE_OP), default=0)
+            if turns >= thresholds.LOOP_TURNS or counts.total() >= thresholds.LOOP_NODES:
+                looping[stack] += counts.total() * per_step
+    return looping, traced
 
 
 def _graphs_of_a_step(context: Context) -> Iterator[tuple[Graph, float]]:
@@ -93,17 +98,10 @@ def _located(context: Context, key: str) -> Graph | None:
     return graph
 
 
-def _line(context: Context, stack: Stack, counts: dict[str, float]) -> _Line | None:
-    """None unless the stack is in a loop over data, or makes a loop's worth of nodes by itself."""
-    nodes = sum(counts.values())
-    turns = min((count for count in counts.values() if count >= _RARE_OP), default=0)
-    if turns < thresholds.LOOP_TURNS and nodes < thresholds.LOOP_NODES:
-        return None
-    place = context.stacks.node_place(stack)
-    called = stack[: stack.index(place.user)] if place.user in stack else ()
-    if any(part in frame.file for frame in called for part in _LOOPS_OVER_PARAMETERS):
-        return None
-    return _Line(place, nodes, turns)
+def _loops_over_parameters(stack: Stack, user: Frame) -> bool:
+    """As an optimizer does. No line of the user's can change that."""
+    called = stack[: stack.index(user)] if user in stack else ()
+    return any(part in frame.file for frame in called for part in _LOOPS_OVER_PARAMETERS)
 
 
 def _host_seconds(context: Context, step: MeanStep, lines: set[Frame | None]) -> float:

@@ -22,7 +22,10 @@ LOOP_NODES = 1000
 """Tracing this many nodes takes tens of milliseconds on any host, as long as a whole TPU step."""
 
 LOOP_TURNS = 100
-"""A line that runs this often in a step loops over data: models have fewer layers."""
+"""A line that runs this often in one graph loops over data: models have fewer layers."""
+
+LOOP_LINES = 24
+"""Tracing that is spread over more lines than this is a model, even if a loop calls it."""
 
 LOOP_NODE_SHARE = 0.4
 """A loop is to blame when it makes this share of the nodes that the step's Python lines make."""

@@ -1,0 +1,153 @@
+"""The parts of the step sampler and of the upload watcher that need no torch_xla."""
+
+import gc
+import threading
+import types
+import weakref
+
+import pytest
+
+from xlalog.capture.probe.stacks import python_threads, stack_of
+from xlalog.capture.probe.watchers.steps import ledger
+from xlalog.capture.probe.watchers.steps.places import OWN_CODE, Places
+from xlalog.capture.probe.watchers.steps.timers import Timer
+from xlalog.capture.probe.watchers.uploads.sightings import HostData, Sightings
+
+
+@pytest.mark.parametrize("collects", [True, False])
+def test_reading_a_stack_keeps_no_variable_alive_and_leaves_the_collector_as_it_was(collects):
+    inside, leave, kept = threading.Event(), threading.Event(), []
+
+    def hold():
+        tensor = threading.Event()
+        kept.append(weakref.ref(tensor))
+        inside.set()
+        leave.wait()
+
+    thread = threading.Thread(target=hold)
+    thread.start()
+    inside.wait()
+    (gc.enable if collects else gc.disable)()
+    try:
+        stack, threads = stack_of(thread.ident), python_threads()
+        leave.set()
+        thread.join()
+        assert (kept[0](), gc.isenabled()) == (None, collects)
+    finally:
+        gc.enable()
+    assert "hold" in [code.co_name for code, _, _ in stack]
+    assert thread.ident in threads
+    assert stack_of(thread.ident) == ()
+
+
+LOOPS = {
+    "x = slow()\nmodel(x.to(device))": True,
+    "model(slow().to(device))": True,
+    "ids = slow()\nx = torch.tensor(ids, dtype=torch.long, device=device)": True,
+    "rows = []\nrows.append(slow())\nx = torch.stack(rows)\nmodel(x.to(y.device))": True,
+    "batch = slow()\nbatch = {k: v.to(device) for k, v in batch.items()}": True,
+    "def batches():\n    yield slow()\nfor x in batches():\n    model(x)": True,
+    "def get_batch():\n    slow()\nmodel(get_batch())": True,
+    "slow()\nmodel(y.to(device))": False,
+    "out = slow(y.to(device))": False,
+    "out = slow()\nloss = model(out, y.to(device))": False,
+    "out = slow()\nloss = model(y.to(out.device))": False,
+    "x = slow()\nx = y\nmodel(x.to(device))": False,
+    "x = slow()\nx.to(torch.long)": False,
+}
+
+
+class Anything:
+    def __getattr__(self, name):
+        return self
+
+    def __call__(self, *arguments, **options):
+        return self
+
+    def __iter__(self):
+        return iter(())
+
+
+@pytest.mark.parametrize("in_a_function", [False, True])
+@pytest.mark.parametrize(("loop", "is_input"), LOOPS.items())
+def test_code_that_makes_a_batch_is_told_from_other_slow_code(loop, is_input, in_a_function):
+    places, found = Places(), []
+
+    def slow(*_):
+        stack = stack_of(threading.get_ident())
+        start = next(at for at, call in enumerate(stack) if call[0] is slow.__code__)
+        stack = [stack[start], *(call for call in stack if call[0].co_filename == "/job/train.py")]
+        places.note_sync(stack[-1 - in_a_function :])
+        found.append(places.of(stack).fetch)
+        return Anything()
+
+    if in_a_function:
+        loop = "def main(device):\n    " + loop.replace("\n", "\n    ") + "\nmain(device)"
+    names = dict.fromkeys(["model", "device", "torch", "y"], Anything())
+    exec(compile(loop, "/job/train.py", "exec"), {"slow": slow, **names})
+    assert found == [OWN_CODE if is_input else None]
+
+
+def test_a_timer_counts_queued_work_once_and_survives_cleared_metrics():
+    data = [2, [(11.0, 1e9), (13.0, 2.5e9)]]
+    timer = Timer(types.SimpleNamespace(samples=lambda _: data), "ExecuteTime")
+    timer.update(0)
+    timer.update(0)
+    assert timer.seconds_in(0, 99) == 3
+    assert timer.seconds_in(10.5, 11.25) == 0.75
+    data[:] = 3, [(21.0, 1e9), (23.0, 1e9), (25.0, 1e9)]
+    timer.update(12)
+    assert timer.seconds_in(0, 99) == 2 + 3
+    assert [timer.covers(moment) for moment in (20.5, 21.5)] == [True, False]
+
+
+def test_a_ledger_keeps_warm_up_apart_and_its_bars_few_and_whole():
+    book = ledger.Ledger(most_bars=20)
+    for step in range(1, 1001):
+        book.open.add(((), ""), ledger.HOST, 1.0)
+        book.open.compiled = step in (1, 2, 500)
+        book.close(1)
+    saved = book.saved()
+    assert (saved["quiet"]["steps"], saved["compiling"]["steps"]) == (997, 1)
+    bars = saved["bars"]
+    assert 10 <= len(bars) <= 20
+    assert [bar[:2] for bar in bars[:3]] == [[1, 1], [2, 1], [3, 1]]
+    assert [first + steps for first, steps, _ in bars] == [bar[0] for bar in bars[1:]] + [1001]
+    assert all(parts[ledger.HOST] == steps for _, steps, parts in bars)
+
+
+def test_a_step_that_spans_a_notebooks_idle_time_is_left_out():
+    book = ledger.Ledger(most_bars=20)
+    for seconds in (1, 1, 1, 600, 1):
+        if seconds == 600:
+            book.interrupt()
+        book.open.add(((), ""), ledger.HOST, seconds)
+        book.close(1)
+    assert (book.quiet.steps, book.quiet.parts[ledger.HOST]) == (3, 3)
+
+
+def one_byte_set(at):
+    data = bytearray(1 << 20)
+    data[at] = 1
+    return HostData((len(data),), len(data), len(data), memoryview(data))
+
+
+@pytest.mark.parametrize(
+    ("turns", "repeats"),
+    [
+        pytest.param([[0]] * 5, 1, id="the same data"),
+        pytest.param([[0, 0, 1]] * 5 + [[0]], 3, id="several a step"),
+        pytest.param([[0, n] for n in range(1, 6)], 1, id="beside fresh data"),
+        pytest.param([[0]] * 2, 0, id="too few turns"),
+        pytest.param([[n] for n in range(5)], 0, id="fresh data"),
+        pytest.param([[5000 + n] for n in range(5)], 0, id="fresh data that looks alike"),
+        pytest.param([[0], [1]] * 3, 0, id="two batches in turn"),
+        pytest.param([[0]] * 4 + [[1]], 0, id="a batch used for a few steps"),
+    ],
+)
+def test_only_data_that_comes_in_every_turn_is_repeated(turns, repeats):
+    seen = Sightings(one_byte_set(0), 0)
+    for turn, sent in enumerate(turns):
+        for at in sent:
+            seen.add(one_byte_set(at), turn)
+    assert seen.repeats == repeats
