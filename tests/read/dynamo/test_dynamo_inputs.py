@@ -143,6 +143,16 @@ def test_a_cut_or_damaged_trace_counts_its_loss(tmp_path):
     assert "unparsed-lines" in codes(damaged)
 
 
+def test_a_trace_without_the_records_that_torch_2_5_lacks(tmp_path):
+    records = re.split(r"\n(?!\t)", trace_text("faulty-2.9"))
+    kept = [
+        one for one in records if not re.search("RecompileLimitExceeded|graph_break_reason", one)
+    ]
+    report = analyze_text(tmp_path, "\n".join(kept))
+    assert ["limit of 8" in one.message for one in report.findings].count(True) == 1
+    assert ("graph-break" in report.checked, codes(report)) == (False, set())
+
+
 def test_gates_and_comparison():
     faulty, healthy = (DYNAMO / name / "trace" for name in ("faulty-2.14", "healthy-2.14"))
     for gate in ("recompile", "graph-break", "any"):

@@ -109,10 +109,15 @@ def _adds_to_reason(one: GraphBreak) -> bool:
     return bool(one.explanation) and one.cause in (BreakCause.OTHER, BreakCause.PRINT)
 
 
+def _resumes(log: DynamoLog) -> bool:
+    """Up to torch 2.5 a break goes unrecorded, and only its resume function shows."""
+    return any(resumed_at(one.function) for one in log.compiles)
+
+
 def could_show(context: Context) -> bool:
     """A capture with no record of Dynamo's had no break, unless it did run compiled graphs."""
     if logs := context.run.facts(DynamoLog):
-        return any(log.is_whole or log.breaks for log in logs)
+        return any(log.breaks or (log.is_whole and not _resumes(log)) for log in logs)
     return bool(context.run.environment.command and context.sites) and not _ran_compiled_graphs(
         context
     )

@@ -28,6 +28,7 @@ _WANTED = re.compile(
 _RECORD_END = re.compile(rb"\n(?!\t)")
 _LARGEST_RECORD = 256 << 20
 _MOST_COMPILES = 20_000
+_USUAL_LIMIT = 8
 _TORCH_FILE = re.compile(r"(?:^|[/\\])torch[/\\]")
 _OLD_DYNAMO_FRAME = re.compile(r"torch[/\\]_dynamo[/\\]convert_frame\.py$")
 
@@ -46,6 +47,7 @@ def read(chunks: Iterable[bytes], summary: FileSummary) -> None:
             except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
                 summary.bad_line(line)
     finally:
+        trace.mark_refusals()
         messages = [one for one in trace.compiles.values() if one.function.file]
         log = dynamo_log(messages, list(trace.files.values()), trace.rank, is_whole=True)
         if log.compiles or trace.torchtpu_records:
@@ -88,6 +90,7 @@ class _Trace:
         self.files: dict[int, str] = {}
         self.rank: str | None = None
         self.torchtpu_records = 0
+        self._started: set[int] = set()
         self._functions: dict[object, Frame] = {}
 
     def take(self, record: dict[str, Any], payload: str) -> None:
@@ -114,6 +117,7 @@ class _Trace:
         if "dynamo_start" in record:
             stack = self._stack(record["dynamo_start"]["stack"])
             one = one._replace(function=stack[0], callers=_callers(stack))
+            self._started.add(at)
         elif "compilation_metrics" in record:
             one = _ended(one, record["compilation_metrics"])
             del self.unfinished[attempt]
@@ -124,6 +128,20 @@ class _Trace:
         elif any("tensor '" in reason for reason in one.reasons):
             one = one._replace(guards=tuple(re.findall(r"TENSOR_MATCH: .*", payload)))
         self.compiles[at], self._functions[function] = one, one.function
+
+    def mark_refusals(self) -> None:
+        """Up to torch 2.5, a compile that the limit refuses leaves its reasons and nothing else."""
+        for attempt, at in list(self.unfinished.items()):
+            one = self.compiles.get(at)
+            is_last = at == len(self.compiles) - 1
+            if (
+                one
+                and one.reasons
+                and at not in self._started
+                and (len(one.reasons) >= _USUAL_LIMIT or not is_last)
+            ):
+                self.compiles[at] = one._replace(failure="recompile_limit reached")
+                del self.unfinished[attempt]
 
     def _stack(self, frames: list[dict[str, Any]]) -> Stack:
         return tuple(

@@ -19,7 +19,8 @@ _MOST_COMPILES = 2000
 _MOST_CALLERS = 60
 _MOST_REASONS = 16
 _MOST_CHARACTERS = 20_000
-_HEARD = ("artifact", "dynamo_cpp_guards_str", "compilation_metrics")
+_HEARD = ("artifact", "dynamo_start", "dynamo_cpp_guards_str", "compilation_metrics")
+_REFUSED = "recompile_limit reached"
 _SHORT_PATH = re.compile(r"# (\S+\.py):[0-9]+ in ")
 _TENSOR_NAME = re.compile(r"tensor '(.+)' ")
 _LOCAL = re.compile(r"L\['(\w+)'\]")
@@ -71,7 +72,9 @@ class DynamoWatcher(Watcher):
         if key not in self._open:
             self._open[key] = self._begin(frame)
         record = self._open[key]
-        if name == "compilation_metrics":
+        if name == "dynamo_start":
+            record["failure"] = ""
+        elif name == "compilation_metrics":
             self._end(self._open.pop(key), describe())
         elif name == "dynamo_cpp_guards_str":
             if tensors := {name for one in record["reasons"] for name in _TENSOR_NAME.findall(one)}:
@@ -80,6 +83,8 @@ class DynamoWatcher(Watcher):
             reasons = text()
             listed = [reasons] if isinstance(reasons, str) else reasons
             record["reasons"] = self._noting_files(listed[:_MOST_REASONS])
+            # Unless it now starts. Up to torch 2.5, nothing else marks a compile as refused.
+            record["failure"], self._is_unsaved = _REFUSED, True
         elif describe().get("name") == "dynamo_graph_break_reason":
             message = text().partition("\nTraceback (most recent call last)")[0]
             record["breaks"].append(message[:_MOST_CHARACTERS])
@@ -100,6 +105,10 @@ class DynamoWatcher(Watcher):
             "reasons": [],
             "guards": [],
             "breaks": [],
+            "failure": "",
+            "failed_at": None,
+            "ops": None,
+            "seconds": None,
             "executions": self._count_executions(),
         }
 
@@ -147,8 +156,9 @@ class DynamoWatcher(Watcher):
         if not self._is_unsaved:
             return None
         self._is_unsaved, self._executions_saved = False, self._executions
+        refused = [dict(one) for one in list(self._open.values()) if one["failure"]]
         return {
-            "compiles": list(self._compiles),
+            "compiles": [*self._compiles, *refused],
             "dropped": self._dropped,
             "files": list(self._files),
             "executions": self._executions,
