@@ -8,9 +8,12 @@ import subprocess
 import sys
 
 import pytest
+import threshold_table
 from support import ROOT, run_cli
 
 import xlalog
+from xlalog.analysis.finder import finders
+from xlalog.model.terms import Reason
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -78,9 +81,21 @@ def test_the_python_example(monkeypatch, capsys):
     assert printed.endswith("\n14\n")
 
 
+def test_every_kind_and_reason_has_its_row():
+    rows = re.findall(
+        r"^\| `([a-z-]+)` \| (?:`(\w+)` )?\|", (ROOT / "docs" / "findings.md").read_text(), re.M
+    )
+    assert {kind for kind, _ in rows} == set(finders())
+    assert {reason for _, reason in rows} == {"", *Reason}
+
+
+def test_the_table_of_thresholds_is_the_codes():
+    assert threshold_table.PAGE.read_text(encoding="utf-8") == threshold_table.page()
+
+
 def test_every_warning_code_is_explained():
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "xlalog").rglob("*.py"))
-    used = set(re.findall(r'(?:Notice|\.note)\(\s*"([a-z-]+)"', source))
+    used = set(re.findall(r'(?:Notice|Note|\.note)\(\s*"([a-z-]+)"', source))
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     assert len(used) > 12
     assert used <= set(re.findall(r"^\| `([a-z-]+)` \|", manual, re.MULTILINE))

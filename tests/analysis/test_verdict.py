@@ -48,7 +48,9 @@ def test_a_stopped_or_running_job_is_only_healthy_so_far(ending):
     assert "stopped" in xlalog.compare(captured(), report).failed_gates()[0]
 
 
-@pytest.mark.parametrize("code", ["disk-full", "damaged-capture", "limit", "unreadable-input"])
+@pytest.mark.parametrize(
+    "code", ["disk-full", "damaged-capture", "limit", "probe-failed", "unreadable-input"]
+)
 def test_lost_input_is_never_healthy(code):
     report = captured(warnings=(Notice(code, "Some was lost."),))
     assert report.verdict == "inconclusive"

@@ -19,6 +19,8 @@ _LOSSES = {
     "unreadable-input": "part of the input was not read",
     "limit": "part of the input was not read",
     "disk-full": "the capture lost data to a full disk",
+    "probe-failed": "part of xlalog's probe failed",
+    "probe-not-loaded": "part of the job ran without xlalog's probe",
     "damaged-capture": "part of the capture is damaged",
 }
 _UNFINISHED = ("ended-early", "truncated")
