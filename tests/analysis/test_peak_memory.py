@@ -3,7 +3,7 @@
 import dataclasses
 
 import pytest
-from support import analyze_text, ir, logs, section
+from support import FIXTURES, analyze_text, ir, logs, section
 
 import xlalog
 from xlalog.analysis.code.stacks import Place
@@ -140,3 +140,9 @@ def test_the_rate_of_growth():
     assert not growth_findings(rate - 4)
     assert not growth_findings(rate, has_stopped=True)
     assert not growth_findings(rate, {"is_bounded": True})
+
+
+def test_a_capture_from_before_tensors_were_counted_is_not_checked_for_growth():
+    report = xlalog.analyze(FIXTURES / "formats" / "capture-1")
+    assert report.summary.steps
+    assert "memory-growth" not in report.checked

@@ -11,6 +11,7 @@ from xlalog.analysis.finder import Finder
 from xlalog.analysis.findings.memory_growth import lines
 from xlalog.analysis.findings.memory_growth.lines import Maker
 from xlalog.analysis.thresholds.memory import GROWTH_BYTES_PER_STEP
+from xlalog.model.crash import Ending
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
 from xlalog.model.memory import Pile, TensorGrowth
@@ -130,8 +131,8 @@ def _finding(
 
 
 def could_show(context: Context) -> bool:
-    """Only the probe sees live tensors, and it counts them at syncs."""
-    return bool(context.run.environment.versions and context.steps)
+    """Only the probe counts tensors, at syncs. One too old to record an Ending did not."""
+    return bool(context.run.facts(Ending) and context.steps)
 
 
 FINDER = Finder(Kind.MEMORY_GROWTH, find, could_show)
