@@ -61,8 +61,36 @@ CASES = {
             {"in batches()": "in DataLoader(Slow(), num_workers=8)"},
             remains=("input-wait",),
         ),
+        Case(
+            "short-epochs",
+            DATA.replace("0.4", "0")
+            + "start = lambda _: time.sleep(1)\n"
+            + "loader = DataLoader(Slow(), 10, num_workers=1, worker_init_fn=start)"
+            + SUM.replace("BATCHES", "(x[0] for _ in range(5) for x in loader)"),
+            "input-wait",
+            ("persistent_workers=True",),
+            {"num_workers=1": "num_workers=1, persistent_workers=True"},
+            remains=("input-wait",),
+        ),
     ],
     "host": [
+        Case(
+            "recurrent",
+            """
+            device = torch_xla.device()
+            layer = nn.LSTM(2, 2).to(device)
+            for step in range(6):
+                with torch.no_grad():
+                    result = layer(torch.rand(60, 1, 2).to(device))[0]
+                torch_xla.sync()
+            """,
+            "slow-tracing",
+            ("allow_rnn = True", "torch.compile(backend='openxla')"),
+            {
+                "for step": "torch._dynamo.config.allow_rnn = True\n"
+                "layer = torch.compile(layer, backend='openxla')\nfor step"
+            },
+        ),
         Case(
             "whole-tensors",
             ROWS.replace("BODY", "return torch.stack([r[0] * r[1] for r in rows])"),

@@ -141,6 +141,13 @@ def test_input_wait_names_the_loop_and_the_slow_line(analyze):
     assert "Give the DataLoader num_workers" in finding.advice
 
 
+@pytest.mark.parametrize(("method", "is_warned"), [("__iter__", True), ("__getitem__", False)])
+def test_workers_would_repeat_an_iterable_dataset(analyze, method, is_warned):
+    fetching = (StackTime(at(5, method), Doing.LOADER, seconds(input=0.5)),)
+    (finding,) = analyze(samples(waiting(0.5)._replace(fetching=fetching))).problems
+    assert ("get_worker_info" in finding.advice) == is_warned
+
+
 def test_the_slow_line_may_be_in_a_worker(analyze):
     waits = waiting(0.5, doing=Doing.WORKERS)._replace(fetching=(stack(0, Doing.WORKERS, input=1),))
     (finding,) = analyze(samples(waits, workers=(stack(7, Doing.WORKERS, input=1),))).problems

@@ -53,6 +53,18 @@ for step in range(10):
     y = torch.tensor(table, device=device)[0]  # upload
     torch_xla.sync()
 """,
+    "compiles_meanwhile": """
+table = torch.ones(2048, 1024)
+@torch.compile(backend="openxla", fullgraph=True)
+def shifted(x):
+    return x.to(torch.float32).type_as(x) + torch.tensor(2.0, device=x.device)
+for step in range(10):
+    y = table.to(device)[0]  # upload
+    torch_xla.sync()
+    if step >= 2:
+        assert step > 2 or "to" in vars(torch.Tensor)
+        y = shifted(y)
+""",
     "quiet": """
 batches = [torch.zeros(2048, 1024) for _ in range(3)]
 for number, batch in enumerate(batches):
@@ -99,6 +111,12 @@ def test_a_loop_that_never_syncs_has_steps(outcomes):
 )
 def test_the_line_is_named(outcomes, name, kind, mark):
     assert problems(outcomes[name].report()) == [(kind, None, line_with(mark, name))]
+
+
+def test_torch_compile_does_not_notice_that_uploads_are_watched(outcomes):
+    assert "graph-break" not in [
+        one.kind for one in outcomes["compiles_meanwhile"].report().findings
+    ]
 
 
 def test_fresh_batches_and_slow_logging_are_only_measured(outcomes):

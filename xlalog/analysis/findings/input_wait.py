@@ -56,6 +56,9 @@ def find(context: Context) -> Iterator[Finding]:
     if origin:
         message += f" {share:.0%} of the loading is at {origin.frame.place}."
     cure = advice.FOR_INPUT[_way_of_loading(step)]
+    functions = {frame.function for stack in step.fetching for frame in stack.frames}
+    if "__getitem__" not in functions:
+        cure += f" {advice.FOR_ITERABLE}"
     if loop.library and loop.library.file.startswith("transformers/"):
         cure += f" {advice.FOR_TRAINER}"
     yield context.finding(

@@ -123,7 +123,6 @@ def _finding(
     nodes = round(sum(line.nodes for line in lines))
     users = dict.fromkeys(line.place.user for line in lines)
     others = sorted({user.line for user in users if user and user != worst.place.user})
-    is_own_loop = worst.place.library is None and not _is_one_call(worst.place)
     return context.finding(
         worst.place,
         kind=Kind.SLOW_TRACING,
@@ -131,15 +130,16 @@ def _finding(
         message=f"{'This loop' if others else 'This line'} makes {nodes:,} small ops in each step, "
         f"{nodes / traced:.0%} of those traced. That takes the host {duration(seconds)}, "
         f"{seconds / step.parts.steady:.0%} of the job's time, and the device waits.",
-        advice=advice.FOR_LOOP if is_own_loop else advice.FOR_LIBRARY_LOOP,
+        advice=_cure(worst.place),
         evidence=(f"The loop's other lines: {listing(others)}.",) if others else (),
         cost=Cost(step_seconds=seconds),
     )
 
 
-def _is_one_call(place: Place) -> bool:
-    """torch unrolls a recurrent layer over its sequence."""
-    return bool(place.inner and place.inner.file.endswith("nn/modules/rnn.py"))
+def _cure(place: Place) -> str:
+    if place.inner and place.inner.file.endswith("nn/modules/rnn.py"):
+        return advice.FOR_RECURRENT_LAYER
+    return advice.FOR_LIBRARY_LOOP if place.library else advice.FOR_LOOP
 
 
 def could_show(context: Context) -> bool:

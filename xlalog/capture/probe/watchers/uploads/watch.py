@@ -2,12 +2,14 @@
 
 For a few steps `Tensor.to` is then a descriptor that notes the tensor and hands back torch's own
 method, so that no frame of ours is on the stack during the call. `torch.tensor` and its like can
-only be wrapped, so they are watched only if no line that calls one has run a graph.
+only be wrapped, which the job could notice, so that is the last resort and is kept short.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import importlib
 import linecache
 import os
 import re
@@ -19,7 +21,7 @@ from typing import Any
 
 from ...logs import Tail
 from ...runtime import hidden_from_dynamo
-from ...stacks import stack_of
+from ...stacks import python_threads, stack_of
 from ...watcher import Process, Watcher
 from ..steps.places import Frames, Places
 from .sightings import FEWEST_TURNS, LARGE, Sightings, large_host_data
@@ -134,12 +136,18 @@ class Uploads(Watcher):
 
     def _watch_makers(self) -> None:
         self._watches_makers = True
+        if _uses_dynamo() or _has_loader_threads():
+            return
+        # torch remembers these functions when `with torch.device(...)` is first used.
+        importlib.import_module("torch.utils._device")._device_constructors()
+        self._turns_waited = max(self._turns_waited, _MOST_TURNS_WAITED - _TURNS)
         log = Tail(os.path.join(self.process.folder, "analysis.log")).read()
         lines = [linecache.getline(file, int(line)) for file, line in set(_TRIGGER.findall(log))]
         for name in _MAKERS:
+            # A wrapper must not be on the stack while a graph runs.
             if not any(f"{name}(" in line for line in lines):
                 maker = getattr(self._torch, name)
-                ours = hidden_from_dynamo(self._noting(maker))
+                ours = self._noting(maker)
                 setattr(self._torch, name, ours)
                 self._undo.append(functools.partial(_put_back, self._torch, name, ours, maker))
 
@@ -157,7 +165,11 @@ class Uploads(Watcher):
             self._undo.pop()()
 
     def _note(self, value: object) -> None:
-        """On the job's thread."""
+        """On the job's thread, where no error of ours may surface."""
+        with contextlib.suppress(Exception):
+            self._add_sighting(value)
+
+    def _add_sighting(self, value: object) -> None:
         data = large_host_data(value)
         if data is None:
             return
@@ -190,6 +202,18 @@ class Uploads(Watcher):
                 "syncs_apart": apart if self._counts_syncs else None,
                 "seconds": sum(took) / len(took) if took else None,
             }
+
+
+def _uses_dynamo() -> bool:
+    """Its compiled code checks that `torch.tensor` is still the same function."""
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    return any(counters.values())
+
+
+def _has_loader_threads() -> bool:
+    """Their batches are uploads that no `.to` explains."""
+    calls = (call for thread in python_threads() for call in stack_of(thread))
+    return any(code.co_filename.endswith("parallel_loader.py") for code, _, _ in calls)
 
 
 def _fits(size: float, seen: Sightings) -> bool:
