@@ -19,6 +19,12 @@ from xlalog.capture.repro import search
 
 MOST_OPS, MOST_TRIES = 10, 40
 
+# Quick compiles, by the code generator that has no `maximum` for complex numbers.
+FLAGS = (
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_use_fusion_emitters=false"
+)
+
 JOB = """\
 import torch, torch_xla
 layers = torch.nn.ModuleList(torch.nn.Linear(8, 8) for _ in range(380)).to("xla")
@@ -38,7 +44,7 @@ def without_suspects(ops, _suspects, *rest, shrink=search.shrink):
 
 
 def main():
-    os.environ["PJRT_DEVICE"] = "CPU"
+    os.environ.update(PJRT_DEVICE="CPU", XLA_FLAGS=FLAGS)
     failed = False
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "job.py").write_text(JOB)

@@ -17,6 +17,7 @@ from torch_xla.debug import metrics
 import xlalog
 
 seen = {}
+unhashable = type("Odd", (type,), {"__eq__": lambda *_: False})("Thing", (), {})()
 model = torch.nn.Linear(4, 4).to("xla")
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
 

@@ -60,6 +60,7 @@ PLUGIN = "Bad StatusOr access: INTERNAL: Compilation failed:\n{}"
     [
         (JOBS_ERROR, VERIFIER.format(op="scatter", n=7, operand="parameter.1", file="a.py"), True),
         (JOBS_ERROR, VERIFIER.format(op="reduce", n=241, operand="tanh.3", file="a.py"), False),
+        (JOBS_ERROR.partition(", metadata")[0] + ", but mixed precision", JOBS_ERROR, True),
         ("binary complex op 'maximum'", "ValueError: binary complex op 'remainder'", False),
         (PLUGIN.format("no such layout"), "RuntimeError: " + PLUGIN.format("no such layout"), True),
         (PLUGIN.format("no such layout"), "RuntimeError: " + PLUGIN.format("bad tiling"), False),

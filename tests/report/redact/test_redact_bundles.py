@@ -11,6 +11,7 @@ import pytest
 from support import SITE, analyze_text, essence, section
 
 import xlalog
+from xlalog.model.dynamo import Changed, GuardMiss
 from xlalog.model.run import Environment
 from xlalog.report.redact import Redactor
 
@@ -68,6 +69,11 @@ def coloured(*tokens, escape="\x1b"):
         'password = (\n    "@@"\n)',
         'if password == "@@":',
         'if (secret := "@@"):',
+        'get(url, auth=("bob", "@@"))',
+        "get(url, auth=HTTPBasicAuth('bob', '@@'))",
+        'connect(pwd="@@")',
+        "L['hub_token'] == '@@7'",
+        "The value of `self.api_key` changes: `'other'`, `'@@'`.",
         "| api_key | @@ |",
         "| lr | 0.1 |\n| `db_password`   |   `@@`   |",
         "│ API key │ @@ │",
@@ -220,6 +226,12 @@ def test_paths_in_a_kernel_are_replaced_and_keep_their_length(tmp_path, config):
     assert b"~/app/attention.py\0" in body
     assert list(map(len, body.split(b"\0"))) == list(map(len, KERNEL.split(b"\0")))
     assert "home directories" in removed
+
+
+@pytest.mark.parametrize(("subject", "kept"), [("cfg['api_key']", False), ("api_key.size", True)])
+def test_a_guard_on_a_secret_loses_its_values(subject, kept):
+    miss = GuardMiss(0, Changed.VALUE, subject, expected=SECRET, actual=SECRET)
+    assert (SECRET in str(Redactor().apply(miss))) is kept
 
 
 def test_one_redactor_knows_several_environments():

@@ -71,7 +71,7 @@ class PendingGraph:
         self._note(gc.get_objects(1))
 
     def _note(self, objects: Iterable[object]) -> None:
-        # Not subclasses: any question to one runs its own code.
-        plain = {self._torch.Tensor, self._torch.nn.Parameter}
-        for tensor in [one for one in objects if type(one) in plain]:
+        # Not subclasses: any question to one runs its own code. By id: a class may not hash.
+        plain = {id(self._torch.Tensor), id(self._torch.nn.Parameter)}
+        for tensor in [one for one in objects if id(type(one)) in plain]:
             self._tensors[id(tensor)] = tensor

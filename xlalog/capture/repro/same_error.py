@@ -8,7 +8,8 @@ from typing import NamedTuple
 # What differs between two printings of one error: the op's location, paths, addresses, what passed
 # the error on, the names of instructions, and numbers, which include sizes and times.
 _INCIDENTAL = re.compile(
-    r", metadata=\{.*|, (?:scope|location)=[^,\n]*|(?<!\S)\S*/\S*|0x[0-9a-f]+"
+    r', metadata=\{(?:"[^"]*"|[^}"])*\}?'
+    r"|, (?:scope|location)=[^,\n]*|(?<!\S)\S*/\S*|0x[0-9a-f]+"
     r"|Error dispatching computation:|Bad StatusOr access:|\b[A-Z][A-Z_]{6,}:(?!:)"
     r"|%[\w.-]+|(?<![\w-])[A-Za-z_][\w-]*(?:\.\d+)+|(?<![A-Za-z\d])\d[\d.,]*[KMGT]?i?B?"
 )

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
+from xlalog.model.dynamo import GuardMiss
 from xlalog.model.graph import LARGE_CONSTANT
 from xlalog.model.run import Environment
 from xlalog.model.terms import Term
@@ -120,6 +121,11 @@ class Redactor:
         return text
 
 
+def _ends_in_secret_name(expression: str) -> bool:
+    """As `self.api_key` and `config['password']` do."""
+    return any(map(secrets.is_secret_name, re.findall(r"\w+", expression)[-1:]))
+
+
 class _Copier:
     """Copies a nest of values with its strings rewritten and its named secrets masked."""
 
@@ -152,7 +158,13 @@ class _Copier:
 
     def _tuple(self, value: Any) -> Any:
         if id(value) not in self._tuples:
-            if hasattr(value, "_fields"):
+            if isinstance(value, GuardMiss) and _ends_in_secret_name(value.subject):
+                self.masked = True
+                masked = value._replace(
+                    expected=value.expected and MASK, actual=value.actual and MASK
+                )
+                copied: Any = masked._replace(**self._fields(masked, list(masked._fields)))
+            elif hasattr(value, "_fields"):
                 copied = value._replace(**self._fields(value, value._fields))
             else:
                 copied = tuple(self._items(value))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from xlalog.report.redact import secrets
 from xlalog.report.redact.spans import MASK, SECRET, WORD, Span, before, run_start
 
-_TELLING_WORDS = b"token secret pass credential cookie auth key _pat _pwd _dsn webhook"
+_TELLING_WORDS = b"token secret pass credential cookie auth key _pat pwd _dsn webhook"
 _TELLING = tuple(map(re.compile, _TELLING_WORDS.split()))
 _REST_OF_NAME = re.compile(r"[\w-]{0,40}")
 _FIRST_WORD = re.compile(r"(?i:\b(?:api|access|secret|private) )\Z")
@@ -49,6 +49,11 @@ _DEFAULT = re.compile(
 )
 _SHELL_DEFAULT = re.compile(r""":?[-=]["']?([^\s"'\\$}]{1,400})""")
 
+_STARTS_A_LIST = re.compile(
+    r"""[`'"\]\\]{0,4}(?: [a-z]{1,12}: |\s?[=:]\s?(?:\w{0,30}Auth)?[(\[])"""
+)
+_LISTED = re.compile(r"""(?:`?,)?\s{0,40}`?(\\?["'])([^"'\\\n]{1,400})\1""")
+
 _BARS = "|\u2502\u2503\u2551"
 _CELL = rf"[^{_BARS}\s\"\\<](?:[^{_BARS}\n\"\\<]{{0,400}}[^{_BARS}\s\"\\<])?"
 _NEXT_CELLS = (
@@ -79,6 +84,7 @@ def by_name(text: str) -> list[Span]:
         name = text[start:done]
         if secrets.is_secret_name(name):
             found += _defaults(text, start, done)
+            found += _listed(text, done)
             found += _table_cells(text, start, done)
         if span := _assigned(text, start, done):
             found.append(span)
@@ -89,7 +95,7 @@ def by_name(text: str) -> list[Span]:
 def _assigned(text: str, start: int, end: int) -> Span | None:
     """`NAME=value`, `--name value`, `"name": "value"`, `name: str = "value"` and the like."""
     name, assigned = text[start:end], _ASSIGNED.match(text, end)
-    if not assigned or (assigned["compared"] and secrets.is_vague(name)):
+    if not assigned:
         return None
     sign, quote = "=" if assigned["sign"] is None else assigned["sign"].strip(), assigned["quote"]
     is_option = name.startswith("--")
@@ -111,6 +117,8 @@ def _assigned(text: str, start: int, end: int) -> Span | None:
         return None
     if not is_secret:
         is_secret = secrets.looks_random(value[0][:80], 16) and not _GRAPH_HASH.fullmatch(value[0])
+    elif assigned["compared"] and secrets.is_vague(name):
+        is_secret = secrets.looks_random(value[0][:80], 8)
     elif is_paired and value[0].isupper() and secrets.is_secret_name(value[0]):
         is_secret = False  # ("HF_TOKEN", "WANDB_API_KEY") lists names.
     elif quote or in_shell:
@@ -141,6 +149,14 @@ def _defaults(text: str, start: int, end: int) -> Iterator[Span]:
             value = _QUOTED.get(default["quote"], _IN_ESCAPED_QUOTES).match(text, default.end())
             if value and secrets.is_value(value[0]) and value[0][0] not in " ,:)]}":
                 yield Span(*value.span(), SECRET, MASK)
+
+
+def _listed(text: str, end: int) -> Iterator[Span]:
+    """Every string in `auth=("user", "password")`, or in `name takes: 'one', 'another'`."""
+    item = _STARTS_A_LIST.match(text, end)
+    while item and (item := _LISTED.match(text, item.end())):
+        if secrets.is_value(item[2]):
+            yield Span(*item.span(2), SECRET, MASK)
 
 
 def _statement_end(text: str, position: int, in_call: bool) -> int:

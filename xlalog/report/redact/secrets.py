@@ -40,7 +40,7 @@ def is_secret_name(name: str) -> bool:
     if not _NAME.fullmatch(name):
         return False
     words = _words(name)
-    if _SECRET_WORDS.search(words):
+    if _SECRET_WORDS.search(words) or name == "pwd":  # In capitals it is the working directory.
         return True
     if words.endswith("token") or (name.isupper() and re.search(r"_token_(?!ids?$)", words)):
         return not _MODEL_TOKEN.search(words)
