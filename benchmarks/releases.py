@@ -141,7 +141,7 @@ class Trial:
     def protos(self) -> str:
         (process,) = self._scratch.glob("default/processes/*")
         compiles = json.loads((process / "process.json").read_text())["compiles"]
-        files = list(process.glob("hlo/*"))
+        files = list(process.glob("hlo/*.before_optimizations.hlo.pb"))
         return yes(len(files) == len(compiles) > 0, f"{len(files)} for {len(compiles)} compiles")
 
     def blocks(self) -> str:
