@@ -26,6 +26,10 @@ class Meter:
 {body}
 
 
+def forward(x):
+    return x.item()
+
+
 def helper(x, check):
     if check:
         x.item()
@@ -116,6 +120,12 @@ def test_an_argument_that_the_function_fills_in_is_named(analysed):
     assert finding.origin is None
 
 
+def test_an_argument_to_pass_is_preferred_to_an_option_to_turn_off(analysed):
+    body = "if size is None and self.limit is not None:\n    x.item()"
+    (finding,) = analysed(body, "Meter(limit=3)").problems
+    assert "Give size a value" in finding.advice
+
+
 def test_an_option_is_found_in_a_step_that_was_never_traced(analysed):
     (finding,) = analysed("if self.check:\n    x.item()", traced=False).problems
     assert "Set check=False in Meter" in finding.advice
@@ -132,6 +142,7 @@ def test_another_objects_option_of_the_same_name_is_not_the_origin(analysed):
     [
         "x.item()",
         "if self.training:\n    x.item()",
+        "if size is None:\n    size = forward(x)",
         "if weights is not None:\n    x.item()",
         "if self.first:\n    y = x.item()\nelse:\n    y = -x.item()",
         "if self.check or len(self._mode):\n    x.item()",

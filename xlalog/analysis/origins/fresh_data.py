@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from xlalog.analysis.context import Context
 from xlalog.analysis.origins.trail import recorded
 from xlalog.model.code import UPLOAD, Code
@@ -10,13 +12,14 @@ from xlalog.model.graph import Frame, Graph, Node, Shape, Stack
 from xlalog.model.terms import SYNC_CAUSES
 
 _MOST_GRAPHS = 12
+_WEIGHT = re.compile(r"weight|bias|param")
 _INDEX_TYPES = ("s64", "s32", "pred")
 
 
 def needs_only_the_batch(context: Context, finding: Finding) -> bool:
     """Every op of the call counts, in the graph of the step's sync and in those of its reads."""
     library = context.stacks.library_frames(finding.frames)
-    if not library:
+    if not library or _may_hide_a_weight(context, finding):
         return False
     call = library[-1].file, library[-1].function, finding.file, finding.line
     sites = [
@@ -41,6 +44,17 @@ def needs_only_the_batch(context: Context, finding: Finding) -> bool:
         and not (node.shape.dtype in _INDEX_TYPES and _call_in(context, node.frames) == call)
     ]
     return bool(outside) and all(_is_upload(context, node) for node in outside)
+
+
+def _may_hide_a_weight(context: Context, finding: Finding) -> bool:
+    """A weight that goes straight into a fallback is in no graph, but the source names it."""
+    lines = context.once(recorded).lines
+    return any(
+        frame not in lines or _WEIGHT.search(lines[frame].source)
+        for call in context.cpu_calls
+        if call.place.user and call.place.user[1:] == (finding.file, finding.line)
+        for frame in context.stacks.library_frames(call.place.frames)[:2]
+    )
 
 
 def is_batch(context: Context, shape: Shape) -> bool:

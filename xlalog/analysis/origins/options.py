@@ -56,8 +56,13 @@ class OptionFinder:
             is_exact = switch.new_value is not Vague.OTHER or None in switch.values
             return is_exact, avoided(switch), switch.setting is not None
 
-        best = max(each[0] if each else [], key=worth, default=None)
-        return best and (best, avoided(best))
+        if not each or not each[0]:
+            return None
+        best = max(each[0], key=worth)
+        # Passing what the library would otherwise work out changes less than turning it off.
+        supplied = (one for one in each[0] if one.function and one.values == (None,))
+        best = next((one for one in supplied if one.condition == best.condition), best)
+        return best, avoided(best)
 
     def to_steady(self, trails: Sequence[Trail]) -> Switch | None:
         """The option that makes a branch go the same way in every step."""
@@ -105,6 +110,13 @@ class OptionFinder:
         is_taken = ("." in dotted or is_parameter) and (takers or function)
         is_confirmed = setting and setting.value in values and not is_parameter
         if not (is_taken or is_confirmed or _OF_A_CONFIG.search(dotted)):
+            return None
+        # `if encoder_outputs is None:` skips a whole module, and with it what the user came for.
+        if (
+            not setting
+            and not varying
+            and any(at.frame.function == "forward" for at in trail[:depth])
+        ):
             return None
         if varying:
             rates = [value for value in values if isinstance(value, float) and 0 < value < 1]
