@@ -220,6 +220,25 @@ CASES = [
         )
         for attention in ("sdpa", "eager")
     ),
+    *(
+        Case(
+            f"encoder-mask-{family.lower()}",
+            forward_passes(
+                family, "ForConditionalGeneration", sizes, f"{MASKED}, decoder_input_ids=ids"
+            ).replace(f"{SMALL}, ", "vocab_size=32, d_model=8, "),
+            "host-sync",
+            (READY_MASK,),
+            {"attention_mask=mask": f"attention_mask={READY_MASK}"},
+        )
+        for family, sizes in (
+            ("T5", "d_kv=4, d_ff=8, num_layers=1, num_heads=2"),
+            (
+                "Bart",
+                "encoder_layers=1, decoder_layers=1, encoder_ffn_dim=4, decoder_ffn_dim=4, "
+                "encoder_attention_heads=1, decoder_attention_heads=1",
+            ),
+        )
+    ),
     Case(
         "experts",
         forward_passes(
@@ -331,6 +350,25 @@ CASES = [
             "False).to(device)": "False)\nimport torch_xla.core.xla_model as xm",
             "metric.update(logits.detach(), labels)": "xm.add_step_closure("
             "lambda *two: metric.update(*(one.cpu() for one in two)), [logits.detach(), labels])",
+        },
+    ),
+    Case(
+        "metric-function",
+        training(
+            "labels = torch.randint(4, (16,)).to(device)",
+            "logits = model(x)",
+            "loss = F.cross_entropy(logits, labels)",
+            "seen.append(multiclass_accuracy(logits.detach(), labels, 4))",
+            setup="from torchmetrics.functional.classification import multiclass_accuracy\n"
+            "import torch_xla.core.xla_model as xm\nseen = []",
+            result="seen",
+        ),
+        "cpu-fallback",
+        ("compute it on CPU copies in xm.add_step_closure",),
+        {
+            "seen.append(multiclass_accuracy(logits.detach(), labels, 4))": "xm.add_step_closure("
+            "lambda a, b: seen.append(multiclass_accuracy(a.cpu(), b.cpu(), 4)), "
+            "[logits.detach(), labels])"
         },
     ),
     Case(

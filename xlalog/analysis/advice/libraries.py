@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-UNTRIED = "That may change the results."
+UNTRIED = "That may change the results, or the input that it accepts."
 WITH_A_CAPTURE = "`xlalog capture` would show the library's lines and the options that lead there."
 ANOTHER_OPTIMIZER = "Use another optimizer, such as AdamW, which changes the results."
 # Work that need not be part of the step, by the `file:function` that the user calls.

@@ -19,7 +19,10 @@ _FIXED_SIZE = (
     "torch.where(mask, x, 0), and divide by mask.sum()."
 )
 _OPS = (
-    (r"unique|bincount", "Count with a fixed size instead: F.one_hot(x, classes).sum(0)."),
+    (
+        r"unique(?!_consecutive)|bincount",
+        "Count with a fixed size instead: F.one_hot(x, classes).sum(0).",
+    ),
     (r"nonzero|masked_select", _FIXED_SIZE),
     (
         r"repeat_interleave",
