@@ -7,6 +7,7 @@ import weakref
 
 import pytest
 
+from xlalog.capture.probe.runtime import Runtime
 from xlalog.capture.probe.stacks import python_threads, stack_of
 from xlalog.capture.probe.watchers.steps import ledger
 from xlalog.capture.probe.watchers.steps.places import OWN_CODE, Places
@@ -99,6 +100,14 @@ def test_a_timer_counts_queued_work_once_and_survives_cleared_metrics():
     timer.update(12)
     assert timer.seconds_in(0, 99) == 2 + 3
     assert [timer.covers(moment) for moment in (20.5, 21.5)] == [True, False]
+
+
+def test_compilations_are_counted_past_a_clearing_of_the_counters():
+    counters = {"UncachedCompile": 1}
+    runtime = Runtime(types.SimpleNamespace(_xla_counter_value=counters.get))
+    runtime.before_counters_clear()
+    counters["UncachedCompile"] = 1
+    assert runtime.cache_misses() == 2
 
 
 def test_a_ledger_keeps_warm_up_apart_and_its_bars_few_and_whole():

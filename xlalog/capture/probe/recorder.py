@@ -57,7 +57,7 @@ class Recorder:
             return  # Another replica thread was here first.
         self._syncs = count
         compiled = self.has_compiled()
-        self._cache_misses = self._runtime.counter("UncachedCompile")
+        self._cache_misses = self._runtime.cache_misses()
         if self._runtime.has_locations():
             is_due = is_reported(count)
         else:
@@ -74,11 +74,11 @@ class Recorder:
 
     def has_compiled(self) -> bool:
         """Since the last `at_sync`. A counter is read, since a metric copies all its samples."""
-        return 0 < self._runtime.counter("UncachedCompile") != self._cache_misses
+        return self._runtime.cache_misses() != self._cache_misses
 
     def before_counters_clear(self) -> None:
         self._fallback_ops |= self._runtime.fallback_ops()
-        self._cache_misses = 0
+        self._runtime.before_counters_clear()
 
     def before_metrics_clear(self) -> None:
         self._take_stock()

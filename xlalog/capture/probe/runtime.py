@@ -31,6 +31,7 @@ class Runtime:
 
     def __init__(self, bindings: Any) -> None:
         self._xlac = bindings
+        self._cleared_misses = 0
         self._can_switch_locations = hasattr(bindings, "_get_ir_debug")
 
     def has_started(self) -> bool:
@@ -46,6 +47,13 @@ class Runtime:
     def counter(self, name: str) -> int:
         """Unlike a metric, a counter is cheap enough to read in every step."""
         return int(self._xlac._xla_counter_value(name) or 0)
+
+    def cache_misses(self) -> int:
+        """How many graphs have needed compiling, also before the job cleared the counters."""
+        return self._cleared_misses + self.counter("UncachedCompile")
+
+    def before_counters_clear(self) -> None:
+        self._cleared_misses = self.cache_misses()
 
     def reruns(self) -> int:
         """How often a compiled graph was started again. Dynamo's graphs skip the counter."""

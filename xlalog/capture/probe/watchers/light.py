@@ -63,11 +63,9 @@ class Light(Watcher):
 
     def _update(self, quiet_steps: int) -> None:
         runtime = self.process.runtime
-        misses = runtime.counter("UncachedCompile")
-        # The job may clear the counters, so only a change to above zero is a compilation.
-        has_compiled = misses and misses != self._cache_misses
-        self._cache_misses = misses
-        if has_compiled:
+        misses = runtime.cache_misses()
+        if misses != self._cache_misses:
+            self._cache_misses = misses
             self._syncs_at_compile = self._syncs
             self._reruns_at_compile = runtime.reruns()
             if self._is_settled:
