@@ -24,7 +24,10 @@ def blocks(text, language):
 
 
 def without_times(report):
-    return re.sub(r"[\d.]+ m?s compiling", "compiling", report)
+    """The words of a report, but for its measurements, which differ from run to run."""
+    report = re.sub(r"^A step takes.*\n(?:.+\n)*", "", report, flags=re.MULTILINE)
+    report = re.sub(r"[\d.]+ m?s (?:compiling|a step)|\s+", " ", report)
+    return " ".join(report.split())
 
 
 def test_the_readme_shows_the_recordings_report():
@@ -44,6 +47,18 @@ def test_the_readmes_commands(tmp_path):
         done = run_cli(*arguments, cwd=tmp_path, env={"PJRT_DEVICE": "CPU"})
         assert (name, done.returncode) == ("xlalog", 0), done.stderr
     assert {"report.html", "report.zip"} < {path.name for path in tmp_path.iterdir()}
+
+
+def test_the_commands_for_a_bug_report(tmp_path):
+    """All but the capture itself, for which the recording stands."""
+    shutil.copytree(ROOT / "examples" / "recording", tmp_path / "xlalog-capture")
+    page = (ROOT / "docs" / "report-a-bug.md").read_text(encoding="utf-8")
+    _, *commands = "".join(blocks(page, "sh")).splitlines()
+    for _, *arguments in map(shlex.split, commands):
+        done = run_cli(*arguments, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("0 fixed, 0 new, 2 unchanged")
+    assert "/home/dev" not in (tmp_path / "issue.md").read_text(encoding="utf-8")
 
 
 def demo(*python_code):

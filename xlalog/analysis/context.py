@@ -18,6 +18,7 @@ from xlalog.analysis.open_graphs import OpenGraphs
 from xlalog.analysis.thresholds.round_trips import FEWEST_LOADER_STEPS, LOADER_SLACK
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame, Stack
+from xlalog.model.origin import Origin
 from xlalog.model.run import Event, Run, Timeline
 from xlalog.model.terms import STEP_CAUSES, Cause
 
@@ -234,3 +235,8 @@ class Context:
             "cut": place.cut,
         }
         return Finding(**(located | fields))
+
+    def origin(self, frame: Frame, name: str | None = None) -> Origin:
+        """A line of the user's, with its text, as a finding's origin."""
+        source, excerpt = self.sources.line(frame), self.sources.around(frame)
+        return Origin(frame.file, frame.line, frame.function or None, source, name, excerpt)

@@ -74,7 +74,8 @@ class Reproducer(Printable):
         if self.removed:
             lines.append(f"Removed: {', '.join(self.removed)}.")
         lines.append(
-            "Attach the folder to a bug report. It has none of your code, data or weights."
+            "Attach the folder to a bug report. It holds the ops that are left, with any kernel's "
+            "body, and none of your scripts or inputs."
         )
         file.write(printable("\n".join(lines)) + "\n")
 

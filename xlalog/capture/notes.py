@@ -36,7 +36,7 @@ def closing_notes(
             + _KEEP_THE_PROBE,
         )
     if error := next(filter(None, (process.facts.get("error") for process in active)), None):
-        yield Note("probe-failed", f"Metrics or source text may be missing: {error}")
+        yield Note("probe-failed", f"Part of the probe failed, so findings may be missing: {error}")
     if any(process.facts.get("metrics_cleared") for process in active):
         yield Note(
             "metrics-cleared",

@@ -121,3 +121,11 @@ def test_a_real_death_behind_tee():
     assert crash.source.startswith("w = w - 0.01")
     assert any("pipefail" in line for line in crash.evidence)
     assert not any("Printed" in line for line in crash.evidence)
+
+
+def test_a_launcher_that_dies_of_its_workers_error_behind_a_pipe_has_crashed(tmp_path):
+    spawn = Frame("run_multiprocess", "/opt/venv/site-packages/torch_xla/_internal/pjrt.py", 174)
+    error = traceback("ValueError: no rows", at(30, "<module>"), spawn)
+    launcher = process(RAISED, fault=error, runs=[])
+    report = xlalog.analyze(write_capture(tmp_path, PIPED, process(FINISHED), launcher))
+    assert report.verdict == "crashed"

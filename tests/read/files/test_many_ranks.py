@@ -43,7 +43,7 @@ def test_one_screen_names_the_divergent_rank(pod):
         first_screen.split()
     )
     assert "0-136, 138-255" in first_screen
-    assert shown.count("\n") <= 45
+    assert shown.count("\n") <= 48  # The kinds that were not checked take three.
 
 
 def test_processes(pod, serial):

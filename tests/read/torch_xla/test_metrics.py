@@ -131,7 +131,7 @@ def test_reports_from_before_and_after_a_fix(tmp_path, later, warnings):
 def test_each_fallback_op_gets_its_own_cure(tmp_path):
     text = counter("aten::_linalg_svd", 300) + counter("aten::nonzero", 600)
     advice = analyze_text(tmp_path, text).findings[0].advice
-    assert re.match(r"aten::nonzero: Keep the size fixed.* aten::_linalg_svd: Write it", advice)
+    assert re.match(r"aten::nonzero: Keep the size fixed.* aten::_linalg_svd: .* Write it", advice)
 
 
 @pytest.mark.parametrize(

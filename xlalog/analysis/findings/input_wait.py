@@ -125,11 +125,7 @@ def _costliest(context: Context, stacks: Sequence[StackMean]) -> tuple[Place, fl
 
 
 def _origin(context: Context, place: Place) -> Origin | None:
-    if place.user is None:
-        return None
-    function, file, line = place.user
-    source, excerpt = context.sources.line(place.user), context.sources.around(place.user)
-    return Origin(file, line, function, source, excerpt=excerpt)
+    return context.origin(place.user) if place.user else None
 
 
 def _way_of_loading(step: MeanStep) -> Doing:

@@ -11,7 +11,7 @@ from xlalog.model.wording import plural
 from xlalog.read.files.inputs import natural
 from xlalog.read.merge import joining
 from xlalog.read.merge.joining import Join, Track
-from xlalog.read.merge.ranks import Identity, machine_of, rank_of
+from xlalog.read.merge.ranks import Identity, numbers_in_name, rank_of
 from xlalog.read.records import FileSummary, Log, MetricsReport, Stream
 from xlalog.store.capture import Process
 
@@ -209,7 +209,7 @@ def _one_for_each_rank(dumps: list[tuple[FileSummary, Stream]]) -> list[tuple[Fi
     ranks = []
     firsts: dict[object, Stream] = {}
     for summary, stream in dumps:
-        writer = stream.label, rank_of(summary, stream) or "0", machine_of(summary)
+        writer = stream.label, numbers_in_name(summary)
         first = firsts.setdefault(writer, stream).dump
         # A dump that repeats the first event for event is a replica's or a copy, not a sequel.
         if (first.entries, first.order) == (stream.dump.entries, stream.dump.order):

@@ -41,10 +41,10 @@ def rank_of(summary: FileSummary, stream: Stream) -> str | None:
     return str(int(found[1])) if found else None
 
 
-def machine_of(summary: FileSummary) -> str | None:
-    """The number of the host or worker in a file's name, which may also end in a device's."""
-    found = _IN_NAME.search(summary.basename)
-    return found[1] if found else None
+def numbers_in_name(summary: FileSummary) -> tuple[int | None, int]:
+    """The numbers of the host or worker, and of the device, that a file's name gives."""
+    machine, device = _IN_NAME.search(summary.basename), _SUFFIX.search(summary.basename)
+    return int(machine[1]) if machine else None, int(device[1]) if device else 0
 
 
 class Identity(NamedTuple):

@@ -22,6 +22,7 @@ _STACKS = 4
 _WARNINGS = 20
 _FIRST_SCREEN = 24
 _TOP_PROBLEMS = 5
+_LEAST_MEMORY_SHOWN = 1 << 20
 _VERDICT_STYLES = {"healthy": "bold green", "inconclusive": "bold yellow"}
 
 
@@ -95,7 +96,7 @@ def _time(screen: Screen, report: Report) -> None:
 
 def _memory(screen: Screen, report: Report) -> None:
     view = memory_view(report.peak_memory, LIMITS)
-    if view.sentence:
+    if report.peak_memory and report.peak_memory.bytes >= _LEAST_MEMORY_SHOWN:
         screen.heading("Peak memory")
         screen.paragraph(view.sentence, 2, style="dim")
         _amounts(screen, view.parts, "part")

@@ -16,6 +16,8 @@ _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 _WORKER_ENTRIES = frozenset(
     {"_bootstrap", "_bootstrap_inner", "_process_worker", "_wrap", "_start_fn", "worker"}
 )
+# Functions that raise, in a launcher, the error that one of its workers caught and handed over.
+_LAUNCHERS = frozenset({"run_multiprocess", "start_processes", "launch_agent"})
 
 
 class Fate(NamedTuple):
@@ -78,6 +80,9 @@ def _died_behind_a_pipe(context: Context, root: RootError) -> bool:
     endings = context.run.facts_by_rank(Ending)
     if not context.run.timelines:
         return root.ended_process or (not endings and _left_the_script(root.crash))
+    deaths = (crash for crash in context.run.crashes if crash.ended_process)
+    if any(frame.function in _LAUNCHERS for crash in deaths for frame in crash.frames):
+        return True
     ended_well = {r for ranks, one in endings if one.finished and not one.raised for r in ranks}
     cut_short = any(timeline.rank not in ended_well for timeline in context.run.timelines)
     return cut_short and (root.ended_process or bool(endings and root.is_fatal_signal))

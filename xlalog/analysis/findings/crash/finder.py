@@ -19,7 +19,6 @@ from xlalog.model.crash import Crash, Ending, Forewarning
 from xlalog.model.error_family import ENDED_FROM_OUTSIDE, Family
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
-from xlalog.model.origin import Origin
 from xlalog.model.terms import Kind, Severity
 from xlalog.model.wording import shorten
 
@@ -106,7 +105,7 @@ def _fatal(context: Context, root: RootError) -> Finding:
     return dataclasses.replace(
         finding,
         advice=advice.for_crash(family, _situation(context, root, finding, failing, suspect)),
-        origin=_origin(context, blamed) if blamed and blamed != place.user else None,
+        origin=context.origin(blamed) if blamed and blamed != place.user else None,
         library_frame=(suspect and suspect.place.library) or finding.library_frame,
         evidence=(
             *evidence.op_at_fault(suspect),
@@ -128,11 +127,6 @@ def _family(context: Context, root: RootError) -> Family:
     """An earlier warning of the runtime's explains an error that does not explain itself."""
     warned = context.run.facts(Forewarning)
     return warned[0].family if warned and root.family in _UNEXPLAINED else root.family
-
-
-def _origin(context: Context, frame: Frame) -> Origin:
-    source, excerpt = context.sources.line(frame), context.sources.around(frame)
-    return Origin(frame.file, frame.line, frame.function or None, source, None, excerpt)
 
 
 def _warned_line(context: Context, family: Family) -> Frame | None:

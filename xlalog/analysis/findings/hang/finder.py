@@ -21,7 +21,6 @@ from xlalog.model.crash import Ending
 from xlalog.model.error_family import ENDED_FROM_OUTSIDE, Family
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
-from xlalog.model.origin import Origin
 from xlalog.model.run import Event
 from xlalog.model.stall import Activity, Stall
 from xlalog.model.terms import Kind, Severity
@@ -62,7 +61,7 @@ def hangs(context: Context) -> list[Finding]:
             severity=Severity.INFO if causes else Severity.ERROR,
             message=_message(context, lead),
             advice="This follows from the error. Fix that one." if causes else cure,
-            origin=_origin(context, feeder) if feeder else None,
+            origin=context.origin(feeder) if feeder else None,
             evidence=(
                 *_other_ranks(context, stuck, lead),
                 *_evidence(context, lead, event, feeder),
@@ -155,11 +154,6 @@ def _feeder(context: Context, lead: Standstill) -> Frame | None:
     others = (thread.frames for thread in lead.stall.threads if not thread.runs_job)
     lines = {context.stacks.place(frames).user for frames in others} - {None, lead.place.user}
     return lines.pop() if waits_for_data and len(lines) == 1 else None
-
-
-def _origin(context: Context, frame: Frame) -> Origin:
-    source, excerpt = context.sources.line(frame), context.sources.around(frame)
-    return Origin(frame.file, frame.line, frame.function or None, source, None, excerpt)
 
 
 def _situation(context: Context, lead: Standstill, feeder: Frame | None) -> advice.Situation:

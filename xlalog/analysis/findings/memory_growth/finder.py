@@ -125,7 +125,7 @@ def _finding(
         message=message,
         advice=cure,
         evidence=evidence,
-        origin=lines.origin_at(context, keeper) if keeper and is_elsewhere else None,
+        origin=context.origin(keeper) if keeper and is_elsewhere else None,
         graphs=(maker.graph,) if maker.graph else (),
     )
 

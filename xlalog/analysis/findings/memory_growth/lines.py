@@ -12,7 +12,6 @@ from xlalog.analysis.context import Context
 from xlalog.analysis.forward_lines import attributions
 from xlalog.model.graph import Frame, Graph, Node, Shape
 from xlalog.model.memory import Pile
-from xlalog.model.origin import Origin
 
 _DTYPE = re.compile(r"torch\.(bfloat|float|uint|int|complex|bool)(.*)")
 _XLA_TYPES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "s", "complex": "c", "bool": "pred"}
@@ -66,11 +65,6 @@ def maker_of(context: Context, pile: Pile) -> Maker:
             kept = (one for one in makers if _is_added(context, one.place.user, pile.holder))
             return next(kept, makers[0])
     return Maker()
-
-
-def origin_at(context: Context, frame: Frame) -> Origin:
-    source, excerpt = context.sources.line(frame), context.sources.around(frame)
-    return Origin(frame.file, frame.line, frame.function or None, source, None, excerpt)
 
 
 def keeping_line(context: Context, made: Frame | None, holder: str | None) -> Frame | None:

@@ -48,8 +48,7 @@ def _origin(
     frame: Frame | None = next((place.user for place in places if place.user), None)
     if frame is None or (frame.file, frame.line) == (finding.file, finding.line):
         return None
-    source, excerpt = context.sources.line(frame), context.sources.around(frame)
-    return Origin(frame.file, frame.line, frame.function or None, source, None, excerpt)
+    return context.origin(frame)
 
 
 def _line_text(line: MemoryLine) -> str:

@@ -108,5 +108,4 @@ def _origin(context: Context, weight: UnshardedWeight) -> Origin | None:
     frame = context.stacks.place(weight.frames).user
     if frame is None:
         return None
-    text, excerpt = context.sources.line(frame), context.sources.around(frame)
-    return Origin(frame.file, frame.line, frame.function or None, text, weight.name, excerpt)
+    return context.origin(frame, weight.name)

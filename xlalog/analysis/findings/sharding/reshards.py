@@ -75,8 +75,7 @@ def _where_marked(context: Context, conflict: Conflict) -> Origin | None:
     frame = context.stacks.node_place(source.frames).user if is_mark(source) else None
     if frame is None or conflict.wanted is None:
         return None
-    text, excerpt = context.sources.line(frame), context.sources.around(frame)
-    return Origin(frame.file, frame.line, frame.function or None, text, None, excerpt)
+    return context.origin(frame)
 
 
 def _message(conflict: Conflict, total: int) -> str:
