@@ -94,7 +94,9 @@ class Capture:
 
     @property
     def processes(self) -> list[Path]:
-        return sorted(self.folder.glob("processes/*"))
+        """Less the folder that a launcher leaves if it waits long, as on a busy machine."""
+        folders = sorted(self.folder.glob("processes/*"))
+        return [one for one in folders if any(one.glob("hlo/*")) or not any(one.glob("stall.json"))]
 
     @property
     def process(self) -> Path:

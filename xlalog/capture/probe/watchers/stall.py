@@ -53,6 +53,11 @@ class _Work:
         kept_them_all = len(begun) < 1024 or min(begun) < since  # The runtime keeps 1,024.
         return kept_them_all and sum(start >= since for start in begun) < started
 
+    def has_one_more_start_than_ends(self) -> bool:
+        """The same from the totals, for a piece that was counted long before it could begin."""
+        ended = sum(self._runtime.samples(name)[0] for name in self._metrics)
+        return self._count == ended + 1
+
 
 class StallWatcher(Watcher):
     name = "stall"
@@ -133,7 +138,7 @@ class StallWatcher(Watcher):
         activity = "python"
         if self._compiles.is_under_way():
             activity = "compile"
-        elif self._executions.is_under_way():
+        elif self._executions.is_under_way() or self._executions.has_one_more_start_than_ends():
             activity = "device"
         threads = [{"frames": stack, "runs_job": True} for stack in self._job_stacks]
         threads += [{"frames": stack, "runs_job": False} for stack in other_stacks if stack]
