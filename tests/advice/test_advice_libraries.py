@@ -227,15 +227,19 @@ CASES = [
                 family, "ForConditionalGeneration", sizes, f"{MASKED}, decoder_input_ids=ids"
             ).replace(f"{SMALL}, ", "vocab_size=32, d_model=8, "),
             "host-sync",
-            (READY_MASK,),
-            {"attention_mask=mask": f"attention_mask={READY_MASK}"},
+            (READY_MASK, *eager),
+            {
+                "attention_mask=mask": f"attention_mask={READY_MASK}",
+                "d_model=8": ", ".join(["d_model=8", *eager]),
+            },
         )
-        for family, sizes in (
-            ("T5", "d_kv=4, d_ff=8, num_layers=1, num_heads=2"),
+        for family, sizes, eager in (
+            ("T5", "d_kv=4, d_ff=8, num_layers=1, num_heads=2", ()),
             (
                 "Bart",
                 "encoder_layers=1, decoder_layers=1, encoder_ffn_dim=4, decoder_ffn_dim=4, "
                 "encoder_attention_heads=1, decoder_attention_heads=1",
+                ('attn_implementation="eager"',),
             ),
         )
     ),

@@ -66,16 +66,20 @@ class Explainer:
         return variation.is_input and not (variation.sized_by or is_made_there)
 
     def _curated_cure(self) -> Explanation | None:
+        """One call may need two cures: an encoder-decoder reads a mask of each kind."""
         finding = self._finding
-        stacks = [finding.frames, self._variation.read_at, *finding.other_stacks]
-        for trail in self._trails(stacks):
-            if cure := cure_for(finding.kind, [step.label for step in trail]):
-                setting = cure.option and self._user_lines.setting(cure.option, (), ())
-                lines = (self._user_lines.matching("(", pattern) for pattern in cure.lines)
-                frame = setting.frame if setting else next(filter(None, lines), None)
-                origin = self._user_lines.origin(frame, cure.option)
-                return Explanation(cure.text, origin, self._quote or quote(trail))
-        return None
+        trails = self._trails([finding.frames, self._variation.read_at, *finding.other_stacks])
+        found = (cure_for(finding.kind, [step.label for step in trail]) for trail in trails)
+        cures = list(dict.fromkeys(filter(None, found)))
+        if not cures:
+            return None
+        cure = cures[0]
+        setting = cure.option and self._user_lines.setting(cure.option, (), ())
+        lines = (self._user_lines.matching("(", pattern) for pattern in cure.lines)
+        frame = setting.frame if setting else next(filter(None, lines), None)
+        origin = self._user_lines.origin(frame, cure.option)
+        advice = " Other reads need more: ".join(one.text for one in cures)
+        return Explanation(advice, origin, self._quote or quote(trails[0]))
 
     def _changing_input(self) -> Explanation | None:
         variation = self._variation
