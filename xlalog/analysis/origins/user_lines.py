@@ -107,6 +107,4 @@ class UserLines:
         """None for the finding's own line, unless there is a name to give."""
         if frame is None or (not name and frame._replace(function="") == self._own):
             return None
-        sources = self._context.sources
-        source, excerpt = sources.line(frame), sources.around(frame)
-        return Origin(frame.file, frame.line, frame.function or None, source, name, excerpt)
+        return self._context.origin(frame, name)

@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
+from .attributes import stored_attributes
+
 
 def weak_references_to(types: Iterable[type]) -> list[Any]:
     """To every object of exactly these types. It takes a few tenths of a second.
@@ -49,15 +51,8 @@ def holder_of(references: list[Any]) -> tuple[str | None, bool]:
 def _name_of(collection: object) -> str | None:
     for owner in gc.get_referrers(collection):
         # From Python 3.11 an object holds its attributes itself, until its __dict__ is asked for.
-        names = owner if type(owner) is dict else _attributes(owner)
+        names = owner if type(owner) is dict else stored_attributes(owner)
         for name, value in list(names.items()):
             if value is collection and isinstance(name, str) and name.isidentifier():
                 return name
     return None
-
-
-def _attributes(owner: object) -> dict[str, object]:
-    try:
-        return dict(object.__getattribute__(owner, "__dict__"))
-    except AttributeError:
-        return {}

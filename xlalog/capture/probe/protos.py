@@ -11,7 +11,9 @@ import functools
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+
+from .wire import integers, messages
 
 NEWEST_KEPT = 4
 LARGEST_KEPT = 4
@@ -49,7 +51,7 @@ def _worth_keeping(folder: str, newest_first: list[str]) -> set[str]:
         path = os.path.join(folder, name)
         try:
             return _reserved_bytes(path, os.path.getsize(path))
-        except (OSError, IndexError):
+        except (OSError, LookupError):
             return 0  # The compiler is still writing it, or it has gone.
 
     if len(newest_first) <= NEWEST_KEPT + LARGEST_KEPT:
@@ -62,32 +64,12 @@ def _worth_keeping(folder: str, newest_first: list[str]) -> set[str]:
 def _reserved_bytes(path: str, length: int) -> int:
     """The device memory of an optimised proto: the sum of assignment.allocations.size."""
     with open(path, "rb") as file:
-        data = file.read(length)
+        data = memoryview(file.read(length))
     return sum(
-        _varint(data, size[0])[0]
-        for assignment in _fields(data, (0, len(data)), 3)
-        for allocation in _fields(data, assignment, 3)
-        for size in _fields(data, allocation, 2)
+        integers(allocation).get(2, 0)
+        for assignment in messages(data, 3)
+        for allocation in messages(assignment, 3)
     )
-
-
-def _fields(data: bytes, message: tuple[int, int], number: int) -> Iterator[tuple[int, int]]:
-    """Where each value of one field starts and ends. The job may not have protobuf installed."""
-    at, end = message
-    while at < end:
-        key, start = _varint(data, at)
-        value, at = _varint(data, start)
-        if key & 7 == 2:  # Text or a message, whose length came first. All others are varints.
-            start, at = at, at + value
-        if key >> 3 == number:
-            yield start, at
-
-
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    value = shift = 0
-    while data[at] & 0x80:
-        value, shift, at = value | (data[at] & 0x7F) << shift, shift + 7, at + 1
-    return value | data[at] << shift, at + 1
 
 
 def copy_from(theirs: str, ours: str, compiles: Sequence[tuple[float, float]]) -> None:

@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from types import FrameType, TracebackType
 from typing import Any
 
+from .attributes import stored_attributes
+
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*")
 _MOST_FRAMES = 30
 _MOST_ITEMS = 8
@@ -53,9 +55,6 @@ def _tensors(frame: FrameType, line: int) -> Iterator[tuple[str, Any]]:
 
 
 def _attribute(owner: object, name: str) -> object:
-    try:
-        own = object.__getattribute__(owner, "__dict__")
-    except AttributeError:
-        return None
+    own = stored_attributes(owner)
     homes = (own, *(own.get(key, {}) for key in ("_parameters", "_buffers", "_modules")))
     return next((home[name] for home in homes if isinstance(home, dict) and name in home), None)

@@ -87,7 +87,7 @@ class CodeWatcher(Watcher):
 
     def _has_compiled(self) -> bool:
         before = self._compiles
-        self._compiles = self.process.runtime.counter("UncachedCompile")
+        self._compiles = self.process.runtime.cache_misses()
         return self._compiles != before
 
     def _read_logs(self) -> None:

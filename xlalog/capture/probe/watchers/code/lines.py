@@ -10,9 +10,10 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
+from ...attributes import stored_attributes
 from ...sources import file_of, is_library, is_machinery, read_source
 from .logged import Frame
-from .objects import config_of, constructor_options, stored_attributes, value_of
+from .objects import config_of, constructor_options, value_of
 from .outline import Outline, ParsedFile
 
 MOST_LINES = 3000

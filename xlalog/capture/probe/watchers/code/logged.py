@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...logs import Tail
+from ...wire import integers, messages
 
 MOST_PROTOS = 8
 """Of the graphs compiled since the last look, only the latest are opened."""
@@ -65,38 +66,12 @@ class LoggedFrames:
 def frames_in_proto(data: bytes) -> list[Frame]:
     """The frames of all the ops of an HloProto, from its table of stack frames."""
     frames = []
-    for module in _messages(memoryview(data), _MODULE):
-        for index in _messages(module, _FRAME_INDEX):
-            files = [os.fsdecode(bytes(name)) for name in _messages(index, _FILES)]
-            functions = [os.fsdecode(bytes(name)) for name in _messages(index, _FUNCTIONS)]
-            for place in _messages(index, _PLACES):
-                numbers = {field: value for field, value, _ in _fields(place)}
+    for module in messages(memoryview(data), _MODULE):
+        for index in messages(module, _FRAME_INDEX):
+            files = [os.fsdecode(bytes(name)) for name in messages(index, _FILES)]
+            functions = [os.fsdecode(bytes(name)) for name in messages(index, _FUNCTIONS)]
+            for place in messages(index, _PLACES):
+                numbers = integers(place)
                 file, function = files[numbers[1] - 1], functions[numbers[2] - 1]
                 frames.append(Frame(function, file, numbers.get(3, 0)))
     return frames
-
-
-def _messages(data: memoryview, wanted: int) -> list[memoryview]:
-    return [body for field, _, body in _fields(data) if field == wanted]
-
-
-def _fields(data: memoryview) -> Iterator[tuple[int, int, memoryview]]:
-    """Each field's number, and its integer or its bytes. The job may not have protobuf."""
-    at = 0
-    while at < len(data):
-        tag, at = _varint(data, at)
-        wire_type = tag & 7
-        value, at = _varint(data, at) if wire_type in (0, 2) else (0, at)
-        size = {0: 0, 1: 8, 2: value, 5: 4}[wire_type]
-        if at + size > len(data):
-            raise IndexError("the message is cut short")
-        yield tag >> 3, value, data[at : at + size]
-        at += size
-
-
-def _varint(data: memoryview, at: int) -> tuple[int, int]:
-    value = shift = 0
-    while data[at] & 0x80:
-        value |= (data[at] & 0x7F) << shift
-        at, shift = at + 1, shift + 7
-    return value | data[at] << shift, at + 1

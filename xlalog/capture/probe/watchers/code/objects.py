@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from types import CodeType, FunctionType
 from typing import Any
 
+from ...attributes import stored_attributes
+
 MISSING = object()
 DEVICE_COUNTER = "<counter>"
 """Stands for a tensor on the device that holds one integer or flag."""
@@ -109,11 +111,3 @@ def config_of(owner: object) -> tuple[str, dict[str, str]] | None:
             options = {**dict.fromkeys(plain, OBJECT), **constructor_options(type(config))}
             return type(config).__name__, options
     return None
-
-
-def stored_attributes(holder: object) -> dict[str, Any]:
-    """Like `vars`, which would make a lazy module load."""
-    try:
-        return dict(object.__getattribute__(holder, "__dict__"))
-    except AttributeError:
-        return {}
