@@ -2,6 +2,7 @@
 
 import sys
 import textwrap
+import weakref
 
 import pytest
 from support import ROOT
@@ -117,6 +118,49 @@ def test_an_error_while_looking_never_reaches_the_job():
     after = sys.gettrace()
     sys.settrace(before)
     assert (result, after, tracer.is_whole, tracer.runs.total()) == (7, None, False, 1)
+
+
+def traced(function, *wanted):
+    """What a function returns under the tracer, which looks at the variables of those wanted."""
+    starts = {(__file__, one.__code__.co_firstlineno) for one in (function, *wanted)}
+    tracer, before = StepTracer(starts, lambda frame, _: frame.f_locals, print), sys.gettrace()
+    tracer.start(None)
+    try:
+        return function()
+    finally:
+        sys.settrace(before)
+
+
+class Tensor:
+    pass
+
+
+def test_tracing_keeps_alive_nothing_that_the_job_has_dropped():
+    def layer(x):
+        hidden = Tensor()
+        return weakref.ref(hidden), weakref.ref(x)
+
+    def batches():
+        while True:
+            batch = Tensor()
+            yield weakref.ref(batch)
+
+    def step():
+        x, source = Tensor(), batches()
+        made = [*layer(x), next(source), next(source)]
+        x = None
+        return [one() is not None for one in made]
+
+    assert traced(step, layer, batches) == step() == [False, False, False, True]
+
+
+def test_tracing_adds_nothing_to_what_locals_returned():
+    def settings(rate=0.5):
+        given = locals()
+        later = 1
+        return given, later
+
+    assert traced(settings) == ({"rate": 0.5}, 1)
 
 
 def test_the_frames_of_a_proto_are_those_that_the_reader_finds():

@@ -2,7 +2,8 @@
 
 A trace function runs between the job's lines, so it is never on the stack while a graph runs.
 Variables are looked at only as a function returns: any earlier, `f_locals` would keep tensors
-alive past a sync, and so change the graph.
+alive past a sync, and so change the graph. Before Python 3.11 the interpreter itself takes that
+snapshot of the variables at every event that it reports.
 """
 
 from __future__ import annotations
@@ -22,6 +23,11 @@ MOST_LOOKS = 64
 """The variables of one function are looked at this many times in a step at most."""
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_SEES_ITS_LOCALS = frozenset({"locals", "vars"})
+
+
+def _ignore(_frame: FrameType, _event: str, _arg: Any) -> None:
+    pass
 
 
 class StepTracer:
@@ -69,8 +75,14 @@ class StepTracer:
         if self._calls_left < 0 or self.met_dynamo:
             self.is_whole = False
             sys.settrace(None)
+        elif code.co_flags & _SUSPENDS:
+            if sys.version_info < (3, 11):
+                # The snapshot from this resumption must be taken again when the frame yields.
+                frame.f_trace_lines = False
+                return _ignore
         elif (code.co_filename, code.co_firstlineno) in self._wanted:
-            return None if code.co_flags & _SUSPENDS else self._follower()
+            # Before Python 3.13 `locals()` returns the snapshot itself, so a look would alter it.
+            return self._follower() if _SEES_ITS_LOCALS.isdisjoint(code.co_names) else None
         elif code.co_name == "__next__" and yields_batches(code):
             frame.f_trace_lines = False
             return self._in_loader
