@@ -331,7 +331,7 @@ CASES = [
         "collate-function",
         ROWS,
         "recompile",
-        ('batch["signal"]', "one length in collate()"),
+        ('batch["signal"]', "one length in collate()", "mask the padding"),
         {": signal}": ": F.pad(signal, (0, 0, 0, 16 - signal.shape[1]))}"},
         origin="pad_sequence",
     ),
@@ -380,11 +380,12 @@ CASES = [
             "loss = model(x).pow(2).mean() * image.mean()",
         ),
         "recompile",
-        ("Resize or pad the images",),
+        ("Resize the images",),
         {
             "torch.ones(1, 1, 4 + step, 4 + step)": "F.interpolate("
             "torch.ones(1, 1, 4 + step, 4 + step), 8)"
         },
+        "changes the results",
     ),
     Case(
         "repeat-interleave",

@@ -86,8 +86,11 @@ def rewrite(recipe: str) -> str:
 
 def pad_in_collator(collator: str, options: Sequence[str]) -> str:
     if "pad_to_multiple_of" in options:
-        return f"Give {collator} pad_to_multiple_of=, large enough to leave only a few lengths."
-    return f"Pad what {collator} returns to one length, or to a few buckets."
+        return (
+            f"Give {collator} pad_to_multiple_of=, large enough to leave only a few lengths. The "
+            "model must mask the padding, as it does if given the attention_mask."
+        )
+    return f"Pad what {collator} returns to one length, or to a few buckets, and mask the padding."
 
 
 def unclear_owner(place: str, caller: str | None) -> str:

@@ -16,6 +16,6 @@ EVICTED = (
 RARE_READS = "These reads hold up few steps, or none, so they cost little."
 SLOW_COMPILE = (
     "Make the graph smaller: call torch_xla.sync() inside long Python loops. "
-    "torch_xla.runtime.initialize_cache(folder) saves programs for the next run, but recent "
-    "releases are reported not to load them on TPUs (pytorch/xla#9094)."
+    "torch_xla.runtime.initialize_cache(folder) saves programs for the next run, but on TPUs it "
+    "is reported to fail to load them, in 2.9 too (pytorch/xla#9094)."
 )

@@ -190,5 +190,8 @@ def for_input(variation: Variation, where: str = "") -> str:
             f"short, use drop_last=True, which leaves data out.{note}"
         )
     if shapes and all(len(shape.dims) >= 4 for shape in shapes):
-        return f"Resize or pad the images to one size{where}, or to a few.{note}"
-    return f"Pad batches to one length{where}, or to a few buckets.{note}"
+        return (
+            f"Resize the images to one size{where}, or to a few, which changes the results. Or "
+            f"pad them, and mask the padding.{note}"
+        )
+    return f"Pad batches to one length{where}, or to a few buckets, and mask the padding.{note}"
