@@ -5,7 +5,7 @@ import signal
 import sys
 
 import pytest
-from capture_support import capture, finish, is_alive, line_of, start
+from capture_support import capture, finish, is_alive, line_of, read_json, start
 
 pytestmark = pytest.mark.live
 
@@ -35,6 +35,18 @@ def test_a_traceback_that_goes_to_a_file_behind_a_pipe(project):
         f"At mismatch.py:{line}, batch['ids'] is float32[4, 2] on cpu, "
         "self.weight is float32[2, 3] on xla:0."
     ) in crash["evidence"]
+
+
+def test_a_job_that_prints_its_error_and_exits_behind_a_pipe(project):
+    (project / "launch.py").write_text(
+        "import runpy, sys, traceback\n"
+        "try:\n    runpy.run_path('ending.py', run_name='__main__')\n"
+        "except ValueError:\n    traceback.print_exc()\n    sys.exit(7)\n"
+    )
+    result = capture(["--", "bash", "-c", f"{sys.executable} launch.py raise | cat"], project)
+    assert (result.status, read_json(result.process / "ending.json")["status"]) == (0, 7)
+    (crash,) = result.report()["findings"]
+    assert (crash["severity"], crash["line"]) == ("error", line_of("ending.py", "raise ValueError"))
 
 
 def test_an_abort(project):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.context import Context
 from xlalog.analysis.diff.compare import comparer
+from xlalog.model.graph import STACK_FRAMES
 from xlalog.model.run import Notice
 from xlalog.model.terms import Cause
 from xlalog.model.wording import plural
@@ -32,7 +33,11 @@ def caveats(context: Context, options: StackOptions) -> Iterator[Notice]:
     run = context.run
     yield from unparsed(context)
     graphs = [graph for graph in context.graphs.opened.values() if graph and graph.nodes]
-    if graphs and not any(node.frames for graph in graphs for node in graph.nodes):
+    deepest = max((len(node.frames) for graph in graphs for node in graph.nodes), default=None)
+    if deepest == STACK_FRAMES:
+        message = f"An op's stack reaches the limit of {STACK_FRAMES:,} frames; no more were read."
+        yield Notice("limit", message)
+    elif deepest == 0:
         yield Notice(
             "no-source-locations",
             "Nodes have no source locations. Either XLA_IR_DEBUG=1 and XLA_HLO_DEBUG=1 were not "

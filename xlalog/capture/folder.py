@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from xlalog.capture.probe import protos
-from xlalog.capture.probe.files import FAULT_FILE, write_json
+from xlalog.capture.probe.files import FAULT_FILE, STATUS_FILE, write_json
 from xlalog.capture.probe.marks import LOADED_MARK, STEPS_MARK
 from xlalog.capture.probe.switches import Settings, allowed_variables
 from xlalog.model.errors import CaptureError
@@ -140,6 +140,14 @@ def process_folders(capture: Path) -> list[ProcessFolder]:
     return found
 
 
+def _keep_exit_status(process: Path) -> None:
+    """It is written after the probe's last word, and not at all by a process that was killed."""
+    ending = process / "ending.json"
+    with contextlib.suppress(OSError, ValueError):
+        (status,) = (process / STATUS_FILE).read_bytes()
+        write_json(str(ending), json.loads(ending.read_bytes()) | {"status": status}, indent=None)
+
+
 def tidy(capture: Path, processes: Sequence[ProcessFolder]) -> None:
     """Remove the probe's marks, unused dump files and the processes that recorded nothing."""
     for process in processes:
@@ -150,6 +158,7 @@ def tidy(capture: Path, processes: Sequence[ProcessFolder]) -> None:
         if not (process.ran_graphs or fault.exists() or process.has("stall.json")):
             shutil.rmtree(process.path, ignore_errors=True)
             continue
+        _keep_exit_status(process.path)
         for inner in process.path.glob("hlo/*/"):
             shutil.rmtree(inner, ignore_errors=True)
         protos.prune(str(process.path / "hlo"))

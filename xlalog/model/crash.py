@@ -77,11 +77,13 @@ class Ending(NamedTuple):
 
     `finished` says that it reached Python's exit handlers, so it was not killed. `raised` says
     that an exception that nothing caught ended its main thread, and `tensors` are its traceback's.
+    `status` is its own exit status, unless it was killed or left through `os._exit`.
     """
 
     finished: bool
     raised: bool
     tensors: tuple[NamedTensor, ...] = ()
+    status: int | None = None
 
     def without_source(self) -> Ending:
         return self._replace(tensors=())

@@ -14,6 +14,9 @@ _BITS = re.compile(r"\d+")
 LARGE_CONSTANT = 16
 """A constant with more values than this may be weights, so only its digest is ever shown."""
 
+STACK_FRAMES = 2000
+"""A deeper stack is read without its outer frames."""
+
 
 class Frame(NamedTuple):
     """A Python frame. `function` is empty where the format does not record it."""

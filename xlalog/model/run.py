@@ -180,8 +180,9 @@ class Run:
     when the metrics count events that no log shows. `metrics` and `counters` are the last report
     of the busiest process. `sources` maps a path to its text. `excerpts` maps a file name to a
     sample of the logs as they were written, for a bundle to carry. `only_dumps` says that the
-    inputs hold graph dumps and nothing else. `recorded` holds every other kind of fact, so that a
-    new kind needs no field here.
+    inputs hold graph dumps and nothing else, and `only_records` that they hold no line but the
+    runtime's own records. `recorded` holds every other kind of fact, so that a new kind needs no
+    field here.
     """
 
     inputs: tuple[str, ...] = ()
@@ -204,6 +205,7 @@ class Run:
     only_dumps: bool = False
     totals: Totals = field(default_factory=Totals)
     recorded: tuple[Recorded, ...] = ()
+    only_records: bool = False
 
     def facts(self, kind: type[T]) -> list[T]:
         """The recorded facts of one type: usually one from each process."""

@@ -1,11 +1,13 @@
 """Limits on input, far above anything real. docs/inputs.md states them for users."""
 
+from xlalog.model import graph
+
 MIB = 1 << 20
 
 LINE_BYTES = 64 * MIB
 GRAPH_BYTES = 1024 * MIB
 BRACKET_DEPTH = 64
-STACK_FRAMES = 2000
+STACK_FRAMES = graph.STACK_FRAMES
 
 DOCUMENT_BYTES = 512 * MIB
 """For what must be held whole: a notebook, a proto, a manifest, a zip inside another stream."""

@@ -1,5 +1,6 @@
 """What the readers make of one file. Worker processes send these back to be merged."""
 
+import re
 from array import array
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from xlalog.read import limits
 from xlalog.read.graphs.forms import StoredGraph
 from xlalog.read.torch_xla.totals import COMPILES, EXECUTIONS, samples
 
+_OTHER_OUTPUT = re.compile(rb"^(?!pt-xla-profiler|[ \t\r]*$)", re.MULTILINE)
 _EXCERPTS = 300
 
 
@@ -152,6 +154,11 @@ class FileSummary:
         others = any(s.blocks or s.report or s.tracked for s in self.streams.values())
         dumps = any(stream.dump for stream in self.streams.values()) or self.module
         return not others and bool(dumps or not self.tail.strip())
+
+    @property
+    def has_other_output(self) -> bool:
+        """Whether any line lies outside the runtime's records, as some always do on a console."""
+        return bool(_OTHER_OUTPUT.search(self.tail))
 
     def records(self) -> int:
         """A number that grows for as long as reading finds something."""

@@ -29,6 +29,7 @@ SEGFAULT = (
     '  File "/home/dev/project/train.py", line 12 in main\n'
 )
 PIPED = exited(0, "bash", "run.sh")
+GAVE_UP = FINISHED._replace(status=1)
 ENDINGS = {
     "caught, then done": (exited(0), process(FINISHED), CAUGHT, []),
     "caught, then preempted": (TERMINATED, process(VANISHED), CAUGHT, []),
@@ -40,6 +41,9 @@ ENDINGS = {
     "piped": (PIPED, process(RAISED, fault=UNCAUGHT), UNCAUGHT, [9]),
     "printed to a file": (PIPED, process(RAISED, fault=UNCAUGHT), "", [9]),
     "piped, before any graph": (PIPED, process(RAISED, fault=UNCAUGHT, runs=[]), UNCAUGHT, [9]),
+    "piped, caught, then sys.exit(1)": (PIPED, process(GAVE_UP), CAUGHT, [3]),
+    "piped, sys.exit(1) without a word": (PIPED, process(GAVE_UP), "", [None]),
+    "piped, caught, then done": (PIPED, process(FINISHED._replace(status=0)), CAUGHT, []),
     "piped and killed": (PIPED, process(VANISHED), "run.sh: line 1: 44 Killed  python\n", [None]),
     "a worker died": (TERMINATED, process(VANISHED), IN_A_WORKER, [5]),
 }
@@ -107,9 +111,10 @@ def test_the_last_graph_is_the_one_before_the_error(tmp_path):
     [
         (metric("ExecuteTime", 50) + metric("CompileTime", 2), False),
         (section(step_graph()) * 5, False),
-        (block("Execution", "abc") * 5, True),
+        (block("Execution", "abc") * 5 + "pt-xla-profiler: CompileTime too slow\n", False),
+        (f"loss 0.3\n{block('Execution', 'abc')}" * 5, True),
     ],
-    ids=["metrics", "graphs", "blocks"],
+    ids=["metrics", "graphs", "blocks", "console"],
 )
 def test_which_logs_could_show_a_crash(tmp_path, text, could_show):
     checked = analyze_text(tmp_path, text).checked

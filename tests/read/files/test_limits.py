@@ -159,3 +159,18 @@ def test_a_stack_past_the_limit_is_a_warning(tmp_path, record):
     assert "limit" not in codes(analyze_text(tmp_path, STACKS[record](frames)))
     report = analyze_text(tmp_path, STACKS[record]([*frames, user(20)]))
     assert "deeper than the limit of 2,000 frames" in warning(report)
+
+
+@pytest.mark.parametrize(("depth", "warns"), [(1999, False), (2100, True)])
+def test_an_ops_stack_past_the_limit_is_a_warning(tmp_path, depth, warns):
+    rows = (f"{n + 1} {{file_location_id=1 parent_frame_id={n + 1}}}" for n in range(depth))
+    lines = [
+        "HloModule m",
+        *("FileNames", '1 "/w/train.py"', "FunctionNames", '1 "recurse"'),
+        *("FileLocations", "1 {file_name_id=1 function_name_id=1 line=7}", "StackFrames", *rows),
+        "ENTRY %main (x: f32[2]) -> f32[2] {",
+        "  %x = f32[2]{0} parameter(0)",
+        f"  ROOT %y = f32[2]{{0}} negate(%x), metadata={{stack_frame_id={depth}}}",
+        "}\n",
+    ]
+    assert ("limit" in codes(analyze_text(tmp_path, "\n".join(lines)))) == warns

@@ -9,6 +9,8 @@ import re
 import socket
 
 FAULT_FILE = "fault.txt"
+STATUS_FILE = ".status"
+"""One byte: the status that the process exited with."""
 
 
 def write_json(path: str, value: object, indent: int | None = 1) -> None:

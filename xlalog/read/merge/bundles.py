@@ -55,6 +55,7 @@ def _with_distinct_ranks(runs: list[Run], folders: list[str]) -> Iterator[Run]:
         yield dataclasses.replace(
             run,
             timelines=tuple(one._replace(rank=renamed[one.rank]) for one in run.timelines),
+            only_records=all(run.only_records for run in runs),
             recorded=tuple(
                 Recorded(tuple(renamed.get(rank, rank) for rank in ranks), fact)
                 for ranks, fact in run.recorded

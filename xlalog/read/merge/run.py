@@ -118,6 +118,7 @@ def merge(inputs: Sequence[str], summaries: list[FileSummary], graphs: Graphs) -
         unparsed=_losses(summary.unparsed for summary in logs),
         warnings=tuple(dict.fromkeys([*captures.notices(), *_notices(logs, hosts)])),
         only_dumps=not captures.manifests and all(summary.is_only_a_dump for summary in logs),
+        only_records=not any(summary.has_other_output for summary in summaries),
     )
 
 

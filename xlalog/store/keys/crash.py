@@ -13,7 +13,7 @@ STORED = [
         "in_runtime_thread",
     ),
     Keys(Forewarning, "family frames", document="xlalog-forewarning"),
-    Keys(Ending, "finished raised tensors", document="xlalog-ending"),
+    Keys(Ending, "finished raised tensors status", document="xlalog-ending"),
     Keys(NamedTensor, "frame name dtype shape device"),
     # No report shows these values: they exist to be stored.
     Codes(Family, {family.value: family for family in Family}),

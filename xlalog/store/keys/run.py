@@ -20,7 +20,7 @@ STORED = [
         Run,
         "inputs timelines graphs executions compilations metrics counters series symptoms "
         "fallback_ops fallbacks crashes environment sources excerpts unparsed warnings",
-        since_2="only_dumps recorded",
+        since_2="only_dumps recorded only_records",
         derived="totals",
     ),
     Keys(Recorded, "ranks fact"),

@@ -38,6 +38,15 @@ def ran_in_a_shell(environment: Environment) -> bool:
     return program in _SHELLS or program.endswith(".sh")
 
 
+def exit_status(context: Context) -> int | None:
+    """The command's; or, where a shell's 0 hides it, that of a process which ran graphs."""
+    environment = context.run.environment
+    if environment.ended != "exit" or environment.exit_status or not ran_in_a_shell(environment):
+        return environment.exit_status
+    statuses = (ending.status for ranks, ending in context.run.facts_by_rank(Ending) if ranks)
+    return next(filter(None, statuses), environment.exit_status)
+
+
 def fates(context: Context) -> list[Fate]:
     """Each root error: those that the job survived, then the rest in the order printed.
 
@@ -65,7 +74,7 @@ def _harmless(context: Context, root: RootError, roots: list[RootError]) -> str 
 def _survival(context: Context, root: RootError, roots: list[RootError]) -> str | None:
     """What shows that the job went on after an error."""
     environment = context.run.environment
-    if environment.ended in ("exit", "steps") and not environment.exit_status:
+    if environment.ended in ("exit", "steps") and not exit_status(context):
         died = _died_behind_a_pipe(context, root)
         return None if died else "The job went on, and exited with status 0."
     went_on = _probe_saw_no_death(context, root, roots) or _log_goes_on(context, root)

@@ -11,7 +11,13 @@ from xlalog.analysis.context import Context
 from xlalog.analysis.finder import Finder
 from xlalog.analysis.findings.crash import evidence
 from xlalog.analysis.findings.crash.failing_graph import FailingGraph, graph_of, last_event
-from xlalog.analysis.findings.crash.fates import Fate, fates, ran_in_a_shell, was_stopped
+from xlalog.analysis.findings.crash.fates import (
+    Fate,
+    exit_status,
+    fates,
+    ran_in_a_shell,
+    was_stopped,
+)
 from xlalog.analysis.findings.crash.op_at_fault import Suspect, op_at_fault
 from xlalog.analysis.findings.crash.root_errors import RootError
 from xlalog.analysis.findings.hang.finder import hangs
@@ -46,15 +52,15 @@ def errors(context: Context) -> list[tuple[Finding, Crash | None]]:
 
 
 def _silent_death(context: Context) -> Finding | None:
-    environment = context.run.environment
-    if was_stopped(environment) or not (environment.signal or environment.exit_status):
+    environment, status = context.run.environment, exit_status(context)
+    if was_stopped(environment) or not (environment.signal or status):
         return None
     if any(notice.code == "capture-killed" for notice in context.run.warnings):
         return None
     ending = (
         f"was killed by {environment.signal}"
         if environment.signal
-        else f"exited with status {environment.exit_status}"
+        else f"exited with status {status}"
     )
     last = last_event(context, None)
     return context.finding(
@@ -63,7 +69,7 @@ def _silent_death(context: Context) -> Finding | None:
         severity=Severity.ERROR,
         message=f"The job {ending}, and printed no error that xlalog knows.",
         advice=advice.for_silent_death(environment),
-        evidence=tuple(evidence.last_graph(context, last)),
+        evidence=(*evidence.hidden_status(context), *evidence.last_graph(context, last)),
     )
 
 
@@ -163,13 +169,14 @@ def _is_same_call(one: Place, other: Place) -> bool:
 def could_show(context: Context) -> bool:
     """An error goes to the console, as blocks and the profiler's warnings do by default.
 
-    Metrics and graph dumps are files of their own, which cannot hold one.
+    Metrics, graph dumps and PT_XLA_DEBUG_FILE are files of their own, which cannot hold one.
     """
     run = context.run
     has_blocks = any(record.inputs is not None for record in run.graphs.values()) or any(
         not timeline.complete for timeline in run.timelines
     )
-    is_console = not run.environment.command and not run.only_dumps and (has_blocks or run.symptoms)
+    may_be_console = not (run.environment.command or run.only_dumps or run.only_records)
+    is_console = may_be_console and (has_blocks or run.symptoms)
     return bool(run.crashes or run.environment.ended or is_console)
 
 
