@@ -36,6 +36,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/capture_overhead.py
 	$(BIN)/python benchmarks/repro.py
 	$(BIN)/python benchmarks/step_time.py
+	$(BIN)/python benchmarks/cures.py
 	$(BIN)/python benchmarks/memory_by_line.py
 
 releases: $(READY)
