@@ -7,7 +7,7 @@ import math
 import operator
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -185,6 +185,14 @@ class Context:
             else:
                 groups[key] = Group(timeline, counts, self._site_of)
         return sorted(groups.values(), key=lambda group: -len(group.ranks))
+
+    def groups_of(self, ranks: Collection[str]) -> list[Group]:
+        """A launcher may run several programs, so a process's facts go with its own graphs.
+
+        Facts of no known rank go with every group.
+        """
+        own = [group for group in self.groups if any(rank in ranks for rank in group.ranks)]
+        return own or self.groups
 
     @property
     def steps(self) -> int | None:

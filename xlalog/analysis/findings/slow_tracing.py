@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xlalog.analysis.advice import time as advice
 from xlalog.analysis.code.stacks import Place
-from xlalog.analysis.context import Context
+from xlalog.analysis.context import Context, Group
 from xlalog.analysis.finder import Finder
 from xlalog.analysis.step_time.means import MeanStep, judged_ranks
 from xlalog.analysis.thresholds import time as thresholds
@@ -31,11 +31,20 @@ class _Line(NamedTuple):
 
 
 def find(context: Context) -> Iterator[Finding]:
-    host_bound = [rank.settled for rank in judged_ranks(context) if _is_host_bound(rank.settled)]
-    if not host_bound:
-        return
-    step = max(host_bound, key=lambda one: one.parts.host)
-    looping, traced = _nodes_in_loops(context)
+    """Of ranks that run the same graphs, or have the same loop, the slowest speaks for all."""
+    steps: dict[Group, MeanStep] = {}
+    for rank in sorted(judged_ranks(context), key=lambda rank: -rank.settled.parts.host):
+        if context.groups and _is_host_bound(rank.settled):
+            steps.setdefault(context.groups_of([rank.rank])[0], rank.settled)
+    by_function: dict[object, Finding] = {}
+    for group, step in steps.items():
+        for finding in _slow_loops(context, group, step):
+            by_function.setdefault((finding.file, finding.function), finding)
+    yield from by_function.values()
+
+
+def _slow_loops(context: Context, group: Group, step: MeanStep) -> Iterator[Finding]:
+    looping, traced = _nodes_in_loops(context, group)
     loops: dict[object, list[_Line]] = defaultdict(list)
     for stack, nodes in looping.items():
         place = context.stacks.node_place(stack)
@@ -55,11 +64,11 @@ def _is_host_bound(step: MeanStep) -> bool:
     return step.parts.host >= thresholds.HOST_SHARE * (step.parts.host + others)
 
 
-def _nodes_in_loops(context: Context) -> tuple[dict[Stack, float], float]:
+def _nodes_in_loops(context: Context, group: Group) -> tuple[dict[Stack, float], float]:
     """The nodes of a mean step by the looping stack that made them, and all that have a stack."""
     looping: dict[Stack, float] = defaultdict(float)
     traced = 0.0
-    for graph, per_step in _graphs_of_a_step(context):
+    for graph, per_step in _graphs_of_a_step(context, group):
         ops: dict[Stack, Counter[str]] = defaultdict(Counter)
         for node in graph.nodes:
             if node.frames and not node.is_input:
@@ -72,13 +81,13 @@ def _nodes_in_loops(context: Context) -> tuple[dict[Stack, float], float]:
     return looping, traced
 
 
-def _graphs_of_a_step(context: Context) -> Iterator[tuple[Graph, float]]:
+def _graphs_of_a_step(context: Context, group: Group) -> Iterator[tuple[Graph, float]]:
     """The graphs that are traced most, each with how often in a step. Dynamo traces only once."""
     runs: Counter[str] = Counter()
-    for event, times in context.groups[0].counts if context.groups else ():
+    for event, times in group.counts:
         if event.graph and event.executed and event.cause != Cause.DYNAMO:
             runs[event.graph] += times
-    steps = context.steps or max(runs.values(), default=1)
+    steps = group.steps or context.steps or max(runs.values(), default=1)
     nodes = {key: times * context.graphs.size(key) for key, times in runs.items()}
     if sum(nodes.values()) < thresholds.LOOP_NODES * steps / 2:
         return

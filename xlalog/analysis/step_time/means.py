@@ -78,7 +78,7 @@ def _rank_times(context: Context) -> list[RankTime]:
     found = []
     for ranks, samples in context.run.facts_by_rank(StepSamples):
         for rank, thread in _named(ranks, samples.threads):
-            per_step = _executions_per_step(context) if thread.counts_executions else 1
+            per_step = _executions_per_step(context, rank) if thread.counts_executions else 1
             both = thread.quiet, thread.compiling
             if any(stretch.steps > 0 for stretch in both):
                 whole = _mean(both, thread, samples, per_step)
@@ -101,9 +101,9 @@ def _named(
         yield ranks[at] if is_listed else device.rpartition(":")[2] or "0", by_device[device]
 
 
-def _executions_per_step(context: Context) -> float:
+def _executions_per_step(context: Context, rank: str) -> float:
     """In a loop that never syncs most graphs run once a step, and some more often."""
-    for group in context.groups[:1]:
+    for group in context.groups_of([rank])[:1]:
         # One line may run several graphs in a step. If graphs keep changing, only lines repeat.
         by_graph = [times for event, times in group.counts if event.executed]
         for counts in (by_graph, list(group.runs.values())):

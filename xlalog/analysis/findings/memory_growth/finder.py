@@ -9,7 +9,7 @@ from xlalog.analysis.advice import memory as advice
 from xlalog.analysis.context import Context
 from xlalog.analysis.finder import Finder
 from xlalog.analysis.findings.memory_growth import lines
-from xlalog.analysis.findings.memory_growth.lines import Maker
+from xlalog.analysis.findings.memory_growth.lines import Maker, Ranks
 from xlalog.analysis.thresholds.memory import GROWTH_BYTES_PER_STEP
 from xlalog.model.crash import Ending
 from xlalog.model.finding import Finding
@@ -23,42 +23,42 @@ _SHOWN = 3
 
 def find(context: Context) -> Iterator[Finding]:
     """Ranks run the same code, so the first process that grows speaks for all."""
-    for growth in context.run.facts(TensorGrowth):
+    for ranks, growth in context.run.facts_by_rank(TensorGrowth):
         if not growth.has_stopped and growth.steps > 0:
-            finding = _counted_tensors(context, growth) or _uncounted_tensors(context, growth)
-            if finding:
-                yield finding
-                return
+            for explain in (_counted_tensors, _uncounted_tensors):
+                if finding := explain(context, ranks, growth):
+                    yield finding
+                    return
 
 
-def _growing(context: Context, growth: TensorGrowth) -> tuple[list[Pile], int]:
+def _growing(context: Context, ranks: Ranks, growth: TensorGrowth) -> tuple[list[Pile], int]:
     """The piles that count, and the bytes that they gained.
 
     Where shapes vary, only the totals tell a gain from a turnover. But a loader's queue fills and
     drains by itself, so beside one only the piles that were there before count.
     """
     piles = [pile for pile in growth.piles if not pile.is_bounded]
-    if any(site.cause == Cause.LOADER for site in context.sites):
-        piles = [p for p in piles if p.tensors > p.added and not _is_prefetched(context, p)]
+    if any(site.cause == Cause.LOADER for one in context.groups_of(ranks) for site in one.runs):
+        piles = [p for p in piles if p.tensors > p.added and not _is_prefetched(context, ranks, p)]
         return piles, sum(pile.bytes * pile.added for pile in piles)
     bounded = sum(pile.bytes * pile.added for pile in growth.piles if pile.is_bounded)
     return piles, growth.later.bytes - growth.earlier.bytes - bounded
 
 
-def _is_prefetched(context: Context, pile: Pile) -> bool:
+def _is_prefetched(context: Context, ranks: Ranks, pile: Pile) -> bool:
     """A batch that is in no collection of the job's own, which would have a public name."""
-    maker = lines.maker_of(context, pile)
+    maker = lines.maker_of(context, ranks, pile)
     is_batch = maker.is_uploaded or maker.graph is None
     return is_batch and (not pile.holder or pile.holder.startswith("_"))
 
 
-def _counted_tensors(context: Context, growth: TensorGrowth) -> Finding | None:
+def _counted_tensors(context: Context, ranks: Ranks, growth: TensorGrowth) -> Finding | None:
     earlier, later = growth.earlier, growth.later
-    piles, added = _growing(context, growth)
+    piles, added = _growing(context, ranks, growth)
     rate = added / growth.steps
     if rate < GROWTH_BYTES_PER_STEP or not piles:
         return None
-    pile, maker = piles[0], lines.maker_of(context, piles[0])
+    pile, maker = piles[0], lines.maker_of(context, ranks, piles[0])
     evidence = (
         f"Live tensors took {size(earlier.bytes)} after step {earlier.sync:,} and "
         f"{size(later.bytes)} after step {later.sync:,}.",
@@ -76,13 +76,13 @@ def _counted_tensors(context: Context, growth: TensorGrowth) -> Finding | None:
     return _finding(context, maker, keeper, message, advice.KEPT_TENSORS, evidence)
 
 
-def _uncounted_tensors(context: Context, growth: TensorGrowth) -> Finding | None:
+def _uncounted_tensors(context: Context, ranks: Ranks, growth: TensorGrowth) -> Finding | None:
     """What autograd saves may never have been a Python object. Its size is then in the graph."""
     earlier, later = growth.earlier, growth.later
     hidden = (later.live - later.tensors - earlier.live + earlier.tensors) // growth.steps
     if hidden < 1 or not later.with_gradients or growth.counters_cleared:
         return None
-    for key, graph in itertools.islice(lines.repeated_graphs(context), 1):
+    for key, graph in itertools.islice(lines.repeated_graphs(context, ranks), 1):
         # Which outputs are kept is not known, so the smallest are taken.
         outputs = sorted(graph.roots, key=lambda node: node.shape.bytes)
         kept = [node for node in outputs if node.shape.dims and node.frames][:hidden]

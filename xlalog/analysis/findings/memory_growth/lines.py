@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -20,6 +19,8 @@ _ADDS = r"(?:\.(?:append|appendleft|extend|add|insert|update)\(|\[[^\]]*\] *=[^=
 _GRAPHS_SEARCHED = 8
 _LINES_SEARCHED = 200
 
+Ranks = tuple[str, ...]
+
 
 class Maker(NamedTuple):
     """Where a tensor is made, and in which graph. One that `is_uploaded` is first used there."""
@@ -35,12 +36,13 @@ def shape_of(pile: Pile) -> Shape:
     return Shape(dtype, pile.dims)
 
 
-def repeated_graphs(context: Context) -> Iterator[tuple[str, Graph]]:
-    """The graphs that ran most often, and of equals the latest."""
+def repeated_graphs(context: Context, ranks: Ranks) -> Iterator[tuple[str, Graph]]:
+    """The graphs that these ranks ran most often, and of equals the latest."""
     runs = dict.fromkeys(reversed(list(context.run.graphs)), 0)
-    for event, times in itertools.chain.from_iterable(context.counts):
-        if event.graph and event.executed:
-            runs[event.graph] += times
+    for group in context.groups_of(ranks):
+        for event, times in group.counts:
+            if event.graph and event.executed:
+                runs[event.graph] += times
     for key in sorted(runs, key=lambda key: -runs[key])[:_GRAPHS_SEARCHED]:
         if graph := context.graphs.best(key):
             yield key, graph
@@ -51,10 +53,10 @@ def place_of(context: Context, graph: Graph, node: Node) -> Place:
     return context.stacks.node_place(frames)
 
 
-def maker_of(context: Context, pile: Pile) -> Maker:
+def maker_of(context: Context, ranks: Ranks, pile: Pile) -> Maker:
     """A kept tensor was an output of a graph, or else was uploaded as an input."""
     shape = shape_of(pile)
-    for key, graph in repeated_graphs(context):
+    for key, graph in repeated_graphs(context, ranks):
         inputs = [node for node in graph.nodes if node.is_input and node.id not in graph.updated]
         alike = [node for node in (*graph.roots, *inputs) if node.shape.dims == shape.dims]
         same = [node for node in alike if node.shape.dtype == shape.dtype] or alike

@@ -17,16 +17,25 @@ from xlalog.model.terms import Kind
 def find(context: Context) -> Iterator[Finding]:
     """Graphs that differ only in their sizes repeat a mistake, so each line is reported once."""
     seen = set()
+    without_spmd: set[str | None] = set()
     for key, body in context.once(_repeated_graphs).items():
-        graph = context.graphs.parse(body)
+        graph = None if key in without_spmd else context.graphs.parse(body)
         if graph is None or not any(node.is_input for node in graph.nodes):
             continue
         if not any(node.attribute("sharding") for node in graph.nodes if node.is_input):
-            return  # Under SPMD every input of every graph has a sharding.
+            # Under SPMD every input of every graph of the process has a sharding.
+            without_spmd |= _graphs_beside(context, key)
+            continue
         for finding in (*replicas.find(context, key, graph), *reshards.find(context, key, graph)):
             if (line := (finding.reason, finding.file, finding.line)) not in seen:
                 seen.add(line)
                 yield finding
+
+
+def _graphs_beside(context: Context, key: str) -> set[str | None]:
+    """All those of the ranks that ran this one."""
+    by_group = ({event.graph for event, _ in group.counts} for group in context.groups)
+    return set().union(*(graphs for graphs in by_group if key in graphs))
 
 
 def _repeated_graphs(context: Context) -> dict[str, GraphBody]:
