@@ -16,7 +16,7 @@ SNAPSHOTS = FIXTURES / "snapshots"
 INPUTS = {
     **{path.parent.name: path for path in FIXTURES.glob("runs/*/logs")},
     **{path.parent.name: path for path in FIXTURES.glob("pastes/*/input.txt")},
-    **{path.stem: path for path in FIXTURES.glob("formats/*-[0-9]*")},
+    **{path.name.split(".")[0]: path for path in FIXTURES.glob("formats/*-[0-9]*")},
 }
 
 

@@ -4,6 +4,8 @@ import json
 import shutil
 import typing
 import zipfile
+from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import cattrs
@@ -11,6 +13,7 @@ import pytest
 from support import FIXTURES, analyze_text, codes
 
 import xlalog
+from xlalog.model.dynamo import CompileMessages, DynamoLog, ProbedCompiles
 from xlalog.model.run import Run
 from xlalog.model.terms import Cause
 from xlalog.store import codec
@@ -121,3 +124,40 @@ def test_no_stored_type_is_left_to_reflection():
         for _, kind in codec._fields(one).values():
             ours = [t for t in types_within(kind) if getattr(t, "__module__", "")[:6] == "xlalog"]
             assert [t for t in ours if t not in spelled and t.__name__ != "GraphBody"] == []
+
+
+def stored_types(value):
+    kind = next((one for one in type(value).__mro__ if one in codec.spellings()), None)
+    if isinstance(spelling := codec.spellings().get(kind), Keys):
+        value = [getattr(value, name) for name, _ in codec._fields(spelling).values()]
+    parts = value.values() if isinstance(value, Mapping) else value
+    is_container = isinstance(value, Mapping | list | tuple)
+    return {kind}.union(*map(stored_types, parts if is_container else ()))
+
+
+def test_every_stored_type_is_in_a_frozen_file():
+    frozen = set().union(*(stored_types(xlalog.load(path)) for path in FORMATS.iterdir()))
+    # Reading capture-2's dynamo.json turns these two into a DynamoLog.
+    frozen |= {ProbedCompiles, CompileMessages} if DynamoLog in frozen else set()
+    assert set(codec.spellings()) <= frozen
+
+
+@pytest.mark.parametrize("name", ["capture-2.tar.xz", "bundle-2.zip"])
+def test_format_2_opens_whole_and_each_of_its_programs_keeps_its_findings(name):
+    report = xlalog.analyze(FORMATS / name, strict=True)
+    assert not report.warnings
+    assert {(one.kind, Path(one.file).name, one.line) for one in report.problems} == {
+        ("crash", "pool.py", 19),
+        ("crash", "ints.py", 5),
+        ("out-of-memory", "attention.py", 24),
+        ("input-wait", "slow.py", 34),
+        ("repeated-upload", "slow.py", 27),
+        ("slow-tracing", "loops.py", 6),
+        ("recompile", "ragged.py", 12),
+        ("host-sync", "ragged.py", 12),
+        ("recompile", "served.py", 14),
+        ("graph-break", "served.py", 8),
+        ("memory-growth", "keeps.py", 7),
+        ("sharding", "sharded.py", 26),
+        ("sharding", "sharded.py", 27),
+    }
