@@ -1,6 +1,7 @@
 """The parts of the step sampler and of the upload watcher that need no torch_xla."""
 
 import gc
+import random
 import threading
 import types
 import weakref
@@ -9,9 +10,9 @@ import pytest
 
 from xlalog.capture.probe.runtime import Runtime
 from xlalog.capture.probe.stacks import python_threads, stack_of
-from xlalog.capture.probe.watchers.steps import ledger
-from xlalog.capture.probe.watchers.steps.places import OWN_CODE, Places
-from xlalog.capture.probe.watchers.steps.timers import Timer
+from xlalog.capture.probe.watchers.steps import ledger, parts
+from xlalog.capture.probe.watchers.steps.places import OWN_CODE, Place, Places
+from xlalog.capture.probe.watchers.steps.timers import Timer, Timers
 from xlalog.capture.probe.watchers.uploads.sightings import HostData, Sightings
 
 
@@ -100,6 +101,26 @@ def test_a_timer_counts_queued_work_once_and_survives_cleared_metrics():
     timer.update(12)
     assert timer.seconds_in(0, 99) == 2 + 3
     assert [timer.covers(moment) for moment in (20.5, 21.5)] == [True, False]
+
+
+def test_rare_samples_give_the_part_after_an_upload_its_whole_time():
+    """Each second has 0.5 of Python, 0.2 of uploading and 0.3 of waiting for the device."""
+    uploads = [(step + 0.7, 0.2e9) for step in range(2000)]
+    samples_of = {"TensorToData": (len(uploads), uploads)}
+    timers = Timers(types.SimpleNamespace(samples=lambda name: samples_of.get(name, (0, []))))
+    timers.update(0)
+    jitter, samples, now = random.Random(0), [], 0
+    while now < 1999:
+        start, now = now, now + jitter.uniform(0.15, 0.45)
+        waits = now % 1 >= 0.7
+        place = Place((), ("train.py", 1), 1, waits_for_device=waits)
+        samples.append(parts.Sample(start, now, place, waits, not waits, 0, 0))
+    stretch = ledger.Stretch()
+    readings = parts.Classifier(timers, dumps=False).read(samples)
+    for sample, reading in zip(samples, readings, strict=True):
+        parts.book(stretch, sample, reading, sample.start, sample.end)
+    shares = [stretch.parts[part] / now for part in (ledger.HOST, ledger.UPLOAD, ledger.DEVICE)]
+    assert shares == pytest.approx([0.5, 0.2, 0.3], rel=0.1)
 
 
 def test_compilations_are_counted_past_a_clearing_of_the_counters():

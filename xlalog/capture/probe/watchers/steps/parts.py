@@ -69,7 +69,14 @@ class Classifier:
         ]
         if not (self.has_replica_threads or self.is_eager):
             self._reading_positions.update(one.position for one in samples if self._is_reading(one))
-        return [self._reading(samples, at, stood_still[at]) for at in range(len(samples))]
+        readings = [self._reading(samples, at, stood_still[at]) for at in range(len(samples))]
+        # An upload takes its exact time from whichever sample spans it. So one that finds the
+        # thread inside it hands its own time on, or the part after an upload would come out short.
+        for at in reversed(range(len(samples) - 1)):
+            timed = readings[at].timed
+            if any(to == UPLOAD and timer.covers(samples[at].end) for timer, to, _ in timed):
+                readings[at] = readings[at + 1]._replace(timed=timed)
+        return readings
 
     def _is_reading(self, sample: Sample) -> bool:
         """Outside a sync, only a read makes the runtime compile or copy from the device."""

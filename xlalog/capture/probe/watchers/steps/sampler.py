@@ -23,7 +23,7 @@ from .timers import Timers
 
 _SHORTEST_PERIOD = 0.005
 _LONGEST_PERIOD = 0.1
-_SETTLED_PERIOD = 0.05
+_SETTLED_PERIOD = 0.03
 _SAMPLES_SO_FAR = 1000  # The period is the time since the last compilation, divided by this.
 _BOOK_EVERY = 1.0
 _SAVE_AT_LEAST_EVERY = 60.0
