@@ -30,7 +30,7 @@ torch.manual_seed(0)
 DATASET = """
 class Downloads(torch.utils.data.Dataset):
     def __len__(self):
-        return 40
+        return 80
 
     def __getitem__(self, index):
         time.sleep(0.1)
@@ -39,7 +39,7 @@ class Downloads(torch.utils.data.Dataset):
 
 weight = torch.randn(1024, 1024).to("xla")
 for x in torch.utils.data.DataLoader(Downloads()):
-    y = (weight @ weight @ weight * x.to("xla")).sum()
+    y = (weight * x.to("xla")).sum()
     torch_xla.sync(wait=True)
 """
 LOOP = """

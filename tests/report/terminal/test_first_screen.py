@@ -45,6 +45,23 @@ def test_our_own_cost_is_not_blamed_on_the_job():
     )
 
 
+@pytest.mark.parametrize(
+    ("parts", "busy", "is_said"),
+    [(Parts(input=1), 0.75, True), (Parts(input=1), 0.4, False), (Parts(device=1), 0.75, False)],
+)
+def test_a_wait_that_the_device_works_through_is_said_to_be_one(parts, busy, is_said):
+    screen = " ".join(text(time=StepTime(8, 1, busy, parts)).split())
+    assert ("Meanwhile the device is busy" in screen) == is_said
+
+
+def test_a_long_class_name_and_path_are_both_shown_whole():
+    owner, file = "FlowMatchEulerDiscreteScheduler", "diffusers/schedulers/" + "s" * 40 + ".py"
+    line = OPTION.library_lines[0]
+    line = line._replace(owner=owner, frame=line.frame._replace(file=file))
+    screen = text(findings=(dataclasses.replace(OPTION, library_lines=(line,)),))
+    assert f"\n    in {owner},\n    {file}:174\n" in screen
+
+
 def test_metrics_alone_give_amounts_and_no_shares():
     time = StepTime(8, None, 0.25, Parts(compile=1.5))
     assert "A mean step has 1.5 s compiling, 250 ms of work on the device." in text(time=time)

@@ -59,6 +59,9 @@ def print_group(screen: Screen, group: Sequence[Finding], same_cure: bool = Fals
 def _trail(screen: Screen, finding: Finding) -> None:
     for label, place, source in trail(finding, LIMITS):
         start = f"{label} {place}".strip()
+        if label and len(start) > screen.width - 4:
+            screen.line(label, 4, "cyan")
+            start = place
         shown = shorten(source, screen.width - 8)
         screen.columns([(start, "cyan"), (shown, "")], 4, clip=True)
 

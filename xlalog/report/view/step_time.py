@@ -21,6 +21,7 @@ PART_NAMES = {
     "capture": "xlalog's own cost",
 }
 _LEAST_SHARE_NAMED = 0.1
+_BUSY_SHARE_NAMED = 0.5
 _MOST_PARTS_NAMED = 3
 _LONGEST = 1e18
 
@@ -57,6 +58,10 @@ def sentence(time: StepTime | None, limits: Limits) -> str:
         named = [part for part in largest if parts[part] >= _LEAST_SHARE_NAMED * step]
         shares = ", ".join(f"{min(1, parts[part] / step):.0%} {PART_NAMES[part]}" for part in named)
         text = f"A step takes {quantity(step, 's')}{shares and f': {shares}'}."
+        # The host's parts overlap the device's work, so shortening them may gain little.
+        busy = min(1, (time.device_seconds or 0) / (step + ours))
+        if busy >= _BUSY_SHARE_NAMED and "device" not in largest[:1]:
+            text += f" Meanwhile the device is busy {busy:.0%} of the time."
         if ours >= _LEAST_SHARE_NAMED * step:
             text += f" The capture adds {quantity(ours, 's')}."
     else:
