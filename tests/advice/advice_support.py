@@ -124,7 +124,7 @@ def check(case, broken, fixed):
     assert fixed.status == 0, fixed.printed
     left = [(one.kind, one.source, one.message) for one in fixed.report().problems]
     assert not [one for one in left if one[0] not in case.remains]
-    if not advised[0].is_problem:
+    if case.kind not in case.remains:
         assert advised[0].advice not in [one.advice for one in fixed.report().findings]
     if case.changes_results:
         assert case.changes_results in advised[0].advice

@@ -111,6 +111,27 @@ for step in range(12):
     hidden = model(torch.randint(3, 32, (1, 4)).to(device), use_cache=True).last_hidden_state
     torch_xla.sync()
 """
+ERASING = """
+from torchvision.transforms import v2
+
+device = torch_xla.device()
+erase = v2.RandomErasing(p=1.0, value="random")
+result = torch.zeros(3).to(device)
+for step in range(7):
+    images = torch.randn(2, 3, 16, 16)
+    result = result + erase(images.to(device)).mean((0, 2, 3))
+    torch_xla.sync()
+"""
+WRAPPED = """
+from peft import LoraConfig, get_peft_model
+
+device = torch_xla.device()
+base = nn.Sequential(nn.Linear(8, 8), nn.AdaptiveAvgPool2d(3))
+model = get_peft_model(base, LoraConfig(r=2, target_modules=["0"])).to(device)
+for step in range(6):
+    result = model(torch.randn(2, 1, 8, 8).to(device)).sum()
+    torch_xla.sync()
+"""
 CUTMIX = """
 from timm.data import Mixup
 
@@ -319,6 +340,22 @@ CASES = [
             "16).to(device), torch.randint(4, (4,)).to(device)": "16), torch.randint(4, (4,))",
             "mixup(images, labels)": "(one.to(device) for one in mixup(images, labels))",
         },
+    ),
+    Case(
+        "patch-that-a-transform-uploads",
+        ERASING,
+        "recompile",
+        ("RandomErasing makes a tensor whose size changes", "before .to(device)"),
+        {"erase(images.to(device))": "erase(images).to(device)"},
+    ),
+    Case(
+        "module-inside-a-wrapper",
+        WRAPPED,
+        "cpu-fallback",
+        ("output size divides",),
+        {"AdaptiveAvgPool2d(3)": "AdaptiveAvgPool2d(4)"},
+        "changes the results",
+        origin="AdaptiveAvgPool2d(3)",
     ),
     Case(
         "nan-strategy",

@@ -35,8 +35,9 @@ class Variation(NamedTuple):
     and `shapes` the shapes of that op's result. `stacks` holds the whole stacks of the differing
     ops, commonest first. `trigger` is why the graphs ran.
 
-    `is_input` says that the op is an input of the graph, and `is_appended_to` that each graph also
-    joins more to it. `on_fresh_data` says that the op works only on data uploaded for this step.
+    `is_input` says that the op is an input of the graph, other than one that a library makes for
+    itself, and `is_appended_to` that each graph also joins more to it. `on_fresh_data` says that
+    the op works only on data uploaded for this step.
     `sized_by` names the CPU fallback whose result decides the size. `read_at` is the stack of the
     read that brings the value into Python. `job_syncs` says that the job does sync, elsewhere.
     `fed_by` holds the shapes that the tensors which feed the op have in one of the graphs.

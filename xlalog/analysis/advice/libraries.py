@@ -59,8 +59,9 @@ def counter_on_device(subject: str, name: str) -> str:
     )
 
 
-def reads_its_argument(subject: str, name: str) -> str:
-    return f"{subject} reads the `{name}` that you give it. Move this call after torch_xla.sync()."
+def reads_its_argument(subject: str, name: str, after_sync: bool) -> str:
+    cure = "It needs that value." if after_sync else "Move this call after torch_xla.sync()."
+    return f"{subject} reads the `{name}` that you give it. {cure}"
 
 
 def only_a_check(function: str) -> str:

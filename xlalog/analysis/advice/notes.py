@@ -14,6 +14,7 @@ EVICTED = (
     "least {graphs}, or give the job fewer distinct graphs."
 )
 RARE_READS = "These reads hold up few steps, or none, so they cost little."
+READ_AFTER_SYNC = "If that wait matters, read the value only every N steps."
 SLOW_COMPILE = (
     "Make the graph smaller: call torch_xla.sync() inside long Python loops. "
     "torch_xla.runtime.initialize_cache(folder) saves programs for the next run, but on TPUs it "

@@ -197,7 +197,7 @@ class Explainer:
     def _recipe(self) -> str:
         finding = self._finding
         if finding.kind == Kind.HOST_SYNC:
-            return recipes.for_read(finding.source)
+            return notes.READ_AFTER_SYNC if finding.after_sync else recipes.for_read(finding.source)
         if finding.kind == Kind.RECOMPILE:
             return recipes.for_recompile(finding.reason, self._variation, self._line_reads())
         lacks_stacks = not (finding.frames or self._context.run.environment.command)

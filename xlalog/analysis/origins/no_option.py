@@ -37,7 +37,8 @@ def without_an_option(
         return Explanation(advice, None, Quote(step.frame, (inner.quote(),)))
     result_is_unused = re.match(r"[\w.]+\(", finding.source or "")
     if is_read and len(trail) == 1 and result_is_unused and (name := _argument_read_in(inner)):
-        return Explanation(libraries.reads_its_argument(inner.subject, name), None, shown)
+        advice = libraries.reads_its_argument(inner.subject, name, finding.after_sync)
+        return Explanation(advice, None, shown)
     built = user_lines.origin(user_lines.construction([step.subject]), None)
     known = libraries.no_option(step.subject, what, bool(step.code.source))
     if elsewhere := libraries.run_elsewhere(called.frame.file, called.frame.function):

@@ -13,6 +13,7 @@ from xlalog.model.graph import Frame, Stack
 from xlalog.model.origin import LibraryLine
 
 _UNTELLING = re.compile(r"(?:wrap\w*|inner|forward|__call__)\(\)")
+_HANDS_ON = "(*args, **kwargs)"
 
 
 class Recorded(NamedTuple):
@@ -69,9 +70,16 @@ def trail_of(context: Context, frames: Stack) -> Trail:
 
 
 def main_step(trail: Trail) -> Step | None:
-    """The one that says most: a third party's, or else a module or an optimizer of torch's."""
+    """The one that says most: a third party's, or else a module or an optimizer of torch's.
+
+    A wrapper that only hands its arguments on, as PeftModel does, says least.
+    """
     return min(
         trail,
-        key=lambda step: (not step.is_third_party, paths.is_functional(step.frame.file)),
+        key=lambda step: (
+            _HANDS_ON in step.code.source,
+            not step.is_third_party,
+            paths.is_functional(step.frame.file),
+        ),
         default=None,
     )

@@ -100,7 +100,7 @@ def _finding(context: Context, cause: RecompileCause, own: list[Compile], group:
         kind=Kind.RECOMPILE,
         reason=cause.reason,
         severity=Severity.WARNING if cause.is_problem else Severity.INFO,
-        message=f"{_count(cause, own)}{what_changes(context, cause)}",
+        message=f"{_count(cause, own)}{what_changes(context, cause, facts.sized_by)}",
         advice=_advice(cause),
         evidence=tuple(evidence),
         cost=Cost(len(own), "compilations", context.per_step(len(own)) or None, seconds, trend),

@@ -39,14 +39,16 @@ def variation(context: Context, cause: RecompileCause, example: Changes | None) 
     graph = example and (example.alignment.new if last.new else example.alignment.old)
     feeding = _feeding_tensors(graph, last.at) if graph else []
     fallback = _sizing_fallback(context, cause, stacks) if cause.reason == Reason.SHAPE else None
+    is_appended_to = bool(graph and _is_appended_to(graph, changes))
+    is_own = not (fallback or is_appended_to) and _is_uploaded_by_library(context, last, feeding)
     return general._replace(
         op=node.label.rpartition(" in ")[2],
         ops=tuple(dict.fromkeys(op for change in changes for op in change.ops)),
         values=tuple(dict.fromkeys(v for one in changes for v in (one.before, one.after) if v)),
         shapes=tuple(dict.fromkeys(shapes)),
         stacks=stacks,
-        is_input=node.is_input,
-        is_appended_to=bool(graph and _is_appended_to(graph, changes)),
+        is_input=node.is_input and not is_own,
+        is_appended_to=is_appended_to,
         on_fresh_data=bool(feeding) and all(_is_upload(context, one) for one in feeding),
         fed_by=tuple(dict.fromkeys(one.shape for one in feeding)),
         sized_by=fallback and fallback.op,
@@ -93,6 +95,19 @@ def _is_upload(context: Context, node: Node) -> bool:
     place = context.stacks.node_place(node.frames)
     user = place.user
     return user is not None and user == place.inner and is_upload_line(context, user)
+
+
+def _is_uploaded_by_library(context: Context, change: Change, feeding: list[Node]) -> bool:
+    """An input that starts inside a library, and there meets the batch that the user uploaded.
+
+    A loader's batch starts there too, at its first use, so beside a loader this cannot be told.
+    """
+    return (
+        change.node.is_input
+        and bool(context.stacks.library_frames(change.node.frames))
+        and not any(site.cause == Cause.LOADER for site in context.sites)
+        and any(_is_upload(context, one) for one in feeding)
+    )
 
 
 def _sizing_fallback(

@@ -14,7 +14,8 @@ from xlalog.model.wording import listing, shorten
 _VALUES_WIDTH = 44
 
 
-def what_changes(context: Context, cause: RecompileCause) -> str:
+def what_changes(context: Context, cause: RecompileCause, sized_by: str | None) -> str:
+    """`sized_by` is the CPU fallback whose result decides a size."""
     if cause.reason == Reason.GROWTH:
         return _growth(context, cause)
     if changes := cause.typical_changes:
@@ -22,7 +23,7 @@ def what_changes(context: Context, cause: RecompileCause) -> str:
             return PASSED_OTHERWISE[passing]
         changes = [change for change in changes if not change.passing]
         if cause.reason == Reason.SHAPE:
-            return _shape(changes)
+            return _shape(changes, sized_by)
         return _constant(changes) if cause.reason == Reason.CONSTANT else _structure(changes)
     if any(case.explained.difference for case in cause.cases):
         return "The graphs differ in nothing that was printed."
@@ -35,19 +36,21 @@ def _values(changes: list[Change]) -> list[str]:
     )
 
 
-def _shape(changes: list[Change]) -> str:
+def _shape(changes: list[Change], sized_by: str | None) -> str:
     """`Input s64[4,N] changes: N = 47, 44.`, where one letter can stand for all that moves."""
     node = changes[0].node
+    # A fallback's result comes back as an input, which the user would look for in their batch.
+    maker = sized_by if node.is_input else node.label
     shapes = [side.shape for one in changes for side in (one.old, one.new) if side]
     kind = node.shape.dtype, len(node.shape.dims)
     sizes = list(dict.fromkeys(s.dims for s in shapes if (s.dtype, len(s.dims)) == kind))
     moving = [axis for axis, seen in enumerate(zip(*sizes, strict=True)) if len(set(seen)) > 1]
     if not moving or any(len({dims[axis] for axis in moving}) > 1 for dims in sizes):
-        subject = "An input" if node.is_input else f"The result of {node.label}"
+        subject = f"The result of {maker}" if maker else "An input"
         return f"{subject} changes: {listing(_values(changes), 5)}."
     dims = ",".join("N" if axis in moving else str(size) for axis, size in enumerate(sizes[0]))
     pattern = f"{kind[0]}[{dims}]"
-    subject = f"Input {pattern}" if node.is_input else f"The result of {node.label}, {pattern},"
+    subject = f"The result of {maker}, {pattern}," if maker else f"Input {pattern}"
     return f"{subject} changes: N = {listing([dims[moving[0]] for dims in sizes])}."
 
 
