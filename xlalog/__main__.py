@@ -7,7 +7,7 @@ def main() -> None:
     """Run the command line."""
     # Imports, and then graphs, make many objects and no garbage. Sparing the collector from
     # walking them, as they are made and again at exit, is a tenth of a short run.
-    gc.set_threshold(200_000, 50, 100)
+    gc.set_threshold(3_000_000, 50, 100)
     from xlalog.cli.app import run
 
     try:

@@ -107,9 +107,9 @@ def attributions(graph: Graph) -> dict[int, Attribution]:
             source = next((one for one in reversed(known) if one.backward), known[0])
             found[node.id] = source._replace(backward=source.backward or is_job_op)
     for node in reversed(graph.nodes):
-        for operand in node.operands:
-            if node.id in found and operand.node not in found:
-                found[operand.node] = found[node.id]
+        if attribution := found.get(node.id):
+            for id, _ in node.operands:
+                found.setdefault(id, attribution)
     return found
 
 
@@ -140,7 +140,7 @@ class _SavedTensors:
                 self._base[node.id] = bases[0]
             elif node.frames and op_name(node) not in _LEAVES:
                 same = node.op, node.shape.dims, node.location, node.attributes
-                key = same, *(base.id for base in bases)
+                key = same, *[base.id for base in bases]
                 self._base[node.id] = first.setdefault(key, node) if bases else node
                 for base in bases:
                     self._readers[base.id].append(node)
@@ -149,8 +149,8 @@ class _SavedTensors:
 
     def _bases(self, node: Node) -> list[Node]:
         """The forward tensors that a node reads, without the scalars."""
-        bases = (self._base[one.node] for one in node.operands if one.node in self._base)
-        return [base for base in bases if base.shape.dims]
+        base_of = self._base.get
+        return [base for id, _ in node.operands if (base := base_of(id)) and base.shape.dims]
 
     def forward_op_of(self, node: Node) -> Node | None:
         """The op whose gradient `node` computes, if what it reads or its size can tell."""

@@ -47,7 +47,8 @@ def estimate(graph: Graph) -> Assignment:
             buffers.append(Buffer(node.id, size, time, last_use.get(node.id, time) + 1))
         for id, _ in node.operands:
             only_reader[id] = node if only_reader.get(id, node) is node else None
-            last_use[id] = max(reads_at, last_use.get(id, 0))
+            if reads_at >= last_use.get(id, 0):
+                last_use[id] = reads_at
     return Assignment(0, tuple(buffers))
 
 

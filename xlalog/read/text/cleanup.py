@@ -54,7 +54,7 @@ class Cleaner:
 
     def clean(self, text: bytes, line: int) -> Iterator[tuple[bytes, bytes, Sequence[int]]]:
         """For each rank in whole, colourless lines: its tag, its text and their line numbers."""
-        text = (text.replace(b"\r\n", b"\n") if b"\r" in text else text)[:-1]
+        text = text[:-1]
         lines = text.split(b"\n")
         shapes = text.translate(ZERO_DIGITS).split(b"\n")
         unknown = self._decide(shapes)
