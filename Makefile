@@ -31,13 +31,10 @@ lowest:
 	uv pip install --quiet --python .venv-lowest -c .venv-lowest/lowest.txt -e '.[test]'
 	.venv-lowest/bin/python -m pytest -q -n 2 --dist loadfile -m 'not (live or browser or advice)'
 
+# A missed target fails it, but only after every figure is printed.
 bench: $(READY)
-	$(BIN)/python benchmarks/reading.py
-	$(BIN)/python benchmarks/capture_overhead.py
-	$(BIN)/python benchmarks/repro.py
-	$(BIN)/python benchmarks/step_time.py
-	$(BIN)/python benchmarks/cures.py
-	$(BIN)/python benchmarks/memory_by_line.py
+	@status=0; for name in reading capture_overhead repro step_time cures memory_by_line; \
+	do $(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 releases: $(READY)
 	$(BIN)/python benchmarks/releases.py
