@@ -122,11 +122,24 @@ for step in range(7):
     result = result + erase(images.to(device)).mean((0, 2, 3))
     torch_xla.sync()
 """
+MASKED_PATCHES = f"""
+from transformers import BeitConfig, BeitForMaskedImageModeling
+
+device = torch_xla.device()
+config = BeitConfig({SMALL}, intermediate_size=8, image_size=8, patch_size=2, use_mask_token=True)
+model = BeitForMaskedImageModeling(config).to(device).eval().requires_grad_(False)
+for step in range(6):
+    masked, labels = torch.arange(16)[None] < 3 + step, torch.randint(32, (1, 16))
+    images, mask = torch.randn(1, 3, 8, 8).to(device), masked.to(device)
+    labels = labels[masked].to(device)
+    result = model(images, bool_masked_pos=mask, labels=labels).loss
+    torch_xla.sync()
+"""
 WRAPPED = """
 from peft import LoraConfig, get_peft_model
 
 device = torch_xla.device()
-base = nn.Sequential(nn.Linear(8, 8), nn.AdaptiveAvgPool2d(3))
+base = nn.Sequential(nn.Linear(8, 8), nn.AdaptiveMaxPool2d(3))
 model = get_peft_model(base, LoraConfig(r=2, target_modules=["0"])).to(device)
 for step in range(6):
     result = model(torch.randn(2, 1, 8, 8).to(device)).sum()
@@ -353,9 +366,21 @@ CASES = [
         WRAPPED,
         "cpu-fallback",
         ("output size divides",),
-        {"AdaptiveAvgPool2d(3)": "AdaptiveAvgPool2d(4)"},
+        {"AdaptiveMaxPool2d(3)": "AdaptiveMaxPool2d(4)"},
         "changes the results",
-        origin="AdaptiveAvgPool2d(3)",
+        origin="AdaptiveMaxPool2d(3)",
+    ),
+    Case(
+        "loss-of-the-model",
+        MASKED_PATCHES,
+        "recompile",
+        ("Leave `labels` out", "multiply by the mask"),
+        {
+            "labels[masked].to(device)": "labels.to(device)",
+            "result = model(images, bool_masked_pos=mask, labels=labels).loss": "logits = model("
+            "images, bool_masked_pos=mask).logits\n    each = F.cross_entropy(logits.mT, labels, "
+            'reduction="none")\n    result = (each * mask).sum() / mask.sum()',
+        },
     ),
     Case(
         "nan-strategy",

@@ -127,16 +127,28 @@ CASES = [
         },
     ),
     Case(
+        "option-that-picks-an-op",
+        training(
+            "y = model(x)[None, None]",
+            'small = F.interpolate(y.detach(), size=2, mode="bilinear", antialias=True)',
+            "loss = y.pow(2).mean() * small.mean()",
+        ),
+        "cpu-fallback",
+        ("antialias=False", "may run on the CPU too"),
+        {"antialias=True": "antialias=False"},
+        "may change the results",
+    ),
+    Case(
         "adaptive-pooling",
         training(
             "loss = pool(model(x)[None, None]).pow(2).mean()",
-            setup="pool = nn.AdaptiveAvgPool2d(3)",
+            setup="pool = nn.AdaptiveMaxPool2d(3)",
         ),
         "cpu-fallback",
         ("output size divides the input",),
         {"Pool2d(3)": "Pool2d(2)"},
         CHANGES,
-        origin="AdaptiveAvgPool2d(3)",
+        origin="AdaptiveMaxPool2d(3)",
     ),
     Case(
         "counter-on-the-device",

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 UNTRIED = "That may change the results, or the input that it accepts."
+ANOTHER_OP = "It only picks another op, which may run on the CPU too."
 WITH_A_CAPTURE = "`xlalog capture` would show the library's lines and the options that lead there."
 ANOTHER_OPTIMIZER = "Use another optimizer, such as AdamW, which changes the results."
 # Work that need not be part of the step, by the `file:function` that the user calls.
@@ -62,6 +63,13 @@ def counter_on_device(subject: str, name: str) -> str:
 def reads_its_argument(subject: str, name: str, after_sync: bool) -> str:
     cure = "It needs that value." if after_sync else "Move this call after torch_xla.sync()."
     return f"{subject} reads the `{name}` that you give it. {cure}"
+
+
+def own_loss(subject: str, name: str, recipe: str) -> str:
+    return (
+        f"{subject} does this for its loss. Leave `{name}` out of the call, and compute the loss "
+        f"yourself from what it returns. {recipe}"
+    )
 
 
 def only_a_check(function: str) -> str:

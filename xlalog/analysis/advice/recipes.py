@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from xlalog.analysis.advice import decompositions
 from xlalog.analysis.advice.notes import USUAL_CAUSE
 from xlalog.model.finding import Finding, Variation
 from xlalog.model.terms import Reason
@@ -114,8 +115,10 @@ def replaces_the_call(finding: Finding) -> bool:
 
 def for_fallback(ops: Sequence[str]) -> str:
     cures: dict[str, str] = {}
+    composable = decompositions.composable(ops)
     for op in ops:
-        cures.setdefault(recipe_for(op) or _OTHER_OPS, op)
+        cure = decompositions.cure(composable) if op in composable else recipe_for(op)
+        cures.setdefault(cure or _OTHER_OPS, op)
     if len(cures) <= 1:
         return next(iter(cures), _OTHER_OPS)
     ranked = sorted(cures, key=lambda cure: cure == _OTHER_OPS)

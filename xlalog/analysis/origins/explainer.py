@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from xlalog.analysis.advice import libraries, notes, recipes
+from xlalog.analysis.advice import decompositions, libraries, notes, recipes
 from xlalog.analysis.advice.cures import cure_for
 from xlalog.analysis.context import Context
 from xlalog.analysis.origins.conditions import Vague
@@ -14,7 +14,7 @@ from xlalog.analysis.origins.fresh_data import is_batch, needs_only_the_batch
 from xlalog.analysis.origins.inputs import named_input
 from xlalog.analysis.origins.no_option import without_an_option
 from xlalog.analysis.origins.options import OptionFinder, Switch
-from xlalog.analysis.origins.trail import Trail, main_step, recorded, trail_of
+from xlalog.analysis.origins.trail import Step, Trail, main_step, recorded, trail_of
 from xlalog.analysis.origins.user_lines import UserLines
 from xlalog.model.code import UPLOAD
 from xlalog.model.finding import Finding, Variation
@@ -49,6 +49,7 @@ class Explainer:
             self._curated_cure()
             or self._changing_input()
             or self._fresh_data()
+            or self._decomposition()
             or self._varying_branch()
             or self._option()
             or self._plain()
@@ -116,6 +117,17 @@ class Explainer:
         recipe = self._recipe()
         return Explanation(f"{recipes.BEFORE_UPLOAD} Or {recipe[0].lower()}{recipe[1:]}")
 
+    def _decomposition(self) -> Explanation | None:
+        """It keeps the results, so it comes before any option."""
+        ops = self._finding.ops
+        if (
+            self._finding.kind == Kind.CPU_FALLBACK
+            and ops
+            and ops[0] in decompositions.composable(ops)
+        ):
+            return Explanation(self._recipe(), None, self._quote)
+        return None
+
     def _varying_branch(self) -> Explanation | None:
         if self._finding.reason != Reason.STRUCTURE:
             return None
@@ -150,6 +162,8 @@ class Explainer:
                 switch, avoided = found
                 subject = switch.step.subject
                 advice = libraries.set_option(subject, *_wording(switch), avoided < len(trails))
+                if finding.kind == Kind.CPU_FALLBACK and _only_picks_an_op(trails[0][0], switch):
+                    advice += f" {libraries.ANOTHER_OP}"
                 called = trails[0][-1].frame
                 if elsewhere := libraries.run_elsewhere(called.file, called.function):
                     advice += f" Or {elsewhere[0].lower()}{elsewhere[1:]}"
@@ -209,6 +223,11 @@ class Explainer:
         stacks = [call.frames for call in context.run.fallbacks]
         stacks += [t.place.frames for site, t in context.sites.items() if site.cause == Cause.READ]
         return any(stack[:1] == self._finding.frames[:1] for stack in stacks if stack)
+
+
+def _only_picks_an_op(inner: Step, switch: Switch) -> bool:
+    """Where the op is the function's whole result, as in interpolate(), another takes its place."""
+    return switch.step == inner and inner.code.source.startswith("return torch.")
 
 
 def _wording(switch: Switch) -> tuple[str, str, str | None]:

@@ -51,6 +51,8 @@ def without_an_option(
     if is_read:
         hidden = recipes.hidden_read(inner.code.source)
         return Explanation(f"{known} {libraries.rewrite(hidden)}" if hidden else known, None, shown)
+    if name := _argument_for_the_loss(step, finding):
+        return Explanation(libraries.own_loss(step.subject, name, recipe), None, shown)
     is_called_directly = len(trail) == 1 or not step.is_third_party
     if is_called_directly and recipes.replaces_the_call(finding):
         return Explanation(recipe, built, shown)
@@ -72,3 +74,15 @@ def _argument_read_in(step: Step) -> str | None:
     found = re.search(r"\b(?:float|int|bool)\((\w+)\)|(?<![\w.])(\w+)\.item\(\)", step.code.source)
     name = found and (found[1] or found[2])
     return name if name in step.code.parameters else None
+
+
+def _argument_for_the_loss(step: Step, finding: Finding) -> str | None:
+    """A model that is given `labels=` also computes a loss, which its caller can do as well."""
+    if re.match(r"\w*loss\w* = ", step.code.source):
+        for name in step.code.parameters:
+            asks = any(
+                one.holds and one.test == f"{name} is not None" for one in step.code.conditions
+            )
+            if asks and re.search(rf"\b{re.escape(name)}=", finding.source or ""):
+                return name
+    return None
