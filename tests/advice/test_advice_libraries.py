@@ -97,6 +97,7 @@ for t in scheduler.timesteps:
     result = scheduler.step(noise, t, result, generator=torch.Generator().manual_seed(0))[0]
     torch_xla.sync()
 """
+NO_NOISE = ", generator=torch.Generator().manual_seed(0)", ""
 LAYERDROP = """
 from transformers import OPTConfig, OPTModel
 
@@ -336,13 +337,13 @@ CASES = [
     *(
         Case(
             f"{name.lower()}-timesteps",
-            SAMPLER.format(name),
+            SAMPLER.format(name).replace(*NO_NOISE) if name == "PNDM" else SAMPLER.format(name),
             "host-sync",
             ("set_timesteps() without device=", "t.to(device)"),
             {", device=device": "", "(t / 1000)": "(t.to(device) / 1000)"},
             origin="set_timesteps",
         )
-        for name in ("DDIM", "DDPM")
+        for name in ("DDIM", "DDPM", "PNDM", "LCM")
     ),
     Case(
         "before-the-upload",

@@ -1,5 +1,7 @@
 """Ops that run on the CPU."""
 
+import dataclasses
+
 import pytest
 from built_logs import (
     STEADY,
@@ -21,6 +23,10 @@ from support import (
     step_graph,
     user,
 )
+
+import xlalog
+from xlalog.model.graph import Frame
+from xlalog.model.run import Fallback
 
 
 def test_a_fallback_absorbs_the_sync_that_it_forces(analyze):
@@ -87,3 +93,19 @@ def test_ops_in_two_files_of_a_library_are_two_problems(analyze):
         (("aten::nonzero", "aten::unique"), 1),
         (("aten::_weight_norm_interface",), 2),
     ]
+
+
+@pytest.mark.parametrize(
+    ("forward", "backward"),
+    [
+        ("aten::huber_loss", "aten::huber_loss_backward.out"),
+        ("torchvision::roi_align", "torchvision::_roi_align_backward"),
+        ("aten::multilabel_margin_loss_forward", "aten::multilabel_margin_loss_backward"),
+    ],
+)
+def test_a_backward_op_goes_with_the_line_of_its_forward_op(tmp_path, forward, backward):
+    (tmp_path / "dump").write_text(section(step_graph()) * 8)
+    run = xlalog.load(tmp_path / "dump")
+    calls = Fallback(forward, (Frame("main", "train.py", 7),), 8), Fallback(backward, (), 8)
+    report = xlalog.analyze(dataclasses.replace(run, fallbacks=calls))
+    assert [(one.line, set(one.ops)) for one in report.problems] == [(7, {forward, backward})]

@@ -56,6 +56,14 @@ def test_what_a_captured_job_died_of(tmp_path, case):
     assert [one.line for one in report.problems] == lines
 
 
+@pytest.mark.parametrize("hint", ["Did you mean: 'rows'?", "Did you forget to import 'row'"])
+def test_an_error_is_the_same_with_the_hint_that_python_prints(tmp_path, hint):
+    error = "NameError: name 'row' is not defined"
+    recorded, printed = (traceback(one, at(9, "<module>")) for one in (error, f"{error}. {hint}"))
+    capture = write_capture(tmp_path, exited(1), process(RAISED, fault=recorded), console=printed)
+    assert [(one.line, one.is_problem) for one in xlalog.analyze(capture).findings] == [(9, True)]
+
+
 def test_a_helper_process_may_fail(tmp_path):
     helper = process(RAISED, fault=UNCAUGHT, runs=[])
     report = xlalog.analyze(write_capture(tmp_path, exited(0), process(FINISHED), helper))

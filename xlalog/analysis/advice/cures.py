@@ -42,7 +42,8 @@ CURES = (
         r"transformers/masking_utils\.py:_ignore_bidirectional_mask",
         "transformers reads this mask to see whether it hides anything. It is an encoder's, so you "
         "can pass it ready to use: torch.where(mask[:, None, None, :].bool(), 0.0, -1e9), in the "
-        "model's dtype. Never give such a mask to a decoder, which would stop being causal.",
+        "model's dtype. Never give such a mask to a decoder, which would stop being causal. Check "
+        "that the loss stays the same: a head that uses the mask too needs it as it was.",
         kinds=_READS,
     ),
     Cure(
@@ -82,7 +83,8 @@ CURES = (
         _ARGUMENTS_BUILT,
     ),
     Cure(
-        r"diffusers/schedulers/scheduling_(?:ddim|ddpm)\.py:(?:step|_get_variance|previous_time)",
+        r"diffusers/schedulers/scheduling_(?:ddim|ddpm|pndm|lcm)\.py:"
+        r"(?:step|_get_variance|previous_time)",
         "The scheduler looks up its tables by the timestep, which it has to read. Keep the "
         "timesteps on the CPU: call set_timesteps() without device=, and give the model "
         "t.to(device).",

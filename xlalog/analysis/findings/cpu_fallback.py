@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -35,12 +36,17 @@ def _by_cause(context: Context) -> list[list[CpuCall]]:
             line = call.place.user or call.place.library
             function = context.library_function(call.place.frames)
             key = key_of.setdefault((line, call.op), (line, function and function[0]))
-            key_of.setdefault(call.op, key)
+            key_of.setdefault(_forward_op(call.op), key)
         else:
             # The backward pass has no frames. Its fallbacks go with the line that set them up.
-            key = key_of.get((call.op or "").replace("_backward", ""))
+            key = key_of.get(_forward_op(call.op))
         causes[key].append(call)
     return list(causes.values())
+
+
+def _forward_op(op: str | None) -> str:
+    """`torchvision::roi_align` for itself, and for `torchvision::_roi_align_backward.out`."""
+    return re.sub(r"(?<=::)_+|_(?:backward|forward)|\..*", "", op or "")
 
 
 def _severity(context: Context, calls: int | None) -> Severity:

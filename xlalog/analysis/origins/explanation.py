@@ -37,7 +37,9 @@ def quote(
     lines = []
     for one in reversed(trail):
         lines += [one.quote(condition)] * (one is step) + [one.quote()] * (one in shown)
-    return Quote(main.frame, tuple(dict.fromkeys(lines)))
+    # A condition over several lines may be both the guard and the line that it guards.
+    by_text = {(line.frame.file, line.source or line.frame): line for line in lines}
+    return Quote(main.frame, tuple(by_text.values()))
 
 
 def quote_branch(step: Step, condition: Condition) -> Quote:

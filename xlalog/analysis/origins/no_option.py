@@ -78,11 +78,8 @@ def _argument_read_in(step: Step) -> str | None:
 
 def _argument_for_the_loss(step: Step, finding: Finding) -> str | None:
     """A model that is given `labels=` also computes a loss, which its caller can do as well."""
-    if re.match(r"\w*loss\w* = ", step.code.source):
-        for name in step.code.parameters:
-            asks = any(
-                one.holds and one.test == f"{name} is not None" for one in step.code.conditions
-            )
-            if asks and re.search(rf"\b{re.escape(name)}=", finding.source or ""):
-                return name
+    for name in (name for name in step.code.parameters if "label" in name):
+        asks = any(one.holds and one.test == f"{name} is not None" for one in step.code.conditions)
+        if asks and re.search(rf"\b{re.escape(name)}=", finding.source or ""):
+            return name
     return None

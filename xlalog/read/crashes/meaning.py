@@ -62,6 +62,8 @@ _PREAMBLE = re.compile(
     r"|Check failed: .{0,300}?(?:OK|Ok)(?:Status)?\(\)? ?\(|\w+Error: )*"
 )
 _VARIES = re.compile(r"0x[0-9a-f]+|\d+|\W+")
+# Python adds this when it prints an error itself, and its traceback module may not.
+_SUGGESTION = re.compile(r"\. Did you (?:mean:?|forget to import) .*")
 _GIST_LENGTH = 48
 
 _OP_METADATA = re.compile(r", metadata=\{op_(?:type|name)=[^{}]{0,3000}\}")
@@ -106,7 +108,7 @@ def _digest(words: str) -> str:
 
 def _first_words(message: str) -> str:
     """The first real words of a message, numbers aside."""
-    for line in message.split("\n"):
+    for line in _SUGGESTION.sub("", message).split("\n"):
         preamble = _PREAMBLE.match(line)
         if words := _VARIES.sub("", line[preamble.end() if preamble else 0 :]):
             return words[:_GIST_LENGTH]
