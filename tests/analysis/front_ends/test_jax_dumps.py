@@ -80,3 +80,42 @@ def test_a_row_that_leads_nowhere_is_counted():
     text = next(iter(modules("jit_static").values()))
     found, unparsed = stacks(text.replace("2 {file_location_id=2", "2 {file_location_id=99"))
     assert (found["tanh"], len(unparsed)) == ([], 1)
+
+
+def deep_module(depth, calling_line, width):
+    """Two ops at lines 1 and 2, each under `depth` frames. No frame has the module's name."""
+    lines = [*range(50, 48 + depth), calling_line, 1, 2]
+    parents = [*range(depth), depth - 1]
+    shape = f"f32[{width}]{{0}}"
+    return "\n".join(
+        [
+            "HloModule jit_wrapped\n",
+            'FileNames\n1 "/home/dev/project/train.py"\n',
+            'FunctionNames\n1 "layer"\n',
+            "FileLocations",
+            *(
+                f"{at} {{file_name_id=1 function_name_id=1 line={line} end_line={line} "
+                "column=4 end_column=9}"
+                for at, line in enumerate(lines, 1)
+            ),
+            "\nStackFrames",
+            *(
+                f"{at} {{file_location_id={at} parent_frame_id={parent + 1}}}"
+                for at, parent in enumerate(parents, 1)
+            ),
+            f"\n\nENTRY %main.1 (x.1: f32[{width}]) -> f32[{width}] {{",
+            f"  %x.1 = {shape} parameter(0)",
+            f"  %tanh.1 = {shape} tanh(%x.1), metadata={{stack_frame_id={depth}}}",
+            f"  ROOT %sine.1 = {shape} sine(%tanh.1), metadata={{stack_frame_id={depth + 1}}}",
+            "}\n",
+        ]
+    )
+
+
+@pytest.mark.parametrize(("depth", "kinds"), [(9, []), (10, ["recompile"])])
+def test_only_a_stack_that_jax_did_not_cut_tells_callers_apart(tmp_path, depth, kinds):
+    for at, name in enumerate(modules("jit_model")):
+        module = deep_module(depth, calling_line=100 + at, width=at + 2)
+        (tmp_path / name.replace("jit_model", "jit_wrapped")).write_text(module)
+    report = xlalog.analyze(tmp_path)
+    assert ([finding.kind for finding in report.problems], codes(report)) == (kinds, set())

@@ -135,3 +135,15 @@ def test_bundles_of_two_hosts_merge_as_their_captures_do(tmp_path):
     assert essence(merged) == essence(xlalog.analyze(*hosts))
     assert (merged.rank_groups[0].ranks, codes(merged)) == (("alpha.zip/0", "beta.zip/0"), set())
     assert merged.findings[0].source == xlalog.analyze(CAPTURE).findings[0].source
+
+
+@pytest.mark.parametrize(("counted", "compilations"), [(14, 2), (15, 1)])
+def test_ranks_share_a_cache_if_the_metrics_count_more_than_one_ran(
+    tmp_path, counted, compilations
+):
+    graph = digest(step_graph())
+    for rank in (0, 1):
+        (tmp_path / f"dump.txt.{rank}").write_text(section(step_graph()) * 10)
+    (tmp_path / "log.txt").write_text(block("Compilation", graph) + block("Execution", graph) * 10)
+    (tmp_path / "metrics.txt").write_text(metric("CompileTime", 1) + metric("ExecuteTime", counted))
+    assert xlalog.analyze(tmp_path).summary.compilations == compilations
