@@ -112,6 +112,21 @@ for step in range(12):
     hidden = model(torch.randint(3, 32, (1, 4)).to(device), use_cache=True).last_hidden_state
     torch_xla.sync()
 """
+LAYERDROP_BY_A_FLAG = """
+from transformers import BartConfig, BartModel
+
+device = torch_xla.device()
+config = BartConfig(
+    vocab_size=32, d_model=4, encoder_ffn_dim=4, encoder_layers=10, encoder_attention_heads=1,
+    decoder_ffn_dim=4, decoder_layers=1, decoder_attention_heads=1, max_position_embeddings=8,
+    dropout=0.0, decoder_layerdrop=0.5,
+    encoder_layerdrop=0.5,
+)
+encoder = BartModel(config).encoder.to(device).train().requires_grad_(False)
+for step in range(12):
+    hidden = encoder(torch.randint(3, 32, (1, 4)).to(device)).last_hidden_state
+    torch_xla.sync()
+"""
 ERASING = """
 from torchvision.transforms import v2
 
@@ -307,6 +322,15 @@ CASES = [
         {"layerdrop=0.5": "layerdrop=0.0"},
         "changes the results",
         "layerdrop=0.5",
+    ),
+    Case(
+        "layerdrop-by-a-flag",
+        LAYERDROP_BY_A_FLAG,
+        "recompile",
+        ("Set encoder_layerdrop=0.0",),
+        {"encoder_layerdrop=0.5": "encoder_layerdrop=0.0"},
+        "changes the results",
+        "encoder_layerdrop=0.5",
     ),
     Case(
         "trainer-logging",

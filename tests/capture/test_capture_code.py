@@ -57,6 +57,23 @@ def test_a_statement_is_quoted_on_one_line_with_its_class_and_names():
     assert found.is_random(found.conditions[0])
 
 
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("on = False\nif a:\n    if b:\n        on = True", "True if (a) and (b) else False"),
+        ("if a:\n    on = True\nelse:\n    on = False", "False if not (a) else True"),
+        ("on = False\nfor x in a:\n    if b:\n        on = True", None),
+        ("on = False\ntry:\n    g()\nexcept E:\n    on = True", None),
+        ("on = False\nif a:\n    on = g()", None),
+        ("on = False\nif a:\n    on = True\non |= b", None),
+    ],
+)
+def test_a_flag_stands_for_the_tests_that_set_it(body, expected):
+    body = textwrap.indent(f"{body}\nif on:\n    f()  # here", " " * 8)
+    found = outline(f"def run(a, b):\n    for layer in layers:\n{body}")
+    assert found.definitions.get("on") == expected
+
+
 def test_a_branch_whose_other_side_makes_the_same_call_is_shared():
     text = "if a:\n    y = self.block(x)  # here\nelse:\n    y = norm(self.{}(x))"
     assert outline(text.format("block")).conditions[0].is_shared

@@ -96,6 +96,7 @@ class OptionFinder:
             # `if size is None: size = ...` was taken, so it was None, whatever it is now.
             values = (None,) * bool(re.search(rf"{re.escape(dotted)} is None", condition.test))
         classes = [one for at in trail[depth:] for one in (at.code.owner, at.code.config) if one]
+        name = self._as_taken(name, step, classes)
         takers = tuple(dict.fromkeys(c for c in classes[::-1] if name in self._defaults.get(c, ())))
         called = next((at for at in trail[::-1] if at.code.parameters[1:]), None)
         is_argument = called and "." not in dotted and name in called.code.parameters
@@ -136,6 +137,13 @@ class OptionFinder:
         return Switch(
             name, values, new_values[0], step, condition, depth, takers, function, setting
         )
+
+    def _as_taken(self, name: str, step: Step, classes: Sequence[str]) -> str:
+        """An option may start with the part that it is for: an Encoder's `encoder_layerdrop`."""
+        taken = {option for one in classes for option in self._defaults.get(one, ())}
+        parts = re.findall(r"[A-Z][a-z]+", step.code.owner or "")
+        names = (name, *(f"{part.lower()}_{name}" for part in parts))
+        return next((one for one in names if one in taken), name)
 
 
 def _outermost_name(trail: Trail, dotted: str) -> str:

@@ -34,7 +34,8 @@ class Condition(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """`definitions` gives the expression behind each tested local that is assigned just once.
+    """`definitions` gives the expression behind each tested local, if it is assigned just once
+    or is a flag that `if` statements set.
 
     `names` holds the dotted names in the statement, the tests and the definitions. `start` is the
     first line of the function, as its code object has it, and 0 outside any function.
@@ -154,16 +155,40 @@ class ParsedFile:
         if not tested:
             return {}
         stores = _parameters(scope) if isinstance(scope, _FUNCTIONS) else []
-        assigned = {}
+        assigned: dict[str, list[ast.Assign]] = {}
         for node in ast.walk(scope):
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
                 stores.append(node.id)
             elif isinstance(node, ast.Assign) and node.lineno < line:
                 target = node.targets[0]
                 if isinstance(target, ast.Name) and target.id in tested:
-                    assigned[target.id] = self._text(node.value)
-        once = {name: text for name, text in assigned.items() if stores.count(name) == 1}
-        return {name: text for name, text in once.items() if len(text) <= WIDTH}
+                    assigned.setdefault(target.id, []).append(node)
+        texts = {
+            name: self._flag(scope, nodes) if nodes[1:] else self._text(nodes[0].value)
+            for name, nodes in assigned.items()
+            if stores.count(name) == len(nodes)
+        }
+        return {name: text for name, text in texts.items() if text and len(text) <= WIDTH}
+
+    def _flag(self, scope: ast.AST, assignments: list[ast.Assign]) -> str | None:
+        """`skip = False`, and then `if a: skip = True`, give `True if (a) else False`."""
+        if not all(isinstance(getattr(one.value, "value", None), bool) for one in assignments):
+            return None
+        first, *later = sorted(assignments, key=lambda one: one.lineno)
+        around_first = list(_path_to(scope, first.lineno))
+        text = self._text(first.value)
+        for assignment in later:
+            path = list(_path_to(scope, assignment.lineno))
+            tests = []
+            for (node, _), inner in zip(path, path[1:]):  # noqa: B905, RUF007
+                if any(inner[1] is block for _, block in around_first):
+                    continue
+                if not isinstance(node, ast.If):
+                    return None  # What a loop or a `try` did cannot be told from the tests.
+                tests.append(f"{'not ' * (inner[1] is node.orelse)}({self._text(node.test)})")
+            value = self._text(assignment.value)
+            text = f"{value} if {' and '.join(tests)} else {text}" if tests else value
+        return text
 
 
 def _path_to(node: ast.AST, line: int) -> Iterator[tuple[Any, list[Any]]]:
