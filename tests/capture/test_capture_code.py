@@ -64,6 +64,7 @@ def test_a_statement_is_quoted_on_one_line_with_its_class_and_names():
         ("if a:\n    on = True\nelse:\n    on = False", "False if not (a) else True"),
         ("on = False\nfor x in a:\n    if b:\n        on = True", None),
         ("on = False\ntry:\n    g()\nexcept E:\n    on = True", None),
+        ("on = False\nmatch a:\n    case 1:\n        on = True", None),
         ("on = False\nif a:\n    on = g()", None),
         ("on = False\nif a:\n    on = True\non |= b", None),
     ],

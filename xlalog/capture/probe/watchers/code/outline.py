@@ -175,17 +175,19 @@ class ParsedFile:
         if not all(isinstance(getattr(one.value, "value", None), bool) for one in assignments):
             return None
         first, *later = sorted(assignments, key=lambda one: one.lineno)
-        around_first = list(_path_to(scope, first.lineno))
+        around_first = [block for _, block in _path_to(scope, first.lineno)]
         text = self._text(first.value)
         for assignment in later:
             path = list(_path_to(scope, assignment.lineno))
+            if path[-1][0] is not assignment:
+                return None  # The path stops at a `match`, whose cases are not read.
             tests = []
-            for (node, _), inner in zip(path, path[1:]):  # noqa: B905, RUF007
-                if any(inner[1] is block for _, block in around_first):
+            for (node, _), (_, block) in zip(path, path[1:]):  # noqa: B905, RUF007
+                if block in around_first:
                     continue
                 if not isinstance(node, ast.If):
                     return None  # What a loop or a `try` did cannot be told from the tests.
-                tests.append(f"{'not ' * (inner[1] is node.orelse)}({self._text(node.test)})")
+                tests.append(f"{'not ' * (block is node.orelse)}({self._text(node.test)})")
             value = self._text(assignment.value)
             text = f"{value} if {' and '.join(tests)} else {text}" if tests else value
         return text
