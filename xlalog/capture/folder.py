@@ -95,7 +95,7 @@ class Manifest:
             "home": os.path.expanduser("~"),
             "started": now(),
             "finished": None,
-            "options": {"ir": settings.ir, "light": settings.light, "steps": settings.steps},
+            "options": settings.options,
             "variables": allowed_variables(environ),
             "versions": {},
             "ended": "unknown",

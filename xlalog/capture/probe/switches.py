@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Mapping, MutableMapping
@@ -29,23 +30,32 @@ _SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|KEY|AUTH|ADDR")
 
 
 class Settings(NamedTuple):
-    """What the user asked for. It reaches every process of the job through the environment."""
+    """What the user asked for. It reaches every process of the job through the environment.
+
+    `results` records digests of what the job computes, and `numbers` checks each op's values.
+    """
 
     folder: str
     ir: str = "text"
     light: bool = False
     steps: int | None = None
+    results: bool = False
+    numbers: bool = False
+    profile: bool = False
+
+    @property
+    def options(self) -> dict[str, object]:
+        return {name: value for name, value in self._asdict().items() if name != "folder"}
 
     def export(self, environ: MutableMapping[str, str]) -> None:
         """Make every Python process that starts with this environment load the probe."""
         environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_BOOT, environ.get("PYTHONPATH")]))
         environ[FOLDER_VARIABLE] = self.folder
-        environ["XLALOG_OPTIONS"] = f"{self.ir},{self.light:d},{self.steps or 0}"
+        environ["XLALOG_OPTIONS"] = json.dumps(self.options)
 
     @classmethod
     def inherited(cls, environ: Mapping[str, str]) -> Settings:
-        ir, light, steps = environ.get("XLALOG_OPTIONS", "text,0,0").split(",")
-        return cls(environ[FOLDER_VARIABLE], ir, light == "1", int(steps) or None)
+        return cls(environ[FOLDER_VARIABLE], **json.loads(environ.get("XLALOG_OPTIONS", "{}")))
 
 
 def switch_on(
