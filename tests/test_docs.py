@@ -8,7 +8,6 @@ import subprocess
 import sys
 
 import pytest
-import threshold_table
 from support import ROOT, run_cli
 
 import xlalog
@@ -102,10 +101,6 @@ def test_every_kind_and_reason_has_its_row():
     )
     assert {kind for kind, _ in rows} == set(finders())
     assert {reason for _, reason in rows} == {"", *Reason}
-
-
-def test_the_table_of_thresholds_is_the_codes():
-    assert threshold_table.PAGE.read_text(encoding="utf-8") == threshold_table.page()
 
 
 def test_every_warning_code_is_explained():

@@ -16,13 +16,18 @@ _IR_FORMATS = ("text", "hlo", "stablehlo", "dot")
 
 
 def start_capture(
-    dir: str | os.PathLike[str] | None = None, *, ir: str = "text", light: bool = False
+    dir: str | os.PathLike[str] | None = None,
+    *,
+    ir: str = "text",
+    light: bool = False,
+    numbers: bool = False,
+    profile: bool = False,
 ) -> Path:
     """Record this process, and the Python processes it starts, until it exits.
 
     Call it before anything imports torch_xla. It returns the folder, which `xlalog.analyze` can
     read at any time. `dir` must be new or empty; the default is `xlalog-capture`, then
-    `xlalog-capture-2`, and so on. `ir` and `light` are as for `xlalog capture`.
+    `xlalog-capture-2`, and so on. The other arguments are as for `xlalog capture`.
     """
     if ir not in _IR_FORMATS:
         raise CaptureError(f"ir={ir!r} is not a graph format. Use one of {', '.join(_IR_FORMATS)}.")
@@ -40,7 +45,7 @@ def start_capture(
             "library that does, such as transformers or accelerate."
         )
     folder = create_folder(None if dir is None else Path(dir)).resolve()
-    settings = Settings(str(folder), ir, light)
+    settings = Settings(str(folder), ir, light, results=numbers, numbers=numbers, profile=profile)
     Manifest(settings, sys.orig_argv, os.environ, in_process=True)
     settings.export(os.environ)
     hook.install()

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from xlalog.capture.disk import DiskWatch, FullDisk, reached_size_limit
 from xlalog.capture.family import TOKEN_VARIABLE, Family
@@ -62,20 +63,17 @@ class Outcome:
 
 
 def capture(
-    command: Sequence[str],
-    output: Path | None,
-    *,
-    ir: str = "text",
-    light: bool = False,
-    steps: int | None = None,
-    say: Callable[[str], None],
+    command: Sequence[str], output: Path | None, *, say: Callable[[str], None], **options: Any
 ) -> Outcome:
-    """Run `command` and record it. `say` gets what the user should know meanwhile."""
+    """Run `command` and record it.
+
+    `say` gets what the user should know meanwhile. `options` are fields of `Settings`.
+    """
     if not sys.platform.startswith("linux"):
         raise CaptureError("capturing needs Linux, as torch_xla does. Capture there, analyze here.")
     is_new = output is None or not os.path.exists(output)
     folder = create_folder(output)
-    settings = Settings(str(folder.resolve()), ir, light, steps)
+    settings = Settings(str(folder.resolve()), **options)
     if names := redirected_variables(os.environ):
         say(f"{listing(names)} is set, but this run's output goes to {folder} instead.")
     _open_standard_streams()

@@ -81,6 +81,17 @@ def capture(
     steps: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Stop the job cleanly after N syncs.")
     ] = None,
+    numbers: Annotated[
+        bool,
+        typer.Option(
+            "--numbers",
+            help="Find the op where NaN starts, and record the job's results for `compare`.",
+        ),
+    ] = False,
+    profile: Annotated[
+        bool,
+        typer.Option("--profile", help="Profile a few settled steps, for device time by line."),
+    ] = False,
 ) -> None:
     """Run a PyTorch/XLA job and record what it compiles and executes.
 
@@ -103,7 +114,17 @@ def capture(
     words = captures.job_command(job, python)
     for hint in captures.argument_hints(job):
         _say(hint)
-    outcome = captures.capture(words, output, ir=ir.value, light=light, steps=steps, say=_say)
+    outcome = captures.capture(
+        words,
+        output,
+        say=_say,
+        ir=ir.value,
+        light=light,
+        steps=steps,
+        results=numbers,
+        numbers=numbers,
+        profile=profile,
+    )
     with contextlib.suppress(KeyboardInterrupt, OSError):
         _summarize(outcome, steps)
     _exit_like(outcome.status)

@@ -22,6 +22,7 @@ class Kind(Term):
     CRASH = "crash"
     OUT_OF_MEMORY = "out-of-memory"
     HANG = "hang"
+    WRONG_NUMBERS = "wrong-numbers"
     RANK_DIVERGENCE = "rank-divergence"
     MEMORY_GROWTH = "memory-growth"
     RECOMPILE = "recompile"
@@ -37,7 +38,7 @@ class Kind(Term):
 
 
 class Reason(Term):
-    """Why a graph is compiled again, or what is wrong with a sharding."""
+    """Why a graph is compiled again, or what is wrong with a sharding or with the numbers."""
 
     SHAPE = "shape"
     CONSTANT = "constant"
@@ -48,6 +49,11 @@ class Reason(Term):
     UNKNOWN = "unknown"
     REPLICATED = "replicated"
     RESHARD = "reshard"
+    UNUSED = "unused"
+    NAN = "nan"
+    OUT_OF_RANGE = "out-of-range"
+    NOT_LEARNING = "not-learning"
+    UNTIED = "untied"
 
 
 class Severity(Term):
