@@ -12,8 +12,11 @@ from xlalog.analysis.finder import finders
 from xlalog.analysis.gates import skipped_input
 from xlalog.analysis.memory import peak_memory
 from xlalog.analysis.ranking import ranked
+from xlalog.analysis.roots import diagnose
 from xlalog.analysis.verdict import is_unfinished, judge, loss
+from xlalog.analysis.wording import worded
 from xlalog.model.errors import InputError, ParseError
+from xlalog.model.finding import Finding
 from xlalog.model.report import RankGroup, Report, Summary
 from xlalog.model.run import Run
 
@@ -26,7 +29,13 @@ def build_report(
 ) -> Report:
     """`strict` parses every graph, and raises ParseError if any line of the input failed."""
     context = Context(run, options, find_source)
-    findings = [one for finder in finders().values() for one in finder.find(context)]
+    findings = [
+        one
+        if isinstance(one, Finding)
+        else worded(context, one, diagnose(context, one, finder.rules), finder.word)
+        for finder in finders().values()
+        for one in finder.find(context)
+    ]
     for stage in (grouping.group, origins.explain, step_time.charge):
         findings = stage(context, findings)
     findings = ranked(findings)

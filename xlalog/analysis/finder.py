@@ -5,11 +5,14 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from xlalog.analysis import findings
 from xlalog.analysis.context import Context
+from xlalog.analysis.roots import Rule
+from xlalog.analysis.wording import Wording
+from xlalog.model.diagnosis import Observation
 from xlalog.model.finding import Finding
 from xlalog.model.run import Notice
 
@@ -21,15 +24,20 @@ class Finder(NamedTuple):
     findings whose time was not measured, and is never shown. `ends_job` marks a cause of death.
     `doubt` gives a reason, if there is one, why a run with no such finding is not yet healthy.
     `warnings` gives what the finder has to say about the input.
+
+    The first of the `rules` that answers gives an observation its root and cures, and `word` then
+    says what was seen.
     """
 
     kind: str
-    find: Callable[[Context], Iterable[Finding]]
+    find: Callable[[Context], Iterable[Observation[Any] | Finding]]
     could_show: Callable[[Context], bool]
     unit_seconds: float = 0
     ends_job: bool = False
     doubt: Callable[[Context], str | None] = lambda _: None
     warnings: Callable[[Context], Iterable[Notice]] = lambda _: ()
+    rules: Sequence[Rule] = ()
+    word: Wording | None = None
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from xlalog.analysis.context import Context
+from xlalog.model.diagnosis import RootKind
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.terms import Cause, Kind, Reason
@@ -91,11 +92,13 @@ def _charged_once(context: Context, members: list[Finding]) -> Iterator[Finding]
 
 def _links(context: Context, findings: list[Finding]) -> Iterator[tuple[int, int]]:
     """Pairs of positions in `findings` that have one root."""
-    given: dict[tuple[str, int], int] = {}
+    given: dict[object, int] = {}
     by_line: dict[tuple[str | None, int | None], list[int]] = defaultdict(list)
     for at, finding in enumerate(findings):
         if finding.group:
             yield at, given.setdefault((finding.kind, finding.group), at)
+        if finding.root and (finding.root.frame or finding.root.kind != RootKind.LINE):
+            yield at, given.setdefault(finding.root, at)
         if finding.frames or finding.file:
             by_line[finding.file, finding.line].append(at)
     for together in by_line.values():

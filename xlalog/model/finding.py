@@ -5,26 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from xlalog.model.diagnosis import Cost as Cost
+from xlalog.model.diagnosis import Cure, Root
 from xlalog.model.diff import GraphDiff
 from xlalog.model.graph import Frame, Shape, Stack
 from xlalog.model.memory import Memory
 from xlalog.model.origin import LibraryLine, Origin
 from xlalog.model.terms import Cause, Severity
-
-
-class Cost(NamedTuple):
-    """What a finding costs: how many `times`, of `unit` ("compilations", "reads", "calls").
-
-    `trend` is bounded if it had stopped for long enough to tell, and otherwise growing.
-    `step_seconds` is what it adds to a mean step, where that was measured.
-    """
-
-    times: int | None = None
-    unit: str = ""
-    per_step: float | None = None
-    compile_seconds: float | None = None
-    trend: str | None = None
-    step_seconds: float | None = None
 
 
 class Variation(NamedTuple):
@@ -105,6 +92,14 @@ class Finding:
     compiled: tuple[str, ...] = ()
     other_stacks: tuple[Stack, ...] = ()
     after_sync: bool = False
+    root: Root | None = None
+    cures: tuple[Cure, ...] = ()
+    guesses: tuple[Cure, ...] = ()
+
+    @property
+    def cure(self) -> Cure | None:
+        """The best of the cures that the advice gives."""
+        return self.cures[0] if self.cures else None
 
     @property
     def is_problem(self) -> bool:

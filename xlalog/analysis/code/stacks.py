@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from xlalog.analysis.code import paths
+from xlalog.model.diagnosis import Place as Place
 from xlalog.model.graph import Frame, Stack
 
 
@@ -17,21 +18,6 @@ class StackOptions(NamedTuple):
     entry_point: str | None = None
     user_code: tuple[str, ...] = ()
     library: tuple[str, ...] = ()
-
-
-class Place(NamedTuple):
-    """What a stack says. `inner` is its innermost frame, whoever owns it.
-
-    `library` is the innermost frame of a third-party library. torch's own code never counts here,
-    or each of its modules would make a site of its own.
-    """
-
-    user: Frame | None = None
-    library: Frame | None = None
-    frames: Stack = ()
-    cut: bool = False
-    inner: Frame | None = None
-    in_step_closure: bool = False
 
 
 class _Owner(NamedTuple):
