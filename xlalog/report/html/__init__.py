@@ -6,6 +6,7 @@ import base64
 import functools
 import hashlib
 from collections.abc import Sequence
+from fnmatch import fnmatch
 from importlib import resources
 
 import jinja2
@@ -30,11 +31,18 @@ def render(report: Report, *, removed: Sequence[str] = ()) -> str:
             view=report_view(report, removed, limits),
             timeline=timeline.draw(report, limits),
             charts=charts.draw(report, limits),
-            step_bars=step_bars.draw(report.time),
-            memory_curve=charts.memory_curve(report.peak_memory),
+            drawn=_section_figures(report),
         )
 
     return fit(within, _LIMITS, MOST_BYTES)
+
+
+def _section_figures(report: Report) -> dict[str, object]:
+    """By the section's id. The template figure_ID.html gets each as `figure`."""
+    return {
+        "time": step_bars.draw(report.time),
+        "memory": charts.memory_curve(report.peak_memory),
+    }
 
 
 def notebook_html(report: Report, *, removed: Sequence[str] = ()) -> str:
@@ -64,8 +72,12 @@ def _template() -> jinja2.Template:
     )
     environment.filters.update(diagram=diagram.draw, prose=markup.prose, python=markup.python)
     script = read("report.js")
+    sheets = [
+        "report.css",
+        *sorted(it.name for it in folder.iterdir() if fnmatch(it.name, "figure*.css")),
+    ]
     environment.globals.update(
-        style=Markup(read("report.css") + read("figures.css")),
+        style=Markup("".join(map(read, sheets))),
         script=Markup(script),
         script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
     )

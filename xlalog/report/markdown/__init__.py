@@ -45,7 +45,7 @@ def _folded(title: str, *blocks: str) -> str:
 def _report(view: ReportView) -> Iterator[str]:
     yield f"## xlalog: {prose(view.verdict)}"
     yield prose(view.headline)
-    yield prose(view.time.sentence)
+    yield from map(prose, view.leads)
     yield prose(view.unchecked)
     names, values = zip(*view.totals, strict=True)
     yield grid(names, ["--:"] * len(names), [values])
@@ -55,12 +55,9 @@ def _report(view: ReportView) -> Iterator[str]:
         yield f"Ran on the CPU: {prose(view.fallback_ops)}"
     warnings = (f"- {code(name)} {prose(message)}" for name, message in view.warnings.items)
     yield _section("About the input", "\n".join(warnings), view.warnings.note)
-    time, memory = view.time, view.memory
-    if time.parts:
-        tables = _table(time.parts), _table(time.lines, with_source=True)
-        yield _section("Where a step's time goes", prose(time.detail), *tables)
-    tables = _table(memory.parts), _table(memory.lines, with_source=True)
-    yield _section("Peak memory", prose(memory.sentence), *tables)
+    for section in view.sections:
+        tables = (_table(table, with_source=True) for table in section.tables)
+        yield _section(section.title, prose(section.detail), *tables)
     settings = [(prose(name), code(value)) for name, value in view.environment.items]
     environment = grid(("Name", "Value"), ("---", "---"), settings)
     yield _section("Environment", environment, view.environment.note)
@@ -152,7 +149,7 @@ def _table(table: Table, with_source: bool = False) -> str:
     rules = ["--:" if cell.style == "number" else "---" for cell in table.rows.items[0]]
     rows = [[_cell(cell) for cell in row] for row in table.rows.items]
     for cells, row in zip(rows, table.rows.items if with_source else (), strict=False):
-        cells[0] += f" {code(row[0].source)}"
+        cells[0] = f"{cells[0]} {code(row[0].source)}".rstrip()
     return _joined([grid(table.columns, rules, rows), table.rows.note])
 
 

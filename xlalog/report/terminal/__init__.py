@@ -12,9 +12,10 @@ from xlalog.model.report import Report, Site
 from xlalog.model.wording import plural, shorten
 from xlalog.report.terminal.findings import LIMITS, print_group, where
 from xlalog.report.terminal.screen import Screen
-from xlalog.report.view import phrases, step_time
+from xlalog.report.view import phrases
 from xlalog.report.view.limits import Limits
-from xlalog.report.view.peak_memory import memory_view
+from xlalog.report.view.report import sections
+from xlalog.report.view.section import Section
 from xlalog.report.view.tables import Table
 
 _EVERYTHING = LIMITS._replace(rows=10_000, frames=10_000)
@@ -22,7 +23,6 @@ _STACKS = 4
 _WARNINGS = 20
 _FIRST_SCREEN = 24
 _TOP_PROBLEMS = 5
-_LEAST_MEMORY_SHOWN = 1 << 20
 _VERDICT_STYLES = {"healthy": "bold green", "inconclusive": "bold yellow"}
 
 
@@ -30,8 +30,10 @@ def print_report(report: Report, file: TextIO, brief: bool = False) -> None:
     """`brief` stops after the problems and the warnings."""
     screen = Screen(file)
     screen.paragraph(report.headline, style=_VERDICT_STYLES.get(report.verdict, "bold red"))
-    if sentence := step_time.sentence(report.time, LIMITS):
-        screen.paragraph(sentence)
+    measured = sections(report, LIMITS)
+    for section in measured:
+        if section.lead:
+            screen.paragraph(section.lead)
     if unchecked := phrases.unchecked(report, LIMITS):
         screen.paragraph(unchecked, style="dim")
     groups = [group for group in report.groups if group[0].is_problem or not brief]
@@ -44,8 +46,9 @@ def print_report(report: Report, file: TextIO, brief: bool = False) -> None:
         screen.paragraph(f"warning {notice.code}: {message}", hang=2, style="yellow")
     screen.shown(_WARNINGS, len(report.warnings), "warnings")
     if not brief:
-        _time(screen, report)
-        _memory(screen, report)
+        for section in measured:
+            if section.has_body and not section.minor:
+                _section(screen, section)
         _ranks(screen, report)
         _sites(screen, report.sites, _EVERYTHING if report.full_stacks else LIMITS)
         if not report.sites:
@@ -72,35 +75,29 @@ def _findings(screen: Screen, groups: Sequence[Sequence[Finding]]) -> None:
     screen.shown(LIMITS.findings, len(groups), "findings")
 
 
-def _amounts(screen: Screen, table: Table, title: str) -> None:
-    """A table of the view whose rows are a name and an amount."""
-    room = screen.width - 16
-    rows = [
-        (amount.text, shorten(f"{name.text}  {name.source}", room))
-        for name, amount in (row for row in table.rows.items if len(row) == 2)
-    ]
-    if rows:
-        screen.table(("", title), rows, numeric=1)
+def _section(screen: Screen, section: Section) -> None:
+    screen.heading(section.title)
+    if section.detail:
+        screen.paragraph(section.detail, 2, style="dim")
+    for table in filter(None, section.tables):
+        _table(screen, table)
+
+
+def _table(screen: Screen, table: Table) -> None:
+    """Numbers come first and the row's name last, where it gets the room that is left."""
+    styles = [cell.style for cell in table.rows.items[0]]
+    order = sorted(range(1, len(styles)), key=lambda at: styles[at] != "number")
+    names = [table.columns[at][:1].lower() + table.columns[at][1:] for at in (*order, 0)]
+    if len(order) == 1:
+        names[0] = ""
+    rows = [[row[at].text for at in order] for row in table.rows.items]
+    used = sum(max(map(len, column)) + 2 for column in zip(names, *rows, strict=False))
+    for cells, (name, *_) in zip(rows, table.rows.items, strict=True):
+        room = max(screen.width - used - 2, len(name.text))
+        cells.append(shorten(f"{name.text}  {name.source}".rstrip(), room))
+    screen.table(names, rows, numeric=styles[1:].count("number"))
     if table.rows.note:
         screen.paragraph(table.rows.note, 2, style="dim")
-
-
-def _time(screen: Screen, report: Report) -> None:
-    view = step_time.time_view(report.time, LIMITS)
-    if view.parts:
-        screen.heading("Where a step's time goes")
-        screen.paragraph(view.detail, 2, style="dim")
-        _amounts(screen, view.parts, "part")
-        _amounts(screen, view.lines, "host time by line")
-
-
-def _memory(screen: Screen, report: Report) -> None:
-    view = memory_view(report.peak_memory, LIMITS)
-    if report.peak_memory and report.peak_memory.bytes >= _LEAST_MEMORY_SHOWN:
-        screen.heading("Peak memory")
-        screen.paragraph(view.sentence, 2, style="dim")
-        _amounts(screen, view.parts, "part")
-        _amounts(screen, view.lines, "held at the peak by")
 
 
 def _ranks(screen: Screen, report: Report) -> None:

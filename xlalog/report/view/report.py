@@ -11,9 +11,10 @@ from xlalog.model.wording import listing
 from xlalog.report.view import tables
 from xlalog.report.view.findings import FindingView, group_view
 from xlalog.report.view.limits import Limits, Part, first
-from xlalog.report.view.peak_memory import MemoryView, memory_view
+from xlalog.report.view.peak_memory import memory_view
 from xlalog.report.view.phrases import quantity, unchecked
-from xlalog.report.view.step_time import TimeView, time_view
+from xlalog.report.view.section import Section
+from xlalog.report.view.step_time import time_view
 from xlalog.report.view.tables import Table
 
 
@@ -35,8 +36,8 @@ class ReportView(NamedTuple):
     counters: Table
     footer: str
     unchecked: str
-    time: TimeView
-    memory: MemoryView
+    leads: Sequence[str]
+    sections: Sequence[Section]
 
 
 def report_view(report: Report, removed: Sequence[str], limits: Limits) -> ReportView:
@@ -44,6 +45,7 @@ def report_view(report: Report, removed: Sequence[str], limits: Limits) -> Repor
     footer = f"Made by xlalog {VERSION}."
     if removed:
         footer += f" Removed before sharing: {listing([limits.line(it) for it in removed], 12)}."
+    measured = sections(report, limits)
     return ReportView(
         verdict=limits.line(report.verdict),
         headline=limits.paragraph(report.headline).replace("\n", " "),
@@ -67,9 +69,34 @@ def report_view(report: Report, removed: Sequence[str], limits: Limits) -> Repor
         counters=tables.counters(report, limits),
         footer=footer,
         unchecked=unchecked(report, limits),
-        time=time_view(report.time, limits),
-        memory=memory_view(report.peak_memory, limits),
+        leads=[section.lead for section in measured if section.lead],
+        sections=[section for section in measured if section.has_body],
     )
+
+
+def sections(report: Report, limits: Limits) -> list[Section]:
+    """What was measured, in the order in which it is shown."""
+    time, memory = time_view(report.time, limits), memory_view(report.peak_memory, limits)
+    is_small = not report.peak_memory or report.peak_memory.bytes < 1 << 20
+    found = (
+        Section(
+            "time",
+            "Step time",
+            "Where a step's time goes",
+            time.sentence,
+            time.detail if time.parts else "",
+            (time.parts, time.lines),
+        ),
+        Section(
+            "memory",
+            "Memory",
+            "Peak memory",
+            detail=memory.sentence,
+            tables=(memory.parts, memory.lines),
+            minor=is_small,
+        ),
+    )
+    return [section for section in found if section]
 
 
 def _totals(summary: Summary) -> list[tuple[str, str]]:
