@@ -1,0 +1,16 @@
+"""Adds to a report what was measured, whether or not anything is wrong with it."""
+
+import dataclasses
+
+from xlalog.analysis import step_time
+from xlalog.analysis.context import Context
+from xlalog.analysis.memory import peak_memory
+from xlalog.model.report import Report
+
+
+def with_measurements(report: Report, context: Context) -> Report:
+    return dataclasses.replace(
+        report,
+        time=step_time.measure(context, list(report.findings)),
+        peak_memory=peak_memory(context),
+    )
