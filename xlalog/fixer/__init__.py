@@ -1,0 +1,1 @@
+"""Tries cures on a scratch copy of a job, and keeps those that its own runs prove."""
