@@ -1,23 +1,23 @@
-"""What is stored does not depend on the model's names, and nothing in it is passed over."""
+"""What earlier releases stored opens whole, and what later ones add is no damage."""
 
 import json
 import shutil
+import types
 import typing
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import cattrs
 import pytest
 from support import FIXTURES, analyze_text, codes
 
 import xlalog
-from xlalog.model.dynamo import CompileMessages, DynamoLog, ProbedCompiles
 from xlalog.model.run import Run
-from xlalog.model.terms import Cause
+from xlalog.model.sharding import UnshardedWeights
+from xlalog.model.terms import Term
 from xlalog.store import codec
-from xlalog.store.spelling import Codes, Keys
+from xlalog.store.spelling import Keys
 
 FORMATS = FIXTURES / "formats"
 
@@ -47,7 +47,7 @@ def test_every_type_of_format_1_still_opens(name):
 
 
 def test_a_run_is_stored_and_loaded_without_change():
-    stored = codec.dump(codec.load(frozen_index()["run"], Run, version=1), Run)
+    stored = codec.dump(codec.load(frozen_index()["run"], Run), Run)
     as_json = json.loads(json.dumps(stored))
     assert json.loads(json.dumps(codec.dump(codec.load(as_json, Run), Run))) == as_json
     assert as_json["timelines"] == frozen_index()["run"]["timelines"]
@@ -57,12 +57,11 @@ def test_a_run_is_stored_and_loaded_without_change():
     ("change", "words"),
     [
         (lambda run: run.update(errors=run.pop("crashes")), "lacks crashes"),
-        (lambda run: run.update(extra=1), "unknown extra"),
         (lambda run: run["crashes"][0]["memory"].pop("needed"), "Memory lacks needed"),
         (lambda run: run["timelines"][0]["kinds"][0].update(cause="new"), "not a known Cause"),
         (lambda run: run.update(inputs="abc"), "list expected"),
         (lambda run: run.update(compilations=True), "int expected"),
-        (lambda run: run.update(recorded=[{"ranks": [], "fact": {"format": "x"}}]), "of fact"),
+        (lambda run: run.update(recorded=[{"ranks": [], "fact": {"format": 1}}]), "str expected"),
     ],
 )
 def test_a_bundle_with_a_wrong_key_is_refused_by_name(tmp_path, change, words):
@@ -81,7 +80,6 @@ def test_format_2_needs_the_keys_that_it_added(tmp_path):
     ("change", "words"),
     [
         (lambda manifest: manifest.pop("exit_status"), "exit_status is missing"),
-        (lambda manifest: manifest.update(extra=1), "extra is unknown"),
         (lambda manifest: manifest.update(command="train.py"), "command: list expected"),
     ],
 )
@@ -97,49 +95,81 @@ def test_a_capture_with_a_wrong_key_is_read_with_a_warning(tmp_path, change, wor
     assert (report.summary.executions, report.complete) == (16, False)
 
 
+LATER_FACT = {"format": "xlalog-later", "values": [1, 2]}
+
+
+def test_a_capture_from_a_later_release_is_not_damaged(tmp_path):
+    folder = shutil.copytree(FORMATS / "capture-1", tmp_path / "capture")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"extra": 1}))
+    process = next(folder.glob("processes/*"))
+    (process / "later.json").write_text(json.dumps(LATER_FACT))
+    weight = {"name": "w", "dims": [2], "frames": [], "new": 1}
+    weights = {"format": "xlalog-unsharded", "weights": [weight]}
+    (process / "unsharded.json").write_text(json.dumps(weights))
+    report, before = xlalog.analyze(folder, strict=True), xlalog.analyze(FORMATS / "capture-1")
+    (warning,) = set(report.warnings) - set(before.warnings)
+    assert warning.code == "unknown-facts"
+    assert all(name in warning.message for name in ("extra", "xlalog-later", "Weight.new"))
+    assert (report.verdict, report.complete) == (before.verdict, before.complete)
+    assert xlalog.load(folder).facts(UnshardedWeights)[0].weights[0].name == "w"
+
+
+def test_a_bundle_from_a_later_release_opens(tmp_path):
+    index = frozen_index()
+    index["run"] |= {"extra": 1, "recorded": [{"ranks": [], "fact": LATER_FACT}]}
+    report = analyze_text(tmp_path, json.dumps(index))
+    assert (report.verdict, "unknown-facts" in codes(report)) == ("crashed", True)
+
+
 class Renamed(NamedTuple):
     errors: int
+    added: str = "default"
 
 
-def test_renaming_a_field_fails_until_its_old_key_is_mapped():
-    with pytest.raises(LookupError, match="crashes"):
-        codec._register_keys(cattrs.Converter(), Keys(Renamed, "crashes"), 1)
-    converter = cattrs.Converter()
-    codec._register_keys(converter, Keys(Renamed, "crashes", fields={"crashes": "errors"}), 1)
-    assert converter.structure({"crashes": 2}, Renamed) == Renamed(errors=2)
-    assert converter.unstructure(Renamed(errors=2)) == {"crashes": 2}
+def test_an_old_key_is_unknown_until_it_is_upgraded_or_dropped(monkeypatch):
+    with pytest.raises(codec.Damaged, match=r"Renamed\.unused is unknown"):
+        codec.load({"errors": 2, "unused": 1}, Renamed)
+
+    def upgrade(old):
+        return {"errors": old["crashes"]} | old if "crashes" in old else old
+
+    keys = Keys(Renamed, dropped="crashes unused", upgrade=upgrade)
+    monkeypatch.setitem(codec.spellings(), Renamed, keys)
+    assert codec._record_loader(Renamed)({"crashes": 2, "unused": 1}, Renamed) == (2, "default")
 
 
-def types_within(kind):
-    return [kind, *(inner for member in typing.get_args(kind) for inner in types_within(member))]
+@pytest.mark.parametrize("path", sorted(FORMATS.iterdir()), ids=lambda path: path.name)
+def test_every_key_of_a_frozen_file_is_still_known(path):
+    """A field that is renamed or removed needs an entry in `store/keys`."""
+    warnings = {one.code: one.message for one in xlalog.load(path).warnings}
+    assert (warnings.get("unknown-facts"), warnings.get("damaged-capture")) == (None, None)
 
 
-def test_no_stored_type_is_left_to_reflection():
-    spelled = codec.spellings()
-    assert set(spelled[Cause].members.values()) == set(Cause)
-    for one in spelled.values():
-        if isinstance(one, Codes):
-            assert set(one.members.values()) == set(one.model)
-            continue
-        for _, kind in codec._fields(one).values():
-            ours = [t for t in types_within(kind) if getattr(t, "__module__", "")[:6] == "xlalog"]
-            assert [t for t in ours if t not in spelled and t.__name__ != "GraphBody"] == []
+def example(kind, within=()):
+    """A value with every field filled. A type that cannot be stored has none."""
+    origin, members = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (typing.Union, types.UnionType):
+        (member,) = set(members) - {type(None)}
+        return None if member in within else example(member, within)
+    if origin is typing.Literal:
+        return members[0]
+    if origin is Mapping:
+        return {"key": example(members[1], within)}
+    if origin in (tuple, Sequence):
+        return tuple(example(one, within) for one in members if one not in (..., *within))
+    if codec.is_record(kind):
+        fields = codec.stored_fields(kind).items()
+        return kind(**{name: example(one, (*within, kind)) for name, one in fields})
+    if issubclass(kind, Term):
+        return list(kind)[-1]
+    return {str: "text", int: 7, float: 0.5, bool: True}[kind]
 
 
-def stored_types(value):
-    kind = next((one for one in type(value).__mro__ if one in codec.spellings()), None)
-    if isinstance(spelling := codec.spellings().get(kind), Keys):
-        value = [getattr(value, name) for name, _ in codec._fields(spelling).values()]
-    parts = value.values() if isinstance(value, Mapping) else value
-    is_container = isinstance(value, Mapping | list | tuple)
-    return {kind}.union(*map(stored_types, parts if is_container else ()))
-
-
-def test_every_stored_type_is_in_a_frozen_file():
-    frozen = set().union(*(stored_types(xlalog.load(path)) for path in FORMATS.iterdir()))
-    # Reading capture-2's dynamo.json turns these two into a DynamoLog.
-    frozen |= {ProbedCompiles, CompileMessages} if DynamoLog in frozen else set()
-    assert set(codec.spellings()) <= frozen
+@pytest.mark.parametrize("name", codec.fact_types())
+def test_every_fact_is_stored_and_loaded_without_change(name):
+    fact = example(codec.fact_types()[name])
+    assert codec.load(json.loads(json.dumps(codec.dump(fact, object))), object) == fact
 
 
 @pytest.mark.parametrize("name", ["capture-2.tar.xz", "bundle-2.zip"])

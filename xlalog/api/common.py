@@ -11,6 +11,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TextIO
 
 from xlalog.analysis.code.stacks import StackOptions
+from xlalog.model.report import Report
+from xlalog.model.run import Run
+from xlalog.read.files.worktree import Worktree
 
 Path = str | os.PathLike[str]
 Globs = str | Iterable[str]
@@ -40,6 +43,14 @@ def stack_options(
         return (globs,) if isinstance(globs, str) else tuple(globs)
 
     return StackOptions(full_stacks, entry_point, listed(user_code), listed(library))
+
+
+def diagnosed(run: Run, options: StackOptions, strict: bool = False) -> Report:
+    """Source files that the run lacks are looked for in the working directory."""
+    from xlalog.analysis.build import build_report
+
+    with without_collection():
+        return build_report(run, options, Worktree(os.curdir).text, strict)
 
 
 def printed(print_to: Callable[[TextIO], None]) -> str:

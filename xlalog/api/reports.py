@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TextIO
 
 from xlalog.analysis import gates
-from xlalog.analysis.build import build_report
-from xlalog.api.common import Globs, Path, fields_of, printed, stack_options, without_collection
+from xlalog.api.common import (
+    Globs,
+    Path,
+    diagnosed,
+    fields_of,
+    printed,
+    stack_options,
+)
 from xlalog.api.runs import load
 from xlalog.model import report as model
 from xlalog.model.run import Run
-from xlalog.read.files.worktree import Worktree
 from xlalog.report import json_report
 from xlalog.report.without_source import report_without_source
 
@@ -111,6 +115,4 @@ def analyze(
     elif more:
         raise TypeError("analyze() takes either one Run or paths")
     options = stack_options(full_stacks, entry_point, user_code, library)
-    with without_collection():
-        report = build_report(path, options, Worktree(os.curdir).text, strict)
-    return Report(**fields_of(report, model.Report))
+    return Report(**fields_of(diagnosed(path, options, strict), model.Report))

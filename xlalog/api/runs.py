@@ -6,7 +6,8 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from xlalog.api.common import Path, fields_of, without_collection
+from xlalog.analysis.code.stacks import StackOptions
+from xlalog.api.common import Path, diagnosed, fields_of, without_collection
 from xlalog.model import run as model
 from xlalog.model.errors import InputError
 from xlalog.model.graph import Graph
@@ -45,9 +46,9 @@ class Run(model.Run):
 
     def sites_frame(self) -> pandas.DataFrame:
         """One row for each site, as `analyze` with no options finds them."""
-        from xlalog.api.reports import analyze
+        from xlalog.api import tables
 
-        return analyze(self).sites_frame()
+        return tables.sites(diagnosed(self, StackOptions())).frame()
 
     def __repr__(self) -> str:
         return (

@@ -71,7 +71,7 @@ def opened(output: str | None) -> Iterator[BinaryIO]:
     if output is None or output == "-":
         yield stdout().buffer
         return
-    from xlalog.api.files import replacing
+    from xlalog.report.output import replacing
 
     with replacing(output) as file:
         yield file

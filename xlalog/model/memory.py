@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from xlalog.model.facts import Name, fact
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.terms import Term
 
@@ -93,14 +94,15 @@ class Pile(NamedTuple):
     """
 
     dims: tuple[int, ...]
-    dtype: str
+    dtype: Name
     bytes: int
     tensors: int
     added: int
-    holder: str | None = None
+    holder: Name | None = None
     is_bounded: bool = False
 
 
+@fact("growth")
 class TensorGrowth(NamedTuple):
     """The last two counts in a process whose number of live tensors kept reaching new highs.
 

@@ -166,7 +166,7 @@ class Environment:
 
 
 class Recorded(NamedTuple):
-    """A fact of any type that `xlalog.store.keys` spells out, and the ranks that it is about."""
+    """A fact of any type that is marked with `@fact`, and the ranks that it is about."""
 
     ranks: tuple[str, ...]
     fact: object

@@ -1,5 +1,6 @@
 """A bundle's index, `bundle.json`, and the names of the files beside it."""
 
+import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -37,14 +38,22 @@ def run_in(index: Mapping[str, Any], name: str) -> Run:
             f"{name} is a bundle of format {version}, and this xlalog reads up to "
             f"{BUNDLE_FORMAT}. Upgrade xlalog."
         )
+    unknown = {key[:40] for key in index.keys() - _INDEX_KEYS}
     try:
-        if odd := index.keys() ^ _INDEX_KEYS:
-            raise codec.Damaged(f"a key is missing or unknown: {min(odd)[:40]}")
-        run = codec.load(index["run"], Run, codec.load(version, int))
+        if missing := _INDEX_KEYS - index.keys():
+            raise codec.Damaged(f"it lacks {min(missing)}")
+        is_first_format = codec.load(version, int) == 1
+        run = codec.load(index["run"], Run, unknown)
+        if not is_first_format and "recorded" not in index["run"]:
+            raise codec.Damaged("a Run lacks recorded")
         _check_references(run)
     except codec.Damaged as error:
         raise InputError(f"{name} is damaged ({error}). Ask for a new bundle.") from None
-    return run
+    return dataclasses.replace(
+        run,
+        recorded=tuple(one for one in run.recorded if one.fact is not None),
+        warnings=(*run.warnings, *codec.unknown_notices(unknown)),
+    )
 
 
 def _check_references(run: Run) -> None:

@@ -1,20 +1,28 @@
-"""Turns the model into JSON values and back, by the keys that `store/keys` spells out.
+"""Turns the model into JSON values and back. A type's fields are its keys.
 
-Stored files come from strangers, so nothing is coerced, guessed or passed over.
+Stored files come from strangers, so nothing is coerced or guessed. They may also come from a later
+xlalog, so a fact or a key that this one does not know is passed over, and named.
 """
 
 from __future__ import annotations
 
 import collections.abc
+import contextvars
+import dataclasses
 import enum
 import functools
 import importlib
+import inspect
 import pkgutil
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from xlalog.model.run import GraphBody
+from xlalog import model
+from xlalog.model.facts import FACTS
+from xlalog.model.run import GraphBody, Notice
+from xlalog.model.terms import Term
 from xlalog.model.wording import listing
 from xlalog.store import keys as subjects
 from xlalog.store.spelling import Codes, Keys
@@ -23,48 +31,78 @@ if TYPE_CHECKING:
     import cattrs
 
 T = TypeVar("T")
-NEWEST = 2
-"""The latest format in which a key was added."""
+Loader = Callable[[Any, Any], Any]
 
 _LARGEST_NUMBER = 1e30
+_unknown: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar("unknown")
 
 
 class Damaged(ValueError):
     """Stored data does not have the keys or types of its format."""
 
 
-@functools.cache
-def spellings() -> dict[type, Keys | Codes]:
-    names = (f"{subjects.__name__}.{one.name}" for one in pkgutil.iter_modules(subjects.__path__))
-    return {one.model: one for name in names for one in importlib.import_module(name).STORED}
+def load(data: Any, kind: type[T], unknown: set[str] | None = None) -> T:
+    """JSON values as `kind`, where `object` stands for any fact. Raises Damaged.
 
-
-@functools.cache
-def _fact_types() -> dict[str, type]:
-    listed = (one for one in spellings().values() if isinstance(one, Keys))
-    return {one.document: one.model for one in listed if one.document}
-
-
-def load(data: Any, kind: type[T], version: int = NEWEST) -> T:
-    """JSON values as `kind`. `object` stands for any fact. Raises Damaged."""
+    The names of unknown facts and keys are added to `unknown`, and such a fact loads as None.
+    Without that set they are damage, as they are in what this release has just written.
+    """
+    _unknown.set(unknown)
     try:
-        return _converter(version).structure(data, kind)
+        return _converter().structure(data, kind)
     except (TypeError, ValueError, RecursionError) as error:
         raise Damaged(str(error)) from None
 
 
 def dump(value: object, kind: type) -> Any:
-    """JSON values in the newest format."""
-    return _converter(NEWEST).unstructure(value, kind)
+    return _converter().unstructure(value, kind)
 
 
-def _fields(keys: Keys) -> dict[str, tuple[str, Any]]:
-    """For each key, the field that it fills and the field's type."""
-    types = typing.get_type_hints(keys.model)
-    every = {key: keys.fields.get(key, key) for key in f"{keys.keys} {keys.since_2}".split()}
-    if odd := set(types) ^ {*every.values(), *keys.derived.split()}:
-        raise LookupError(f"store/keys and {keys.model.__name__} disagree about {sorted(odd)}")
-    return {key: (name, types[name]) for key, name in every.items()}
+def unknown_notices(unknown: Collection[str]) -> Iterator[Notice]:
+    if unknown:
+        yield Notice(
+            "unknown-facts",
+            f"The input holds facts that this xlalog does not know: {listing(sorted(unknown), 3)}. "
+            "A later release may make use of them.",
+        )
+
+
+def _import_all(package: ModuleType) -> list[ModuleType]:
+    names = (f"{package.__name__}.{one.name}" for one in pkgutil.iter_modules(package.__path__))
+    return [importlib.import_module(name) for name in names]
+
+
+@functools.cache
+def spellings() -> dict[type, Keys | Codes]:
+    return {one.model: one for module in _import_all(subjects) for one in module.STORED}
+
+
+@functools.cache
+def fact_types() -> dict[str, type]:
+    _import_all(model)
+    listed = (one for one in spellings().values() if isinstance(one, Keys))
+    return FACTS | {one.document: one.model for one in listed if one.document}
+
+
+def is_record(kind: Any) -> bool:
+    return isinstance(kind, type) and (hasattr(kind, "_fields") or dataclasses.is_dataclass(kind))
+
+
+def _keys(kind: type) -> Keys:
+    spelled = spellings().get(kind)
+    return spelled if isinstance(spelled, Keys) else Keys(kind)
+
+
+def stored_fields(kind: type) -> dict[str, Any]:
+    """The type of each field that is stored."""
+    derived = _keys(kind).derived.split()
+    return {name: one for name, one in typing.get_type_hints(kind).items() if name not in derived}
+
+
+def _pass_over(name: str) -> None:
+    if (unknown := _unknown.get(None)) is None:
+        raise ValueError(f"{name} is unknown")
+    unknown.add(name)
 
 
 def _exactly(kind: type[T], data: object) -> T:
@@ -84,62 +122,78 @@ def _is_list(kind: Any) -> bool:
     return origin is collections.abc.Sequence or (origin is tuple and ... in typing.get_args(kind))
 
 
+def _list_loader(kind: Any) -> Loader:
+    item, each = typing.get_args(kind)[0], _converter().structure
+    return lambda data, _: tuple([each(one, item) for one in _exactly(list, data)])
+
+
 def _is_mapping(kind: Any) -> bool:
     return typing.get_origin(kind) is collections.abc.Mapping
 
 
-def _register_keys(converter: cattrs.Converter, keys: Keys, version: int) -> None:
-    fields = _fields(keys)
-    required = set(keys.keys.split() if version < 2 else fields)
-
-    def structure(data: Any, _: type) -> Any:
-        if not required <= _exactly(dict, data).keys() <= fields.keys():
-            missing, unknown = sorted(required - data.keys()), sorted(data.keys() - fields.keys())
-            wrong = f"lacks {listing(missing)}" if missing else f"has unknown {listing(unknown)}"
-            raise ValueError(f"a {keys.model.__name__} {wrong}")
-        present = ((*fields[key], item) for key, item in data.items())
-        return keys.model(**{name: converter.structure(item, kind) for name, kind, item in present})
-
-    converter.register_structure_hook(keys.model, structure)
-    converter.register_unstructure_hook(
-        keys.model,
-        lambda value: {
-            key: converter.unstructure(getattr(value, name), kind)
-            for key, (name, kind) in fields.items()
-        },
-    )
+def _mapping_loader(kind: Any) -> Loader:
+    item, each = typing.get_args(kind)[1], _converter().structure
+    return lambda data, _: {key: each(one, item) for key, one in _exactly(dict, data).items()}
 
 
-def _register_codes(converter: cattrs.Converter, codes: Codes) -> None:
-    def structure(data: Any, _: type) -> enum.Enum:
-        if _exactly(str, data) not in codes.members:
-            raise ValueError(f"{data[:40]!r} is not a known {codes.model.__name__}")
-        return codes.members[data]
+def _record_loader(kind: type) -> Loader:
+    keys, fields, each = _keys(kind), stored_fields(kind), _converter().structure
+    known = {*fields, *keys.dropped.split()}
+    parameters = inspect.signature(kind).parameters.values()
+    required = {one.name for one in parameters if one.default is one.empty}
+    required.update(key for key in keys.keys.split() if key in fields)
 
-    words = {member: word for word, member in codes.members.items()}
-    converter.register_structure_hook(codes.model, structure)
-    converter.register_unstructure_hook(codes.model, words.__getitem__)
+    def load_record(data: Any, _: type) -> Any:
+        data = _exactly(dict, data)
+        if keys.upgrade:
+            try:
+                data = keys.upgrade(dict(data))
+            except (LookupError, AttributeError):
+                raise ValueError(f"a {kind.__name__} is not as any release wrote it") from None
+        if missing := required - data.keys():
+            raise ValueError(f"a {kind.__name__} lacks {listing(sorted(missing))}")
+        for key in data.keys() - known:
+            _pass_over(f"{kind.__name__}.{key[:40]}")
+        return kind(**{key: each(one, fields[key]) for key, one in data.items() if key in fields})
+
+    return load_record
 
 
-def _register_facts(converter: cattrs.Converter) -> None:
-    formats = {model: name for name, model in _fact_types().items()}
-
-    def structure(data: Any, _: type) -> object:
-        name = str(_exactly(dict, data).get("format"))
-        if name not in _fact_types():
-            raise ValueError(f"{name[:40]!r} is not a known kind of fact")
-        rest = {key: value for key, value in data.items() if key != "format"}
-        return converter.structure(rest, _fact_types()[name])
-
-    converter.register_structure_hook_func(lambda kind: kind is object, structure)
-    converter.register_unstructure_hook_func(
-        lambda kind: kind is object,
-        lambda fact: {"format": formats[type(fact)], **converter.unstructure(fact)},
-    )
+def _record_dumper(kind: type) -> Callable[[Any], dict[str, Any]]:
+    fields, each = stored_fields(kind), _converter().unstructure
+    return lambda value: {key: each(getattr(value, key), one) for key, one in fields.items()}
 
 
 @functools.cache
-def _converter(version: int) -> cattrs.Converter:
+def _words(kind: type[Term]) -> dict[enum.Enum, str]:
+    codes = spellings().get(kind)
+    spelled = codes.members if isinstance(codes, Codes) else {}
+    return {one: one.value for one in kind} | {one: word for word, one in spelled.items()}
+
+
+def _load_term(data: Any, kind: type[Term]) -> enum.Enum:
+    for member, word in _words(kind).items():
+        if word == data:
+            return member
+    raise ValueError(f"{_exactly(str, data)[:40]!r} is not a known {kind.__name__}")
+
+
+def _load_fact(data: Any, _: type) -> object:
+    rest = dict(_exactly(dict, data))
+    name = _exactly(str, rest.pop("format", None))
+    if name not in fact_types():
+        _pass_over(name[:40])
+        return None
+    return _converter().structure(rest, fact_types()[name])
+
+
+def _dump_fact(fact: object) -> dict[str, Any]:
+    names = {kind: name for name, kind in fact_types().items()}
+    return {"format": names[type(fact)], **_converter().unstructure(fact)}
+
+
+@functools.cache
+def _converter() -> cattrs.Converter:
     import cattrs  # Slow to import, and loose logs have no use for it.
 
     converter = cattrs.Converter(detailed_validation=False)
@@ -147,26 +201,14 @@ def _converter(version: int) -> cattrs.Converter:
         converter.register_structure_hook(kind, lambda data, kind: _exactly(kind, data))
     for number in (int, float):
         converter.register_structure_hook(number, _number)
-
-    def list_of(kind: Any) -> Callable[[Any, Any], tuple[Any, ...]]:
-        item = typing.get_args(kind)[0]
-        each = converter.get_structure_hook(item)
-        return lambda data, _: tuple([each(one, item) for one in _exactly(list, data)])
-
-    def mapping_of(kind: Any) -> Callable[[Any, Any], dict[str, Any]]:
-        item = typing.get_args(kind)[1]
-        return lambda data, _: {
-            key: converter.structure(one, item) for key, one in _exactly(dict, data).items()
-        }
-
-    converter.register_structure_hook_factory(_is_list, list_of)
-    converter.register_structure_hook_factory(_is_mapping, mapping_of)
+    converter.register_structure_hook_factory(_is_list, _list_loader)
+    converter.register_structure_hook_factory(_is_mapping, _mapping_loader)
+    converter.register_structure_hook_factory(is_record, _record_loader)
+    converter.register_unstructure_hook_factory(is_record, _record_dumper)
     converter.register_structure_hook_func(lambda kind: kind is GraphBody, lambda *_: None)
     converter.register_unstructure_hook_func(lambda kind: kind is GraphBody, lambda _: None)
-    for spelling in spellings().values():
-        if isinstance(spelling, Keys):
-            _register_keys(converter, spelling, version)
-        else:
-            _register_codes(converter, spelling)
-    _register_facts(converter)
+    converter.register_structure_hook_func(lambda kind: kind is object, _load_fact)
+    converter.register_unstructure_hook_func(lambda kind: kind is object, _dump_fact)
+    converter.register_structure_hook(Term, _load_term)
+    converter.register_unstructure_hook(Term, lambda term: _words(type(term))[term])
     return converter

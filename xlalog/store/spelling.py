@@ -1,29 +1,30 @@
-"""How a module in `store/keys` says what is stored."""
+"""How a module in `store/keys` says where stored data differs from the model's own fields."""
 
 import enum
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 
 class Keys(NamedTuple):
-    """The JSON object that stands for one type of the model. Lists of keys have spaces between.
+    """What else is true of the JSON objects of one type. Lists of keys have spaces between.
 
-    Every format has `keys`. Format 2 has `since_2` too, which format 1 may lack. A key fills
-    the field of its own name, unless `fields` names another: renaming a field in the model means
-    an entry there, never a change of key. `derived` lists the fields that are not stored.
-    `document` makes the type a fact of `Run.recorded`: it is the "format" of its JSON object.
+    `keys` must be there, though their fields have defaults. `derived` fields are not stored.
+    `dropped` keys were written by an earlier release, and have no field now. `upgrade` is given
+    each object first, whoever wrote it, and returns it with today's keys: that is how a key is
+    renamed or changes its type.
     """
 
     model: type
-    keys: str
-    since_2: str = ""
-    fields: Mapping[str, str] = {}
+    keys: str = ""
     derived: str = ""
+    dropped: str = ""
+    upgrade: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+    since_2: str = ""
     document: str = ""
 
 
 class Codes(NamedTuple):
-    """The stored word for each member of an enum, whatever a report calls it."""
+    """The stored word for members of an enum. One that is not listed is stored as its value."""
 
     model: type[enum.Enum]
     members: Mapping[str, enum.Enum]

@@ -23,6 +23,7 @@ class Captures:
     def __init__(self, summaries: list[FileSummary]) -> None:
         self._documents = [(one, one.document) for one in summaries if one.document]
         self._faults: list[str] = []
+        self._unknown: set[str] = set()
         for summary, document in self._documents:
             if document["format"] == capture.MANIFEST:
                 capture.refuse_newer(document, summary.folder)
@@ -32,7 +33,8 @@ class Captures:
         for summary, document in self._documents:
             if document["format"] not in (capture.MANIFEST, capture.PROCESS, capture.SOURCES):
                 try:
-                    summary.facts.append(self._typed(codec.load(document, object), summary))
+                    if (fact := codec.load(document, object, self._unknown)) is not None:
+                        summary.facts.append(self._typed(fact, summary))
                 except codec.Damaged as error:
                     self._faults.append(f"{summary.name}: {error}")
 
@@ -48,7 +50,9 @@ class Captures:
         files = {}
         for summary, document in self._documents:
             if document["format"] == name:
-                files[summary.folder], faults = capture.read(document, kind)
+                known = {key: one for key, one in document.items() if key in kind._fields}
+                self._unknown |= {key[:40] for key in document.keys() - known.keys() - {"format"}}
+                files[summary.folder], faults = capture.read(known, kind)
                 self._faults += [f"{summary.name}: {fault}" for fault in faults]
         return files
 
@@ -79,6 +83,7 @@ class Captures:
     def notices(self) -> Iterator[Notice]:
         for manifest in self.manifests.values():
             yield from manifest.notes
+        yield from codec.unknown_notices(self._unknown)
         if self._faults:
             yield Notice(
                 "damaged-capture",

@@ -1,1 +1,1 @@
-"""Every stored key, by subject. `store.codec` finds the `STORED` list of each module here."""
+"""Where stored data differs from the model's fields. `store.codec` reads each module's `STORED`."""

@@ -1,14 +1,10 @@
 """The stored form of a run, its timelines and its graphs."""
 
-from xlalog.model.graph import Frame
 from xlalog.model.run import (
     Environment,
     Event,
-    Fallback,
     GraphRecord,
     Losses,
-    Notice,
-    Recorded,
     Run,
     Timeline,
 )
@@ -20,22 +16,16 @@ STORED = [
         Run,
         "inputs timelines graphs executions compilations metrics counters series symptoms "
         "fallback_ops fallbacks crashes environment sources excerpts unparsed warnings",
-        since_2="only_dumps recorded only_records",
         derived="totals",
     ),
-    Keys(Recorded, "ranks fact"),
     Keys(Timeline, "rank kinds order complete job"),
     Keys(Event, "graph cause frames executed compiled capped"),
-    Keys(Frame, "function file line"),
     # `body`, `detail` and `optimised` are always null: a graph's text is a file of its own.
     Keys(
         GraphRecord,
         "key name inputs outputs root_hashes compile_seconds memory body detail nodes partial",
-        since_2="optimised",
     ),
-    Keys(Fallback, "op frames calls"),
     Keys(Losses, "total places"),
-    Keys(Notice, "code message"),
     Keys(
         Environment,
         "command cwd versions device variables hosts users homes library_paths ended exit_status "
