@@ -1,0 +1,1 @@
+"""Profiles: the `.xplane.pb` files of XLA's profiler."""
