@@ -7,7 +7,10 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
+
+from xlalog.model.facts import Name
 
 _BITS = re.compile(r"\d+")
 
@@ -21,8 +24,8 @@ STACK_FRAMES = 2000
 class Frame(NamedTuple):
     """A Python frame. `function` is empty where the format does not record it."""
 
-    function: str
-    file: str
+    function: Name
+    file: Name
     line: int
 
     @property
@@ -47,9 +50,9 @@ class Shape(NamedTuple):
     bound (`<=3`). `layout` is the text between the braces, tiling included.
     """
 
-    dtype: str
+    dtype: Name
     dims: tuple[int | None, ...] = ()
-    layout: str | None = None
+    layout: Name | None = None
     bounded: tuple[int, ...] = ()
     members: tuple[Shape, ...] = ()
 
@@ -164,6 +167,7 @@ class Graph(NamedTuple):
     The compiler's forms add more. `names[i]` is the instruction behind node `i`, as error messages
     call it. `inputs` holds the ids of the input nodes in argument order, and `updated` those whose
     memory an output takes over. `assignment` is there once the compiler has placed the buffers.
+    `written_out` gives the nodes that stand for each fusion, call or loop, by its name.
     """
 
     nodes: tuple[Node, ...]
@@ -174,6 +178,7 @@ class Graph(NamedTuple):
     inputs: tuple[int, ...] = ()
     updated: frozenset[int] = frozenset()
     assignment: Assignment | None = None
+    written_out: Mapping[str, range] = {}
 
     @property
     def roots(self) -> tuple[Node, ...]:

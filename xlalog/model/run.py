@@ -149,6 +149,7 @@ class Environment:
     """How a captured job was run. Empty for loose logs.
 
     `ended` is exit, signal, steps (stopped by `--steps`) or unknown (the capture never closed).
+    `seconds` is the wall time of a job that xlalog started and saw end.
     """
 
     command: tuple[str, ...] = ()
@@ -163,6 +164,7 @@ class Environment:
     ended: str | None = None
     exit_status: int | None = None
     signal: str | None = None
+    seconds: float | None = None
 
 
 class Recorded(NamedTuple):

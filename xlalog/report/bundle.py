@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
+from xlalog.model.device_time import Profile
 from xlalog.model.errors import OutputError
 from xlalog.model.finding import Finding, Variation
 from xlalog.model.graph import Stack
@@ -74,9 +75,12 @@ def _by_worth(run: Run, report: Report) -> list[str]:
     cited = [key for finding in report.findings for key in finding.graphs]
     profiled = [report.profile.key] if report.profile else []
     profiled += [report.peak_memory.graph] if report.peak_memory else []
+    profiled += [key for profile in run.facts(Profile) for key in profile.graphs]
     wanted = dict.fromkeys([*shown, *cited, *profiled, *run.graphs])
     records = {key: run.graphs[key] for key in wanted if key in run.graphs}
-    return [key for key, record in records.items() if record.body or record.detail]
+    return [
+        key for key, record in records.items() if record.body or record.detail or record.optimised
+    ]
 
 
 def _graph_files(run: Run, key: str, redactor: Redactor | None) -> Iterator[tuple[str, bytes]]:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from xlalog.model.errors import ParseError
+from xlalog.store.protobuf import message_classes
 
-# Each field is a name, a number and a type, and `*` marks one that repeats. Text is declared as
-# bytes, since paths need not be valid UTF-8. Fields numbered 1000 are ours, and XLA ignores them:
-# each is a digest of what redaction has since changed.
+# Text is declared as bytes, since paths need not be valid UTF-8. Fields numbered 1000 are ours, and
+# XLA ignores them: each is a digest of what redaction has since changed.
 _SCHEMA = {
     "Hlo": "module 1 Module, assignment 3 Assignment",
     "Module": "name 1 bytes, entry_name 2 bytes, computations 3 *Computation, "
@@ -64,32 +63,11 @@ DTYPES = (
 )
 """The element types, by their number in a Shape."""
 
-
-@functools.cache
-def _pool() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool
-
-    kinds = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="hlo.proto", package="xlalog", syntax="proto3")
-    for name, fields in _SCHEMA.items():
-        message = file.message_type.add(name=name)
-        for field_name, number, kind in map(str.split, fields.split(", ")):
-            field = message.field.add(name=field_name, number=int(number))
-            field.label = kinds.LABEL_REPEATED if kind[0] == "*" else kinds.LABEL_OPTIONAL
-            if (kind := kind.lstrip("*")) in _SCHEMA:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, f".xlalog.{kind}"
-            else:
-                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
+_class_of = message_classes(_SCHEMA)
 
 
 def message_class(name: str = "Hlo") -> Any:
-    """The class of one of the messages above."""
-    from google.protobuf import message_factory
-
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"xlalog.{name}"))
+    return _class_of(name)
 
 
 def decode(data: bytes) -> tuple[Any, Any]:

@@ -14,10 +14,11 @@ _URL = re.compile(r"[a-z][a-z0-9+.\-]+(?:::[a-z0-9]+)*://")
 _NUMBER = re.compile(r"([0-9]{1,30})")
 
 # Met in folders and archives but never worth reading: source code, what torch_xla's debug_run.py
-# derives from its dump, and the compiler's dumps other than its input and its optimised proto.
+# derives from its dump, the profiler's copy of a profile for viewers, and most of the compiler's
+# dumps.
 _PASSED_OVER = re.compile(
     r"(?:^|/)(?:\.[^/.][^/]*|__pycache__|__MACOSX|site-packages|graphdir|metrics_imgdir)(?:/|$)"
-    r"|(?:^|/)(?:graph_report|metrics_report)$|\.py$"
+    r"|(?:^|/)(?:graph_report|metrics_report)$|\.py$|\.trace\.json\.gz$"
     r"|(?:^|[/.])module_[0-9]+\.(?!(?:[^/]*\.)?(?:before_optimizations\.(?:txt|hlo\.pb)"
     r"|\w*after_optimizations(?:_after_buffer_assignment)?\.hlo\.pb)(?:\.\w+)?$)[^/]*$"
 )

@@ -39,6 +39,7 @@ def parse(message: Any, entry: Any) -> Graph:
         names=tuple(flat.names),
         inputs=tuple(index for _, index in sorted(flat.arguments.items())),
         assignment=assignment(message.assignment, flat.node_defined_at, flat.arguments),
+        written_out=flat.written_out,
     )
 
 
@@ -49,6 +50,7 @@ class _Flattener:
         self.nodes: list[Node] = []
         self.names: list[str] = []
         self.arguments: dict[int, int] = {}
+        self.written_out: dict[str, range] = {}
         self._tables = Tables(module)
         self._unwritten = {one.id: one for one in module.computations}
         self._orders = {one.computation: one.order.ids for one in module.schedule.entries}
@@ -115,6 +117,7 @@ class _Flattener:
         result = results[0] if results else None
         if result is None or result < first:
             return self._add(item, operands)
+        self.written_out[text_of(item.name)] = range(first, len(self.nodes))
         # A loop that the compiler made of one op, such as a scatter, is all that op's work.
         scope, frames = text_of(item.metadata.op_name), self._tables.frames(item.metadata)
         for id in range(first, len(self.nodes)) if item.opcode == b"while" else [result]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from datetime import datetime
 
 from xlalog.model.dynamo import ProbedCompiles
 from xlalog.model.run import Environment, Notice
@@ -15,6 +16,16 @@ from xlalog.store.capture import File, Manifest, Process, Sources
 def compile_times(process: Process | None) -> list[tuple[float, float]]:
     """When each compile began, in order, and how many seconds it took. The file has its end."""
     return sorted((end - seconds, seconds) for end, seconds in process.compiles) if process else []
+
+
+def _wall_seconds(manifest: Manifest) -> float | None:
+    try:
+        start, end = (
+            datetime.fromisoformat(at or "") for at in (manifest.started, manifest.finished)
+        )
+        return None if manifest.in_process else max(0.0, (end - start).total_seconds())
+    except (ValueError, TypeError):
+        return None
 
 
 class Captures:
@@ -113,4 +124,5 @@ class Captures:
             ended=None if is_open_notebook or not worst else manifest.ended,
             exit_status=manifest.exit_status,
             signal=manifest.signal,
+            seconds=_wall_seconds(manifest),
         )
