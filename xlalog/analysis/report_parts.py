@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from xlalog.analysis import step_time
+from xlalog.analysis import device_time, step_time
 from xlalog.analysis.context import Context
 from xlalog.analysis.memory import peak_memory
 from xlalog.model.report import Report
@@ -12,5 +12,7 @@ def with_measurements(report: Report, context: Context) -> Report:
     return dataclasses.replace(
         report,
         time=step_time.measure(context, list(report.findings)),
+        device_time=device_time.device_time(context),
+        warnings=(*report.warnings, *device_time.warnings(context)),
         peak_memory=peak_memory(context),
     )

@@ -1,4 +1,4 @@
-"""Nodes, events, sites and metrics as rows, for a DataFrame or a CSV file."""
+"""Nodes, events, sites, metrics and device time as rows, for a DataFrame or a CSV file."""
 
 from __future__ import annotations
 
@@ -47,6 +47,10 @@ def events(run: Run, user_code: Globs = (), library: Globs = ()) -> Table:
 
 def sites(report: Report) -> Table:
     return Table(tables.SITE_COLUMNS, tables.site_rows(report))
+
+
+def device(report: Report) -> Table:
+    return Table(tables.DEVICE_COLUMNS, tables.device_rows(report))
 
 
 def metrics(report: Report) -> Table:

@@ -19,7 +19,7 @@ from xlalog.model.errors import XlalogError
 from xlalog.model.wording import plural, printable
 
 if TYPE_CHECKING:
-    from xlalog.api.captures import Outcome
+    from xlalog.capture.supervisor import Outcome
 
 _OPTIONS_WITH_A_VALUE = {"-o", "--output", "--python", "--ir", "--steps"}
 
@@ -105,16 +105,16 @@ def capture(
       xlalog capture --python .venv/bin/python -m mypackage.train
       xlalog capture -- torchrun --nproc-per-node 4 train.py
     """
-    from xlalog.api import captures
+    from xlalog.capture import command, supervisor
 
     # A closed stream is None, and `print(file=None)` would write into the job's stdout.
     sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()
     if job in (["--"], ["-m"]):
         raise typer.BadParameter(f"{job[0]} must be followed by what to run.")
-    words = captures.job_command(job, python)
-    for hint in captures.argument_hints(job):
+    words = command.job_command(job, python)
+    for hint in command.argument_hints(job):
         _say(hint)
-    outcome = captures.capture(
+    outcome = supervisor.capture(
         words,
         output,
         say=_say,

@@ -18,11 +18,12 @@ class Table(str, enum.Enum):
     events = "events"
     sites = "sites"
     metrics = "metrics"
+    device = "device"
 
 
 def export(
     table: Annotated[
-        Table, typer.Argument(metavar="TABLE", help="nodes, events, sites or metrics.")
+        Table, typer.Argument(metavar="TABLE", help="nodes, events, sites, metrics or device.")
     ],
     inputs: shared.Inputs,
     output: Annotated[
@@ -34,7 +35,7 @@ def export(
     jobs: shared.Jobs = None,
     scheduler: shared.Scheduler = None,
 ) -> None:
-    """Write nodes, events, sites or metrics as CSV.
+    """Write nodes, events, sites, metrics or a profile's ops as CSV.
 
     \b
     Examples:
@@ -55,6 +56,7 @@ def export(
             Table.events: tables.events(run, *globs),
             Table.sites: tables.sites(report),
             Table.metrics: tables.metrics(report),
+            Table.device: tables.device(report),
         }[table]
         with outputs.opened(output) as file:
             if file.isatty():
@@ -64,4 +66,6 @@ def export(
             text.detach()
     if table is Table.nodes and report.summary.nodes is None:
         outputs.say("the input holds no graphs. `xlalog capture train.py` records them.")
+    if table is Table.device and report.device_time is None:
+        outputs.say("the input holds no profile. `xlalog capture --profile train.py` takes one.")
     outputs.say_warnings(report.warnings)

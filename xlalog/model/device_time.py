@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from xlalog.model.facts import Name, Source, fact
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.terms import Term
 
@@ -16,9 +17,9 @@ class ProfiledOp(NamedTuple):
     word on where the instruction comes from.
     """
 
-    name: str
-    opcode: str
-    graph: str | None
+    name: Name
+    opcode: Name
+    graph: Name | None
     seconds: float
     flops: float = 0
     bytes: float = 0
@@ -28,11 +29,12 @@ class ProfiledOp(NamedTuple):
 class Chip(NamedTuple):
     """A device's peaks: FLOPs, and bytes of main memory, in a second."""
 
-    name: str
+    name: Name
     flops: float
     bytes: float
 
 
+@fact("profiled-ops")
 class Profile(NamedTuple):
     """One profile file. `devices` is None where the ops ran on the host's threads."""
 
@@ -54,6 +56,7 @@ class ProfileOutcome(Term):
     FAILED = "failed"
 
 
+@fact("profile")
 class ProfiledSteps(NamedTuple):
     """What the probe knows about its profile: how many steps, on how many devices."""
 
@@ -96,7 +99,7 @@ class DeviceLine(NamedTuple):
     backward: bool
     work: Work
     made_of: str
-    source: str | None = None
+    source: Source | None = None
 
 
 class DeviceTime(NamedTuple):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from xlalog.model.device_time import DeviceTime
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.memory import PeakMemory
@@ -144,6 +145,7 @@ class Report:
     blind_to: tuple[str, ...] = ()
     checked: tuple[str, ...] = ()
     time: StepTime | None = None
+    device_time: DeviceTime | None = None
     peak_memory: PeakMemory | None = None
     complete: bool = True
     full_stacks: bool = False

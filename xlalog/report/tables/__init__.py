@@ -1,4 +1,4 @@
-"""Nodes, events, sites and metrics as rows, for DataFrames and CSV."""
+"""Nodes, events, sites, metrics and device time as rows, for DataFrames and CSV."""
 
 from __future__ import annotations
 
@@ -23,6 +23,10 @@ SITE_COLUMNS = (
     *("compilations", "graphs", "compile_seconds"),
 )
 METRIC_COLUMNS = ("name", "kind", "samples", "total", "unit")
+DEVICE_COLUMNS = (
+    *("op", "made_of", "function", "file", "line", "backward", "collective", "seconds"),
+    *("peak_share", "bound"),
+)
 
 _NOWHERE = (None, None, None)
 
@@ -72,6 +76,12 @@ def site_rows(report: Report) -> Iterator[Row]:
         library = site.library_frame[1:] if site.library_frame else (None, None)
         counts = site.executions, site.compilations, site.graphs, site.compile_seconds
         yield (site.function, site.file, site.line, *library, site.cause, *counts)
+
+
+def device_rows(report: Report) -> Iterator[Row]:
+    for op in report.device_time.ops if report.device_time else ():
+        place = op.location or _NOWHERE
+        yield (op.name, op.made_of, *place, op.backward, op.is_collective, *op.work)
 
 
 def metric_rows(report: Report | Run) -> Iterator[Row]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from xlalog.model.report import Report, Summary
 from xlalog.model.version import VERSION
 from xlalog.model.wording import listing
-from xlalog.report.view import tables
+from xlalog.report.view import device_time, tables
 from xlalog.report.view.findings import FindingView, group_view
 from xlalog.report.view.limits import Limits, Part, first
 from xlalog.report.view.peak_memory import memory_view
@@ -87,6 +87,7 @@ def sections(report: Report, limits: Limits) -> list[Section]:
             time.detail if time.parts else "",
             (time.parts, time.lines),
         ),
+        device_time.section(report, limits),
         Section(
             "memory",
             "Memory",

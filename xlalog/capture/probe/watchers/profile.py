@@ -1,0 +1,119 @@
+"""Under `--profile`, profiles a few steps once the job has stopped compiling."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Hashable
+from types import FrameType
+from typing import Any
+
+from ..watcher import Process, Watcher
+
+STEPS = 5
+_MOST_SYNCS = 200
+_LONGEST_WAIT = 120.0
+_FILE = "profile.xplane.pb"
+
+
+class Profile(Watcher):
+    """A step may sync at several lines, so it is counted from one sync to that sync's next turn."""
+
+    name = "profile"
+
+    def __init__(self, process: Process) -> None:
+        super().__init__(process)
+        self.needs_every_sync = process.settings.profile
+        self._outcome = "unsettled"
+        self._error: str | None = None
+        self._session: Any = None
+        self._misses_at: dict[Hashable, int] = {}
+        self._first: Hashable = None
+        self._steps = self._syncs = 0
+        self._devices = 1
+        if process.settings.profile:
+            self._attempt(self._give_way_to_the_job)
+
+    def _give_way_to_the_job(self) -> None:
+        """Only one profile can run at a time, so ours ends before the job starts its own."""
+        profiler = self.process.torch_xla._XLAC.profiler
+        if not hasattr(profiler, "TslProfilerSessionWrapper"):
+            raise RuntimeError("it needs torch_xla 2.7 or later")
+        self._new_session = profiler.TslProfilerSessionWrapper
+        for name in ("TslProfilerSessionWrapper", "trace"):
+            setattr(profiler, name, self._after_giving_way(getattr(profiler, name)))
+
+    def _after_giving_way(self, theirs: Callable[..., Any]) -> Callable[..., Any]:
+        def start(*args: Any, **kwargs: Any) -> Any:
+            session, self._session = self._session, None
+            if self._outcome == "unsettled":
+                self._outcome = "job-profiles"
+            if session is not None:
+                self._attempt(session.stop)
+            return theirs(*args, **kwargs)
+
+        return start
+
+    def _attempt(self, action: Callable[[], object]) -> None:
+        """The bindings raise RuntimeError. A failed profile is no fault of the capture's."""
+        try:
+            action()
+        except (RuntimeError, OSError) as error:
+            self._outcome, self._error, self._session, self._steps = "failed", str(error), None, 0
+
+    def at_sync(self, count: int, caller: FrameType | None) -> None:
+        if not self.process.settings.profile or self._outcome != "unsettled":
+            return
+        sync = _identity(caller)
+        if self._session is not None:
+            self._syncs += 1
+            self._steps += sync == self._first
+            if self._steps >= STEPS or self._syncs >= _MOST_SYNCS:
+                self._attempt(self._stop)
+            return
+        misses = self.process.runtime.cache_misses()
+        if self._misses_at.get(sync) == misses:
+            self._first = sync
+            self._attempt(self._start)
+        self._misses_at[sync] = misses
+
+    def _start(self) -> None:
+        # The host runs ahead of the device, so both ends wait for it.
+        self.process.runtime.wait_for_device(_LONGEST_WAIT)
+        self._session = self._new_session()
+
+    def _stop(self) -> None:
+        self.process.runtime.wait_for_device(_LONGEST_WAIT)
+        session, self._session = self._session, None
+        data = session.stop()
+        if self._steps:
+            with open(os.path.join(self.process.folder, _FILE), "wb") as file:
+                file.write(data)
+            self._outcome = "taken"
+
+    def at_exit(self) -> None:
+        if self._session is not None:
+            self._attempt(self._stop)
+
+    after_cell = at_exit
+
+    def facts(self) -> dict[str, object] | None:
+        if not self.process.settings.profile or not self._misses_at and not self._error:
+            return None
+        steps = self._steps if self._outcome == "taken" else 0
+        return {
+            "outcome": self._outcome,
+            "steps": steps,
+            "devices": self._devices,
+            "error": self._error,
+        }
+
+
+def _identity(frame: FrameType | None) -> Hashable:
+    lines = []
+    while frame is not None:
+        lines.append((frame.f_code, frame.f_lineno))
+        frame = frame.f_back
+    return tuple(lines)
+
+
+WATCHER = Profile
