@@ -8,6 +8,7 @@ from xlalog.analysis import front_ends
 from xlalog.analysis.context import Context
 from xlalog.analysis.finder import finders
 from xlalog.analysis.thresholds.verdict import FEWEST_CACHED_RUNS, FEWEST_RUNS_PER_RANK
+from xlalog.model.device_time import Profile
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
 from xlalog.model.report import Summary, grouped
@@ -82,6 +83,8 @@ def _doubt(context: Context, summary: Summary) -> str | None:
         doubt = front_ends.doubt(context)
         return doubt and f"{totals}: {doubt}"
     if not executions:
+        if context.run.facts(Profile):
+            return "a profile shows only the device's time. `xlalog capture --profile` checks more"
         if context.run.environment.command and not compilations:
             imported = "torch_xla" in context.run.environment.versions
             return "the job ran no XLA graph" if imported else "the job never imported torch_xla"

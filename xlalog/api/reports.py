@@ -79,6 +79,12 @@ class Report(model.Report):
 
         return tables.metrics(self).frame()
 
+    def device_frame(self) -> pandas.DataFrame:
+        """One row for each op of a profile."""
+        from xlalog.api import tables
+
+        return tables.device(self).frame()
+
     def _redacted(self) -> tuple[Report, tuple[str, ...]]:
         from xlalog.report.redact import Redactor
 

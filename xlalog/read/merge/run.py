@@ -32,6 +32,7 @@ from xlalog.read.merge.hosts import Host
 from xlalog.read.merge.jobs import job_names
 from xlalog.read.merge.parts import join_parts
 from xlalog.read.merge.ranks import rank_of, rank_of_tag, unique_names
+from xlalog.read.profile import programs
 from xlalog.read.records import FileSummary, Stream
 from xlalog.read.torch_xla.profiler import keep_worst
 from xlalog.read.torch_xla.totals import totals
@@ -71,7 +72,7 @@ def merge(inputs: Sequence[str], summaries: list[FileSummary], graphs: Graphs) -
     loaded = {graph for host in hosts for graph in host.loaded_from_disk()}
     for host in hosts:
         host.discount_cache_hits(loaded)
-    unnamed = compiler_dumps.attach(hosts, graphs)
+    unnamed = [*compiler_dumps.attach(hosts, graphs), *programs.attach(summaries, graphs)]
     counts = [host.totals() for host in hosts]
     names = unique_names([rank.identity for host in hosts for rank in host.ranks])
     timelines = _timelines(hosts, names)
