@@ -55,7 +55,8 @@ CLUES = (
     *("F ", "Non-OK-status", "Check failed", "what():", "Exception", "Status: ", "Fatal Python"),
     *("RESOURCE_EXHAUSTED:", "INTERNAL:", "INVALID_ARGUMENT:", "UNIMPLEMENTED:", "Core halted"),
     *("XLA:TPU", "Segmentation fault", "Aborted", "Bus error", "Illegal instruction", "Killed"),
-    *("Floating point exception", "SIG", "crashed", "have died", "Kernel died", "Your notebook"),
+    *("Floating point exception", "*** SIG", "(SIG", "Kernel crashed", "session crashed"),
+    *("appears to have died", "Kernel died", "Your notebook"),
     *_PLUGIN_CLUES,
 )
 """Every line that this module knows holds one of these."""

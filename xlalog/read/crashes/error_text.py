@@ -13,7 +13,10 @@ from xlalog.read.crashes.tracebacks import Traceback
 from xlalog.read.torch_xla.syntax import frame_line
 
 EXCEPTION = re.compile(r"((?:[A-Za-z_]\w*\.|<locals>\.)*_?[A-Za-z]\w*)(?::(?: +|$)|$)")
-EXCEPTION_ENDINGS = ("Error", "Exception", "Interrupt", "Exit", "Iteration", "Pool", "Group")
+EXCEPTION_ENDINGS = (
+    *("Error", "Exception", "Interrupt", "SystemExit", "GeneratorExit", "StopIteration"),
+    *("ProcessPool", "ExceptionGroup"),
+)
 
 _NATIVE_FRAME = re.compile(r"From: |frame #|(?:PC: )?@ +(?:0x|\.\.\.)")
 _XLA_SYMBOL = re.compile(r"xla::|tpu::|libtpu|_XLAC|torch_xla")

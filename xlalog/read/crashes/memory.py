@@ -84,7 +84,10 @@ _UNPADDED = re.compile(rf"Unpadded size: ({_SIZE})")
 _SOURCE = re.compile(r'source_file="([^"]{1,2000})" source_line=(\d{1,9})')
 _LONGEST_TEXT = 200
 
-CLUES = ("out of memory", "Attempting to", "Largest program", "Aborting compilation early")
+CLUES = (
+    *("Ran out of memory", "Attempting to reserve", "Attempting to allocate", "Largest program"),
+    "Aborting compilation early",
+)
 ANNOUNCES = re.compile(
     r"Ran out of memory (?:in memory space|on HBM)|Attempting to (?:reserve|allocate) \d"
     r"|^Largest program allocations in |Aborting compilation early because"

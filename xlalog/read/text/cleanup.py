@@ -8,16 +8,16 @@ A tag is the part of a prefix that says which rank wrote the line.
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import compress
 from operator import getitem
-from typing import Any
+from typing import Any, NamedTuple
 
+from xlalog.read import limits
 from xlalog.read.records import FileSummary
 from xlalog.read.text import prefixes
 from xlalog.read.text.anchors import Anchors
-from xlalog.read.text.prefixes import Cut, Decorations
+from xlalog.read.text.prefixes import Decorations
 
 ANSI = re.compile(rb"\x1b(?:\[[0-9;?]{0,40}[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)")
 # What is left of a colour code when a browser or an editor drops or replaces its escape byte.
@@ -34,6 +34,14 @@ _REMEMBERED = 50_000
 _REMEMBERED_WIDTH = 1000
 
 
+class RankLines(NamedTuple):
+    """One rank's cleaned lines, and their numbers in the file."""
+
+    tag: bytes
+    text: bytes
+    numbers: Sequence[int]
+
+
 class Cleaner:
     """Cleans the gaps of one file."""
 
@@ -42,6 +50,7 @@ class Cleaner:
         self._summary = summary
         self._decorations = Decorations()
         self._has_colour_remains = False
+        self._ranks = {b""}
         self._keep: dict[bytes, slice] = {}
         self._tag: dict[bytes, slice] = {}
         self._split_tags: dict[bytes, tuple[slice, ...]] = {}
@@ -52,15 +61,33 @@ class Cleaner:
         self._has_colour_remains = self._has_colour_remains or bool(_RESET_REMAINS.search(text))
         return _ANSI_REMAINS.sub(b"", text) if self._has_colour_remains else text
 
-    def clean(self, text: bytes, line: int) -> Iterator[tuple[bytes, bytes, Sequence[int]]]:
-        """For each rank in whole, colourless lines: its tag, its text and their line numbers."""
-        text = text[:-1]
-        lines = text.split(b"\n")
-        shapes = text.translate(ZERO_DIGITS).split(b"\n")
+    def clean(
+        self, lines: list[bytes], start: int, end: int, first: int
+    ) -> tuple[list[RankLines], int]:
+        """Clean `lines[start:end]` or more, and say where that ended. `lines[0]` is number `first`.
+
+        A few lines are too few to judge a new prefix or tag by, so one brings in all the rest.
+        """
+        sightings = self._decorations.sightings
+        kept, tags = self._cut(lines[start:end])
+        has_new_tags = not self._ranks.issuperset(tags)
+        if end < len(lines) and (has_new_tags or self._decorations.sightings != sightings):
+            return self.clean(lines, start, len(lines), first)
+        first += start
+        is_one_rank = tags.count(tags[0]) == len(tags)
+        if is_one_rank or (has_new_tags and _are_counters(tags)):
+            numbers = range(first, first + len(kept))
+            ranks = [RankLines(tags[0] if is_one_rank else b"", b"\n".join([*kept, b""]), numbers)]
+        else:
+            ranks = list(_by_rank(kept, tags, first))
+        if has_new_tags and len(self._ranks) <= limits.RANKS_PER_FILE:
+            self._ranks.update(rank.tag for rank in ranks)
+        return ranks, start + len(kept)
+
+    def _cut(self, lines: list[bytes]) -> tuple[list[bytes], list[bytes]]:
+        """Each line without its decorations, and each line's tag."""
+        shapes = b"\n".join(lines).translate(ZERO_DIGITS).split(b"\n")
         unknown = self._decide(shapes)
-        # Searching only the new shapes is far quicker than searching the text.
-        if any(b" across cluster]" in shape for shape in unknown):
-            self._summary.note("lines-dropped", _RAY_NOTICE)
         kept: list[bytes] = list(map(_part, lines, map(self._keep.__getitem__, shapes)))
         tags: list[bytes] = list(map(_part, lines, map(self._tag.__getitem__, shapes)))
         if self._split_tags:
@@ -68,26 +95,26 @@ class Cleaner:
                 if parts := self._split_tags.get(shape):
                     tags[at] = b" ".join([lines[at][part] for part in parts])
         self._forget([shape for shape in unknown if len(shape) > _REMEMBERED_WIDTH])
-        yield from _by_rank(kept, tags, line)
+        return kept, tags
 
     def _decide(self, shapes: list[bytes]) -> list[bytes]:
         """Make sure that every shape has a cut. Returns those that were new."""
         if len(self._keep) > _REMEMBERED:
             self._forget(list(self._keep))
         unknown = sorted(set(shapes).difference(self._keep))
-        anchored = self._anchors.by_line(b"\n".join(unknown))
-        if self._decorations.learn(list(compress(unknown, anchored))):
+        text = b"\n".join([*unknown, b""])
+        if b" across cluster]" in text:
+            self._summary.note("lines-dropped", _RAY_NOTICE)
+        if self._decorations.learn([unknown[at] for at in self._anchors.lines(text)]):
             self._forget(list(self._keep))
             unknown = list(set(shapes))
         for shape in unknown:
-            self._remember(shape, self._decorations.cut(shape))
+            cut = self._decorations.cut(shape)
+            self._keep[shape] = cut.keep
+            self._tag[shape] = cut.tags[0] if cut.tags else slice(0, 0)
+            if len(cut.tags) > 1:
+                self._split_tags[shape] = cut.tags
         return unknown
-
-    def _remember(self, shape: bytes, cut: Cut) -> None:
-        self._keep[shape] = cut.keep
-        self._tag[shape] = cut.tags[0] if cut.tags else slice(0, 0)
-        if len(cut.tags) > 1:
-            self._split_tags[shape] = cut.tags
 
     def _forget(self, shapes: list[bytes]) -> None:
         for shape in shapes:
@@ -95,34 +122,23 @@ class Cleaner:
             self._split_tags.pop(shape, None)
 
 
-def _by_rank(
-    lines: list[bytes], tags: list[bytes], first: int
-) -> Iterator[tuple[bytes, bytes, Sequence[int]]]:
-    is_one_rank = tags.count(tags[0]) == len(tags)
-    places = {} if is_one_rank else _places(tags)
-    if is_one_rank or _are_counters(places, len(tags)):
-        tag = tags[0] if is_one_rank else b""
-        yield tag, b"\n".join([*lines, b""]), range(first, first + len(lines))
-        return
-    if b"" in places:
+def _by_rank(lines: list[bytes], tags: list[bytes], first: int) -> Iterator[RankLines]:
+    if b"" in tags:
         _untag_first_lines(lines, tags)
-        places = _places(tags)
-    for tag, indexes in places.items():
-        yield tag, b"\n".join([*map(lines.__getitem__, indexes), b""]), _LineNumbers(indexes, first)
-
-
-def _are_counters(places: dict[bytes, list[int]], lines: int) -> bool:
-    """Tags that nearly never repeat are not ranks. Nor are bare numbers that never do."""
-    if len(places) > max(64, lines * 0.8):
-        return True
-    return all(len(indexes) == 1 and tag[:-1].isdigit() for tag, indexes in places.items() if tag)
-
-
-def _places(tags: list[bytes]) -> dict[bytes, list[int]]:
     places: dict[bytes, list[int]] = defaultdict(list)
     for at, tag in enumerate(tags):
         places[tag].append(at)
-    return places
+    for tag, indexes in places.items():
+        text = b"\n".join([*map(lines.__getitem__, indexes), b""])
+        yield RankLines(tag, text, [first + at for at in indexes])
+
+
+def _are_counters(tags: list[bytes]) -> bool:
+    """Tags that nearly never repeat are not ranks. Nor are bare numbers that never do."""
+    counts = Counter(tags)
+    if len(counts) > max(64, len(tags) * 0.8):
+        return True
+    return all(count == 1 and tag[:-1].isdigit() for tag, count in counts.items() if tag)
 
 
 def _untag_first_lines(lines: list[bytes], tags: list[bytes]) -> None:
@@ -130,17 +146,3 @@ def _untag_first_lines(lines: list[bytes], tags: list[bytes]) -> None:
     for at in range(len(tags) - 1):
         if tags[at] and not tags[at + 1] and lines[at + 1] and _OPENS_A_RECORD.match(lines[at]):
             tags[at] = b""
-
-
-class _LineNumbers(Sequence[int]):
-    """Numbers plus an offset, added only to the few that are asked for."""
-
-    def __init__(self, numbers: list[int], offset: int) -> None:
-        self._numbers = numbers
-        self._offset = offset
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def __getitem__(self, index: int) -> int:  # type: ignore[override]
-        return self._numbers[index] + self._offset

@@ -115,12 +115,14 @@ class _Learned:
         self._sightings: dict[bytes, bytes] = {}
         self._shapes: dict[bytes, None] = {}
         self.pattern: re.Pattern[bytes] | None = None
+        self.seen = 0
 
     def see(self, decoration: bytes, known: bytes) -> bool:
         shape = _shape(decoration)
         is_emphasis = not decoration.strip(b"* ")  # It comes in pairs, which `pasted` removes.
         if is_emphasis or shape in self._shapes or len(self._shapes) >= _MOST_LEARNED:
             return False
+        self.seen += 1
         if len(self._sightings) > 20 * _MOST_LEARNED:
             self._sightings.clear()
         if self._sightings.setdefault(shape, known) == known:
@@ -140,6 +142,11 @@ class Decorations:
     def __init__(self) -> None:
         self._prefixes = _Learned(rb" *(?:%b) ?")
         self._suffixes = _Learned(rb"\s(?:%b)$")
+
+    @property
+    def sightings(self) -> int:
+        """How often a decoration that was not yet known has been seen."""
+        return self._prefixes.seen + self._suffixes.seen
 
     def learn(self, lines: list[bytes]) -> bool:
         """Look for unlisted decorations. True if earlier decisions may no longer hold."""

@@ -13,9 +13,9 @@ class Reader:
     before an anchor, and sees those after one for as long as it is not idle.
     """
 
-    ANCHORS: tuple[str, ...] = ("",)
+    ANCHORS: tuple[str, ...]
     """Plain text, found anywhere in a line. Digits are ignored, and a final newline stands for
-    the end of the line. The default matches every line."""
+    the end of the line."""
 
     def __init__(self, summary: FileSummary, stream: Stream) -> None:
         self.summary = summary

@@ -3,14 +3,15 @@
     bytes -> framing -> intact records ------------------------------> readers
                      -> gaps -> clean-up -> each rank's own framing -> readers
 
-Gaps are mostly the job's own output. One with no anchor in it is passed over before the clean-up,
-and in any other the readers see only the lines from an anchor until they are all idle again.
+Gaps are mostly the job's own output. Only the lines from an anchor until all readers are idle
+again are cleaned and read.
 
 A new kind of record is one Reader, listed in READERS.
 """
 
 from __future__ import annotations
 
+import bisect
 import functools
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -21,7 +22,7 @@ from xlalog.read.dynamo.logs import DynamoReader
 from xlalog.read.records import FileSummary, Stream
 from xlalog.read.text import cleanup, framing, long_lines, pasted
 from xlalog.read.text.anchors import Anchors
-from xlalog.read.text.cleanup import Cleaner
+from xlalog.read.text.cleanup import Cleaner, RankLines
 from xlalog.read.text.reader import Reader
 from xlalog.read.torch_xla.blocks import BlockReader
 from xlalog.read.torch_xla.dump import DumpReader
@@ -49,6 +50,8 @@ _INTACT = {
     framing.REPORT: MetricsReader,
 }
 _TAIL_BYTES = 256 * 1024
+_NEAR = 4
+"""Anchors no more than this many lines apart are cleaned together."""
 
 
 @functools.cache
@@ -105,19 +108,19 @@ class _Rank:
 
     def _read_lines(self, text: bytes, first: int) -> None:
         # One blank line means the same as a million.
-        text = b"" if text.isspace() else text[:-1]
-        anchored = anchors().by_line(text)
+        text = b"\n" if text.isspace() else text
+        anchored = anchors().lines(text)
         if not anchored and self._readers_are_idle():
             return
-        lines = text.decode().split("\n")
-        anchored = [*(anchored or [False] * len(lines)), True]
+        lines = text.decode().split("\n")[:-1]
         at = 0
-        while at < len(lines):
-            if anchored[at] or not self._readers_are_idle():
+        for anchor in [*anchored, len(lines)]:
+            while at < anchor and not self._readers_are_idle():
                 self._read_line(lines[at].strip(), self._number(first + at))
                 at += 1
-            else:
-                at = anchored.index(True, at)
+            if anchor < len(lines):
+                self._read_line(lines[anchor].strip(), self._number(first + anchor))
+            at = anchor + 1
 
     def _read_line(self, text: str, number: int) -> None:
         self._summary.lines_examined += 1
@@ -147,6 +150,7 @@ class _File:
         self._ranks = {b"": self._untagged}
         self._untagged_waits = False
         self._perhaps_awake: set[_Rank] = set()
+        self._reach = _NEAR
         self._tail = bytearray()
         self.framer = framing.Framer(self._take, self._spill)
 
@@ -160,18 +164,38 @@ class _File:
         self._tail += text[-_TAIL_BYTES:]
         del self._tail[:-_TAIL_BYTES]
         text = self._cleaner.without_colours(text)
-        if self._is_idle() and anchors().are_absent(text):
-            return
-        self._untagged_waits = True
         if text.isspace():
-            self._untagged.feed(b"\n", [line])
+            if not self._is_idle():
+                self._feed(RankLines(b"", b"\n", [line]))
             return
-        for tag, cleaned, numbers in self._cleaner.clean(text, line):
-            if tag not in self._ranks and len(self._ranks) < limits.RANKS_PER_FILE:
-                self._ranks[tag] = _Rank(self._summary, tag.decode())
-            rank = self._ranks.get(tag, self._untagged)
-            rank.feed(cleaned, numbers)
-            self._perhaps_awake.add(rank)
+        lines: list[bytes] = []
+        anchored: list[int] | None = None
+        at = 0
+        while not lines or at < len(lines):
+            if self._is_idle():
+                anchored = anchors().lines(text) if anchored is None else anchored
+                if not (run := _next_run(anchored, at)):
+                    return
+                at, self._reach = run.start, len(run)
+            lines = lines or text[:-1].split(b"\n")
+            ranks, at = self._cleaner.clean(lines, at, at + self._reach, line)
+            # A record that is still open gets twice as many lines each time.
+            self._reach = min(2 * self._reach, len(text))
+            for rank in ranks:
+                self._feed(rank)
+
+    def _feed(self, lines: RankLines) -> None:
+        rank = self._ranks.get(lines.tag)
+        if rank is None and len(self._ranks) > limits.RANKS_PER_FILE:
+            if anchors().lines(lines.text):
+                most = f"{limits.RANKS_PER_FILE:,}"
+                self._summary.note("limit", f"only its first {most} ranks were read.")
+            return
+        if rank is None:
+            rank = self._ranks[lines.tag] = _Rank(self._summary, lines.tag.decode())
+        rank.feed(lines.text, lines.numbers)
+        self._perhaps_awake.add(rank)
+        self._untagged_waits = True
 
     def _is_idle(self) -> bool:
         if all(rank.is_idle() for rank in self._perhaps_awake):
@@ -183,6 +207,16 @@ class _File:
         for rank in self._ranks.values():
             rank.close()
         self._summary.tail = bytes(self._tail)
+
+
+def _next_run(anchored: list[int], at: int) -> range:
+    """The next anchored lines that lie near one another, from line `at` on, and one line more."""
+    first = last = bisect.bisect_left(anchored, at)
+    if first == len(anchored):
+        return range(0)
+    while last + 1 < len(anchored) and anchored[last + 1] - anchored[last] <= _NEAR:
+        last += 1
+    return range(anchored[first], anchored[last] + 2)
 
 
 def scan(chunks: Iterable[bytes], summary: FileSummary) -> None:
