@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from xlalog.model.error_family import Family
+from xlalog.model.facts import Name, Source, fact
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.memory import Memory
 
@@ -17,9 +18,8 @@ class Crash(NamedTuple):
     and `ended_process` that the probe saw a process die of it. Two printings of one error have the
     same `gist`. `last_graph` is the graph that the same log shows last before the error.
 
-    The message may point to the failing op: `op_frames` is the stack that made it, `origin` the
-    innermost frame of that, and `op_words` the instructions, ops, kernels, dtypes and shapes that
-    the message names.
+    The message may point to the failing op: `op_frames` is the stack that made it, and
+    `op_words` the instructions, ops, kernels, dtypes and shapes that the message names.
 
     `signal` names the signal that the error reports. `in_runtime_thread` says that it struck a
     thread that runs no Python; `frames` is then where the job's own thread stood.
@@ -28,13 +28,12 @@ class Crash(NamedTuple):
     error: str
     message: str
     frames: Stack = ()
-    code: tuple[str | None, ...] = ()
+    code: tuple[Source | None, ...] = ()
     rank: str | None = None
     native_frames: int = 0
     memory: Memory | None = None
     caused_by_previous: bool = False
     repeats: int = 1
-    origin: Frame | None = None
     handled: bool = False
     out_of_memory: bool = False
     family: Family = Family.UNKNOWN
@@ -52,6 +51,7 @@ class Crash(NamedTuple):
         return f"{self.error}: {self.message}" if self.message else self.error
 
 
+@fact("forewarning")
 class Forewarning(NamedTuple):
     """A warning of the runtime's that explains a later crash whose own text tells nothing.
 
@@ -66,12 +66,13 @@ class NamedTensor(NamedTuple):
     """A tensor that the source line of a traceback's frame names."""
 
     frame: Frame
-    name: str
-    dtype: str
+    name: Source
+    dtype: Name
     shape: tuple[int, ...]
-    device: str
+    device: Name
 
 
+@fact("ending")
 class Ending(NamedTuple):
     """How one captured process ended.
 

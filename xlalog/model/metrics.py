@@ -7,12 +7,17 @@ from typing import NamedTuple
 
 
 class Metric(NamedTuple):
-    """A runtime metric. `unit` is "s", "B" or empty; `peak` is its highest percentile."""
+    """A runtime metric. `unit` is "s", "B" or empty; `peak` is its highest percentile.
+
+    `rate` is samples a second and `value_rate` units a second, both over the last 1,024 samples.
+    """
 
     samples: int
     total: float | None
     unit: str = ""
     peak: float | None = None
+    rate: float | None = None
+    value_rate: float | None = None
 
 
 class Series(NamedTuple):
@@ -39,6 +44,8 @@ class Totals(NamedTuple):
     """What one process's metrics and complaints mean. None is where they do not say.
 
     `reads` counts transfers from the device, and `scalar_reads` the calls of `.item()`.
+    `execute_rate` is executions a second, and `execute_load` the seconds of them in each second,
+    which passes 1 where they queue.
     `calls` counts the calls of each op that ran on the CPU. `has_counters` is false for a report
     that lost its end. The last four fields are the runtime's own complaints.
     """
@@ -49,6 +56,8 @@ class Totals(NamedTuple):
     cache_hits: int | None = None
     executions: int | None = None
     execute_seconds: float | None = None
+    execute_rate: float | None = None
+    execute_load: float | None = None
     syncs: int | None = None
     reads: int | None = None
     read_seconds: float | None = None

@@ -1,5 +1,6 @@
 """Passing over lines, and over whole metrics reports, gives what reading every line gives."""
 
+import itertools
 import re
 from unittest import mock
 
@@ -11,7 +12,7 @@ from support import FIXTURES, RUNS, block, counter, files_of, metric
 from xlalog.read.files import decode
 from xlalog.read.records import FileSummary, Stream
 from xlalog.read.text import scan
-from xlalog.read.text.anchors import Anchors
+from xlalog.read.text.prefixes import Decorations
 from xlalog.read.torch_xla.metrics import MetricsReader
 
 SAMPLES = [
@@ -60,7 +61,7 @@ def contents(summary):
 
 
 def line_by_line(text, chunk_size=1 << 18):
-    with mock.patch.object(scan, "anchors", lambda: Anchors([""])):
+    with mock.patch.object(scan._Rank, "_readers_are_idle", lambda _: False):
         return read(text, chunk_size)
 
 
@@ -74,6 +75,16 @@ def test_only_lines_near_an_anchor_are_examined():
     assert skipping.lines_examined < 500 < 7000 <= plain.lines_examined
 
 
+def test_prefixes_are_cleaned_only_near_an_anchor():
+    prose = [f"Sample: {''.join(letters)}" for letters in itertools.permutations("abcdefg")]
+    lines = [line for at in range(50) for line in (*block("Execution", "ab").split("\n"), *prose[at::50])]
+    text = "".join(f"2026-03-01T12:00:07Z [rank0]: {line}\n" for line in lines).encode()
+    with mock.patch.object(Decorations, "cut", autospec=True, side_effect=Decorations.cut) as cut:
+        summary = read(text, 10_000)
+    assert len(summary.streams["[rank0]:"].blocks) == 50
+    assert cut.call_count < len(prose) / 10
+
+
 def test_every_sample_alone():
     for sample in SAMPLES:
         assert contents(read(sample)) == contents(line_by_line(sample))
@@ -81,7 +92,7 @@ def test_every_sample_alone():
 
 def test_a_line_that_an_idle_reader_takes_has_an_anchor():
     for line in sorted({line.strip() for sample in SAMPLES for line in sample.split(b"\n")}):
-        if b"\r" not in line and b"\x1b" not in line and scan.anchors().are_absent(line):
+        if b"\r" not in line and b"\x1b" not in line and not scan.anchors().lines(line + b"\n"):
             summary = FileSummary("log")
             stream = Stream("")
             for reader in (kind(summary, stream) for kind in scan.READERS):

@@ -89,7 +89,6 @@ def interpreted(crash: Crash, native_stack: str = "", reason: str = "") -> Crash
         gist=_digest(_first_words(reason or crash.message) or crash.error),
         signal=signal,
         op_frames=op_frames,
-        origin=crash.origin or next(iter(op_frames), None),
         op_words=op_words(crash.message),
     )
 

@@ -5,4 +5,4 @@ from xlalog.read.crashes.meaning import interpreted
 
 
 def from_format_1(crash: Crash) -> Crash:
-    return interpreted(crash._replace(op_frames=(crash.origin,) if crash.origin else ()))
+    return interpreted(crash)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -62,12 +63,12 @@ def is_binary(head: bytes) -> bool:
 
 def whole(chunks: Iterable[bytes], what: str) -> bytes:
     """All the bytes of something that cannot be read in pieces."""
-    data = bytearray()
+    data = io.BytesIO()  # It hands over its buffer without a copy.
     for chunk in chunks:
-        data += chunk
-        if len(data) > limits.DOCUMENT_BYTES:
+        data.write(chunk)
+        if data.tell() > limits.DOCUMENT_BYTES:
             raise LimitError(f"{what} is past the limit of {limits.DOCUMENT_BYTES >> 20} MiB")
-    return bytes(data)
+    return data.getvalue()
 
 
 def load_json(chunks: Iterable[bytes], what: str) -> Any:

@@ -16,6 +16,7 @@ from xlalog.read.files.bombs import unless_a_bomb
 from xlalog.read.files.inputs import STDIN, Source, is_passed_over
 from xlalog.read.graphs import proto
 from xlalog.read.graphs.forms import StoredGraph
+from xlalog.read.profile import xplane
 from xlalog.read.records import FileSummary, Module
 from xlalog.read.text import scan
 
@@ -94,6 +95,10 @@ def _file(name: str, source: Peeked, stored: _Stored) -> FileSummary:
     summary = FileSummary(name)
     chunks = source.chunks()
     first = next(chunks, b"")
+    if xplane.is_profile(name, first):
+        data = decode.whole(itertools.chain([first], chunks), "the profile")
+        summary.facts.append(xplane.read(data))
+        return summary
     if proto.looks_like_proto(first):
         data = decode.whole(itertools.chain([first], chunks), "the proto")
         nodes, inputs, outputs = proto.describe(data)

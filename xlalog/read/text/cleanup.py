@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator, Sequence
 from operator import getitem
 from typing import Any, NamedTuple
 
+from ahocorasick_rs import BytesAhoCorasick, MatchKind
+
 from xlalog.read import limits
 from xlalog.read.records import FileSummary
 from xlalog.read.text import prefixes
@@ -22,7 +24,7 @@ from xlalog.read.text.prefixes import Decorations
 ANSI = re.compile(rb"\x1b(?:\[[0-9;?]{0,40}[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)")
 # What is left of a colour code when a browser or an editor drops or replaces its escape byte.
 _ANSI_REMAINS = re.compile(rb"(?:\xe2\x90\x9b|\^\[)?\[[0-9]{1,3}(?:;[0-9]{1,3}){0,4}m")
-_RESET_REMAINS = re.compile(rb"\[[0-9]m")
+_RESET_REMAINS = BytesAhoCorasick([b"[%dm" % code for code in range(10)], MatchKind.LeftmostFirst)
 ZERO_DIGITS = bytes.maketrans(b"123456789", b"000000000")
 _OPENS_A_RECORD = re.compile(
     rb"(?:Metric: |Counter: |Traceback |IR \{|HloModule |\[[A-Z]|#loc|module @)|.{0,30}Analysis: ="
@@ -58,7 +60,8 @@ class Cleaner:
     def without_colours(self, text: bytes) -> bytes:
         if b"\x1b" in text:
             text = ANSI.sub(b"", text)
-        self._has_colour_remains = self._has_colour_remains or bool(_RESET_REMAINS.search(text))
+        if not self._has_colour_remains:
+            self._has_colour_remains = bool(_RESET_REMAINS.find_matches_as_indexes(text))
         return _ANSI_REMAINS.sub(b"", text) if self._has_colour_remains else text
 
     def clean(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from xlalog.model.metrics import Metric
 from xlalog.read.records import MetricsReport
-from xlalog.read.torch_xla.totals import COMPILES, DEVICE_READS, EXECUTIONS, is_fallback
+from xlalog.read.torch_xla.totals import COMPILES, EXECUTIONS, RUNNING, is_fallback
 from xlalog.read.torch_xla.units import parse_time
 
 _STEP = re.compile(rb"\[MetricsData; step=([0-9]{1,12})\]\n")
@@ -43,7 +43,7 @@ def _layout(metrics: tuple[bytes | None, ...], counters: tuple[bytes | None, ...
     timed, counted = ([name.decode() for name in names if name] for names in (metrics, counters))
     if not counted or any(len(set(n)) < len(n) for n in (timed, counted)):
         return None
-    running = [name for name in (*COMPILES, *EXECUTIONS, *DEVICE_READS) if name in timed]
+    running = [name for name in RUNNING if name in timed]
     return Layout(
         timed[0] if metrics[0] else None,
         frozenset(filter(is_fallback, counted)),
@@ -58,6 +58,7 @@ class IntactReport(NamedTuple):
     line: int
     step: int | None
     layout: Layout
+    executions: int
 
     def follows(self, other: IntactReport) -> bool:
         """Whether it is a new report, and not more of `other`."""
@@ -67,17 +68,18 @@ class IntactReport(NamedTuple):
         """As much of it as the series, and the check for a second run, need."""
         metrics = {}
         for name, heading in self.layout.running:
-            samples, total = self._numbers(heading)
-            seconds = parse_time(total.decode()) if name == "CompileTime" else None
-            metrics[name] = Metric(int(samples), seconds)
+            samples, total = _numbers(self.text, heading)
+            metrics[name] = Metric(int(samples), parse_time(total.decode()))
         has_compiles = any(name in metrics and metrics[name].samples for name in COMPILES)
-        misses = 0 if has_compiles else self._numbers(b"Counter: UncachedCompile\n")[0]
+        misses = 0 if has_compiles else _numbers(self.text, b"Counter: UncachedCompile\n")[0]
         return MetricsReport(metrics, {"UncachedCompile": int(misses)}, self.line)
 
-    def _numbers(self, heading: bytes) -> tuple[bytes, ...]:
-        at = self.text.find(heading)
-        found = at >= 0 and _NUMBERS.match(self.text, at + len(heading) - 1)
-        return found.groups(b"") if found else (b"0", b"")
+
+def _numbers(report: bytes, heading: bytes) -> tuple[bytes, ...]:
+    """The count under a heading, and the total if there is one."""
+    at = report.find(heading)
+    found = at >= 0 and _NUMBERS.match(report, at + len(heading) - 1)
+    return found.groups(b"") if found else (b"0", b"")
 
 
 def intact_report(record: bytes, line: int) -> IntactReport | None:
@@ -89,4 +91,8 @@ def intact_report(record: bytes, line: int) -> IntactReport | None:
     if b"Error: " in record:  # Printed onto the end of a line of statistics.
         return None
     layout = _layout(tuple(parts[1::3]), tuple(parts[2::3]))
-    return layout and IntactReport(record, line, int(step[1]) if step else None, layout)
+    if layout is None:
+        return None
+    executed = (heading for name, heading in layout.running if name in EXECUTIONS)
+    executions = sum(int(_numbers(record, heading)[0]) for heading in executed)
+    return IntactReport(record, line, int(step[1]) if step else None, layout, executions)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 import re
 
 from xlalog.model.metrics import Metric
@@ -10,7 +11,7 @@ from xlalog.read.records import FileSummary, MetricsReport, Stream
 from xlalog.read.text.reader import Reader
 from xlalog.read.torch_xla.intact_metrics import IntactReport, intact_report
 from xlalog.read.torch_xla.series import ThinnedSeries
-from xlalog.read.torch_xla.totals import is_fallback
+from xlalog.read.torch_xla.totals import RUNNING, is_fallback
 from xlalog.read.torch_xla.units import parse_value
 
 _HEADING = re.compile(r"(Metric|Counter): +([A-Za-z_][\w:.\-]{0,200})(?:$| +(?:<[-=]|#|\(|←))")
@@ -19,6 +20,7 @@ _FIELD = re.compile(
     r"(TotalSamples|Accumulator|Counter|Value|Percentiles|ValueRate|Rate|Mean|StdDev):"
 )
 _INTEGER = re.compile(r" *(-?[0-9]{1,18})(?![0-9.])")
+_ROUNDING = 0.001
 
 
 class _Item:
@@ -29,7 +31,21 @@ class _Item:
         self.count: int | None = None
         self.total: tuple[float | None, str] = (None, "")
         self.peak: float | None = None
+        self.rates: dict[str, float | None] = {}
         self.text = f"{'Counter' if is_counter else 'Metric'}: {name}"
+
+    def metric(self) -> Metric:
+        rates = map(self.rates.get, ("Rate", "ValueRate"))
+        return Metric(self.count or 0, *self.total, self.peak, *rates)
+
+
+def _can_follow(earlier: Metric, later: Metric) -> bool:
+    """Whether one process can have printed both. A total changes only with a sample, and grows."""
+    if earlier.total is None or later.total is None or later.samples < earlier.samples:
+        return later.samples >= earlier.samples
+    if later.samples == earlier.samples:
+        return math.isclose(later.total, earlier.total, rel_tol=_ROUNDING)
+    return later.total >= earlier.total * (1 - _ROUNDING)
 
 
 class MetricsReader(Reader):
@@ -52,6 +68,7 @@ class MetricsReader(Reader):
         self._step: int | None = None
         self._series = ThinnedSeries(stream.series)
         self._waiting: IntactReport | None = None
+        self._falls = False
 
     def whole(self, buffer: bytes, start: int, end: int, number: int) -> bool:
         report = intact_report(buffer[start:end], number)
@@ -59,8 +76,10 @@ class MetricsReader(Reader):
             return False
         self.summary.fallback_ops.update(report.layout.fallback_ops)
         if self._waiting and report.follows(self._waiting):
-            # Only a step of 0, or none, makes us compare a report with the one before it.
-            if self._waiting.step and report.step and self._series.drops_next():
+            # Both sides of a fall are recorded, and reports without a step are compared closely.
+            fell, self._falls = self._falls, report.executions < self._waiting.executions
+            is_plain = self._waiting.step and report.step and not (fell or self._falls)
+            if is_plain and self._series.drops_next():
                 self._series.add(self._waiting.step, None)
             else:
                 self._record(self._waiting.running_totals(), self._waiting.step)
@@ -136,6 +155,8 @@ class MetricsReader(Reader):
             return bool(total)
         if name == "Percentiles":
             item.peak = (parse_value(value.rpartition("=")[2]) or (None,))[0]
+        elif name in ("Rate", "ValueRate"):
+            item.rates[name] = (parse_value(value.partition(" ")[0]) or (None,))[0]
         return True
 
     def _finish(self, count: int) -> None:
@@ -147,7 +168,7 @@ class MetricsReader(Reader):
         if not done:
             return
         report = MetricsReport(
-            {i.name: Metric(i.count or 0, *i.total, i.peak) for i in done if not i.is_counter},
+            {i.name: i.metric() for i in done if not i.is_counter},
             {i.name: i.count or 0 for i in done if i.is_counter},
             done[-1].line,
             "\n".join(item.text for item in done),
@@ -170,11 +191,10 @@ class MetricsReader(Reader):
         before = self.stream.report
         if before is None:
             return False
-        if step is None:
-            both = all("CompileTime" in one.metrics for one in (before, report))
-            return both and report.compilations < before.compilations
-        # The step alone cannot tell: the backward pass's thread counts its own from zero.
-        return step == 0 and report.executions < before.executions
+        if step is not None:  # The step cannot tell: the backward pass's thread counts its own.
+            return 0 < report.executions < before.executions
+        shared = (name for name in RUNNING if name in before.metrics and name in report.metrics)
+        return not all(_can_follow(before.metrics[name], report.metrics[name]) for name in shared)
 
     def _completed(self, report: MetricsReport) -> MetricsReport:
         """A report cut off before its counters takes what it lacks from the one before."""

@@ -8,6 +8,8 @@ from xlalog.model.run import SCALAR_READ
 COMPILES = ("CompileTime", "EagerOpCompileTime")
 EXECUTIONS = ("ExecuteTime", "ExecuteReplicatedTime", "EagerOpExecuteTime")
 DEVICE_READS = ("TransferFromDeviceTime", "TransferFromServerTime")
+RUNNING = (*COMPILES, *EXECUTIONS, *DEVICE_READS)
+"""The metrics that are followed from one report to the next."""
 _UPLOADS = ("TransferToDeviceTime", "TransferToServerTime")
 
 
@@ -35,6 +37,7 @@ def totals(
         return next((one for one in about if (one.times is not None) == frequent), None)
 
     timed = metrics.get("CompileTime")
+    executed = [metrics[name] for name in EXECUTIONS if name in metrics]
     return Totals(
         compilations=timed.samples if timed else counters.get("UncachedCompile"),
         compile_seconds=amount("CompileTime"),
@@ -42,6 +45,8 @@ def totals(
         cache_hits=counters.get("CachedCompile"),
         executions=count(*EXECUTIONS),
         execute_seconds=amount(*EXECUTIONS),
+        execute_rate=sum(metric.rate or 0 for metric in executed) or None,
+        execute_load=sum(metric.value_rate or 0 for metric in executed) or None,
         syncs=counters.get("MarkStep"),
         reads=count(*DEVICE_READS),
         read_seconds=amount(*DEVICE_READS),
