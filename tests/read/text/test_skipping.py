@@ -77,12 +77,22 @@ def test_only_lines_near_an_anchor_are_examined():
 
 def test_prefixes_are_cleaned_only_near_an_anchor():
     prose = [f"Sample: {''.join(letters)}" for letters in itertools.permutations("abcdefg")]
-    lines = [line for at in range(50) for line in (*block("Execution", "ab").split("\n"), *prose[at::50])]
+    lines = [
+        line for at in range(50) for line in (*block("Execution", "ab").split("\n"), *prose[at::50])
+    ]
     text = "".join(f"2026-03-01T12:00:07Z [rank0]: {line}\n" for line in lines).encode()
     with mock.patch.object(Decorations, "cut", autospec=True, side_effect=Decorations.cut) as cut:
         summary = read(text, 10_000)
     assert len(summary.streams["[rank0]:"].blocks) == 50
-    assert cut.call_count < len(prose) / 10
+    assert cut.call_count < len(prose) / 3
+
+
+@pytest.mark.parametrize("decoration", ["<<job #7>> | {}", "3: {}", "{}   (runner.py:7)"])
+def test_a_decoration_that_first_comes_late_is_learned(decoration):
+    early = "".join(f"[rank0]: {line}\n" for line in block("Execution", "ab").split("\n")) * 200
+    late = (decoration.format(line) for line in ["loading", *block("Execution", "cd").split("\n")])
+    summary = read((early + "step 1\n" * 3000 + "\n".join(late)).encode(), 10_000)
+    assert (set(summary.graphs), summary.unparsed.total, summary.cuts.total) == ({"ab", "cd"}, 0, 0)
 
 
 def test_every_sample_alone():

@@ -32,6 +32,8 @@ _OPENS_A_RECORD = re.compile(
 _part: Callable[[bytes, slice], Any] = getitem
 _RAY_NOTICE = "Ray dropped repeated lines, so counts are low. Set RAY_DEDUP_LOGS=0."
 ANCHORS = (" across cluster]", *prefixes.ANCHORS)
+_FIRST_LINES = 1000
+"""This many lines are cleaned whether or not they are near an anchor, to learn decorations from."""
 _REMEMBERED = 50_000
 _REMEMBERED_WIDTH = 1000
 
@@ -53,6 +55,7 @@ class Cleaner:
         self._decorations = Decorations()
         self._has_colour_remains = False
         self._ranks = {b""}
+        self._lines_to_learn_from = _FIRST_LINES
         self._keep: dict[bytes, slice] = {}
         self._tag: dict[bytes, slice] = {}
         self._split_tags: dict[bytes, tuple[slice, ...]] = {}
@@ -71,6 +74,9 @@ class Cleaner:
 
         A few lines are too few to judge a new prefix or tag by, so one brings in all the rest.
         """
+        if self._lines_to_learn_from > 0:
+            self._lines_to_learn_from -= len(lines) - start
+            end = len(lines)
         sightings = self._decorations.sightings
         kept, tags = self._cut(lines[start:end])
         has_new_tags = not self._ranks.issuperset(tags)

@@ -198,9 +198,9 @@ class _File:
         self._untagged_waits = True
 
     def _is_idle(self) -> bool:
-        if all(rank.is_idle() for rank in self._perhaps_awake):
+        if self._perhaps_awake and all(rank.is_idle() for rank in self._perhaps_awake):
             self._perhaps_awake.clear()
-        return not self._perhaps_awake and self._untagged.is_idle()
+        return not self._perhaps_awake
 
     def close(self) -> None:
         self.framer.flush()
