@@ -23,6 +23,7 @@ from xlalog.capture.probe.heartbeat import (
     STALL_SECONDS,
 )
 from xlalog.model.graph import Frame
+from xlalog.model.paths import is_ours
 from xlalog.model.stall import Activity, Stall, StalledThread
 from xlalog.store import codec
 
@@ -81,7 +82,7 @@ def threads_in(dump: str, job_threads: list[int]) -> tuple[StalledThread, ...]:
     threads = []
     for ident, lines in _THREAD.findall(dump):
         frames = (Frame(name, file, int(line)) for file, line, name in _FRAME.findall(lines))
-        own = tuple(frame for frame in frames if "/xlalog/capture/probe/" not in frame.file)
+        own = tuple(frame for frame in frames if not is_ours(frame.file))
         if own:
             threads.append(StalledThread(own, int(ident, 16) in job_threads))
     return tuple(threads)

@@ -126,6 +126,7 @@ class _Supervisor:
         self._lost_data = False
         self._frozen = FrozenProcesses(self._folder, self._family)
         self._told_to_leave = False
+        self._mark_stamp, self._mark_seen_at = 0, 0.0
         self._environ = job_environment(settings, self._shared)
         self._environ[TOKEN_VARIABLE] = self._family.token
         self._manifest = Manifest(settings, command, self._environ)
@@ -137,7 +138,8 @@ class _Supervisor:
             running(self._command, self._environ, self._family, log) as job,
         ):
             job.wait_until(lambda: self._look() or job.status is not None or self._at_last_step())
-            forced = not job.wait_until(lambda: job.status is not None, GRACE)
+            job.wait_until(lambda: job.status is not None or self._is_overdue())
+            forced = job.status is None
             if forced:
                 self._say(f"the job is still running {GRACE:.0f} s after its last step; ending it.")
             if forced or job.status or job.stop_requests:
@@ -165,6 +167,13 @@ class _Supervisor:
 
     def _at_last_step(self) -> bool:
         return (self._folder / STEPS_MARK).exists()
+
+    def _is_overdue(self) -> bool:
+        """The probe renews the mark for as long as the device is working off its queue."""
+        with contextlib.suppress(OSError):
+            if (stamp := (self._folder / STEPS_MARK).stat().st_mtime_ns) != self._mark_stamp:
+                self._mark_stamp, self._mark_seen_at = stamp, time.monotonic()
+        return time.monotonic() - self._mark_seen_at > GRACE
 
     def _look(self) -> bool:
         """What is done at each tick. It returns False, so that it can be part of a condition."""

@@ -1,35 +1,10 @@
-"""Tells the user's code from everything else. Paths are text: the files are on another machine."""
+"""What a path in torch or a launcher is for, and whose file a bare name most likely is."""
 
 from __future__ import annotations
 
 import re
 
-_INSTALLED = re.compile(r".*/(?:site-packages|dist-packages|[^/]+\.egg)/")
-_STANDARD = re.compile(
-    r"(?:^|/)(?:lib(?:64)?/(?:python|pypy)[23]\.\d+t?|(?:[Pp]ython[\d.\-]*|\w*conda\d?|envs/[^/]+)/Lib)/"
-)
-_GENERATED = re.compile(r"<(?!ipython-input-|stdin>|python-input-|cell )|.*/torchinductor_")
-_STUB = re.compile(r"(?:^|/)(?:bin/[^/.]+|Scripts/[^/]+\.exe/__main__\.py)$")
-
-# A folder called torch is often the user's own, so a checkout is known by what is inside it.
-_CHECKOUT = re.compile(
-    r"(?:^|/)(?=torch/(?:_\w+|nn|optim|autograd|utils|distributed|distributions|fx|jit|amp|cuda|"
-    r"multiprocessing|profiler|export|ao|testing|functional|serialization|overrides|tensor|library)"
-    r"(?:/|\.py$)|torch_xla/(?:_\w+|core|distributed|debug|experimental|amp|utils|test|runtime|"
-    r"torch_xla|torchax|stablehlo|xla_model)(?:/|\.py$)|torch_xla_py/)"
-)
-# The same goes for the libraries whose repositories people clone and run from.
-_LIBRARY_CHECKOUT = re.compile(
-    r"(?:^|/)src/(?=(?:transformers|diffusers|accelerate|peft|lightning|torchmetrics)/)"
-    r"|(?:^|/)(?=(?:timm|torchvision)/(?:models|layers|data|ops|optim|transforms)/"
-    r"|transformers/(?:models/\w+/modeling_|generation/utils|masking_utils)"
-    r"|diffusers/(?:pipelines/\w+/pipeline_|schedulers/scheduling_)|transformers_modules/)"
-)
-
-FRAMEWORK = frozenset({"torch", "torch_xla", "torch_xla_py"})
-WRAPPERS = frozenset(
-    {"typing_extensions.py", "wrapt", "decorator.py", "six.py", "absl", "lightning_utilities"}
-)
+from xlalog.model.paths import TORCH
 
 # Frames of torch and torch_xla that only pass a call on, as `file:function`.
 _DISPATCH = re.compile(
@@ -70,32 +45,9 @@ _LIBRARY_NAMES = re.compile(
 )
 
 
-def normal(path: str) -> str:
-    return path.replace("\\", "/")
-
-
-def package_path(path: str, prefixes: tuple[str, ...] = ()) -> str | None:
-    """A third-party file's path from its package on: `transformers/masking_utils.py`."""
-    if found := _INSTALLED.match(f"/{path}"):
-        return path[found.end() - 1 :]
-    if found := _CHECKOUT.search(path) or _LIBRARY_CHECKOUT.search(path):
-        return path[found.end() :]
-    return None if _STANDARD.search(path) else _below(path, prefixes)
-
-
-def _below(path: str, prefixes: tuple[str, ...]) -> str | None:
-    inside = [prefix for prefix in prefixes if path.startswith(prefix.rstrip("/") + "/")]
-    return path[len(max(inside, key=len).rstrip("/")) + 1 :] if inside else None
-
-
-def is_machinery(path: str) -> bool:
-    """The standard library, generated code and console-script stubs."""
-    return bool(_STANDARD.search(path) or _GENERATED.match(path) or _STUB.search(path))
-
-
 def is_torch_code(short: str, function: str) -> bool:
     """Whether a line of torch or torch_xla does work of its own, as a module or an optimizer."""
-    return short.partition("/")[0] in FRAMEWORK and not _DISPATCH.match(f"{short}:{function}")
+    return short.partition("/")[0] in TORCH and not _DISPATCH.match(f"{short}:{function}")
 
 
 def is_functional(short: str) -> bool:

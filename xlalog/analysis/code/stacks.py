@@ -9,6 +9,7 @@ from typing import NamedTuple
 from xlalog.analysis.code import paths
 from xlalog.model.diagnosis import Place as Place
 from xlalog.model.graph import Frame, Stack
+from xlalog.model.paths import LIBRARY, USER, Owner, is_ours, normal, owner_of
 
 
 class StackOptions(NamedTuple):
@@ -20,17 +21,10 @@ class StackOptions(NamedTuple):
     library: tuple[str, ...] = ()
 
 
-class _Owner(NamedTuple):
-    """`kind` is user, library (third-party, at `short`) or other."""
-
-    kind: str
-    short: str = ""
-
-
 def _matches(path: str, globs: tuple[str, ...]) -> bool:
     return any(
         fnmatchcase(path, form)
-        for glob in map(paths.normal, globs)
+        for glob in map(normal, globs)
         for form in (glob, f"*/{glob}", f"{glob.rstrip('/')}/*", f"*/{glob.rstrip('/')}/*")
     )
 
@@ -49,7 +43,7 @@ class Stacks:
         self, options: StackOptions, library_paths: tuple[str, ...], known: Iterable[Stack]
     ) -> None:
         self._options = options
-        self._prefixes = tuple(map(paths.normal, library_paths))
+        self._library_paths = library_paths
         self._owner = functools.cache(self._find_owner)
         self.place = functools.cache(self._place)
         self.node_place = functools.cache(self._node_place)
@@ -62,25 +56,21 @@ class Stacks:
             self._paths[frame.basename, frame.function] = frame.file
             self._paths[frame.basename, None] = frame.file
 
-    def _find_owner(self, file: str) -> _Owner:
-        path = paths.normal(file)
-        if _matches(path, self._options.user_code):
-            return _Owner("user")
-        short = paths.package_path(path, self._prefixes)
-        if short is None and _matches(path, self._options.library):
-            short = "/".join(path.split("/")[-2:])
-        if short is not None:
-            package = short.partition("/")[0]
-            thin = package in paths.FRAMEWORK or package in paths.WRAPPERS
-            return _Owner("other" if thin else "library", short)
-        return _Owner("other" if paths.is_machinery(path) else "user")
+    def _find_owner(self, file: str) -> Owner:
+        path = normal(file)
+        if _matches(path, self._options.user_code) and not is_ours(path):
+            return Owner(USER)
+        owner = owner_of(path, self._library_paths)
+        if owner.kind == USER and _matches(path, self._options.library):
+            return Owner(LIBRARY, "/".join(path.split("/")[-2:]))
+        return owner
 
     def is_user(self, frame: Frame) -> bool:
-        return self._owner(frame.file).kind == "user"
+        return self._owner(frame.file).kind == USER
 
     def is_third_party(self, frame: Frame) -> bool:
         """Whether it is a library's other than torch or torch_xla."""
-        return self._owner(frame.file).kind == "library"
+        return self._owner(frame.file).kind == LIBRARY
 
     def library_frames(self, frames: Stack) -> Stack:
         """Those beneath the user's innermost line that do work of their own, torch's included."""
@@ -101,22 +91,23 @@ class Stacks:
         return frame._replace(file=self._owner(frame.file).short or frame.basename)
 
     def _place(self, frames: Stack) -> Place:
+        frames = tuple(frame for frame in frames if not is_ours(frame.file))
         owners = [self._owner(frame.file) for frame in frames]
-        first = next((at for at, owner in enumerate(owners) if owner.kind == "user"), None)
+        first = next((at for at, owner in enumerate(owners) if owner.kind == USER), None)
         launchers = [
             at
             for at, frame in enumerate(frames)
             if at > (first or 0)
-            and owners[at].kind != "user"
-            and paths.is_launcher(paths.normal(frame.file))
+            and owners[at].kind != USER
+            and paths.is_launcher(normal(frame.file))
         ]
         end = launchers[0] if launchers else len(frames)
         above = range(end if first is None else first)
         library = next(
-            (self.short(frames[at]) for at in above if owners[at].kind == "library"), None
+            (self.short(frames[at]) for at in above if owners[at].kind == LIBRARY), None
         )
         if first is not None:
-            end = max(at for at in range(end) if owners[at].kind == "user") + 1
+            end = max(at for at in range(end) if owners[at].kind == USER) + 1
         entry = [at for at, f in enumerate(frames) if f.function == self._options.entry_point]
         if self._options.full_stacks:
             end = len(frames)

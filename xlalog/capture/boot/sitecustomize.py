@@ -12,14 +12,12 @@ _OLDEST_PYTHON = (3, 8)
 
 def _load_probe():
     # type: () -> None
-    import importlib.util
+    """Under another name, and without the package's `__init__`, which needs a newer Python."""
+    import importlib
 
-    spec = importlib.util.spec_from_file_location(
-        "_xlalog_probe", os.path.join(os.path.dirname(_HERE), "probe", "__init__.py")
-    )
-    if spec is not None:
-        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        importlib.import_module("_xlalog_probe.hook").install()
+    package = sys.modules["_xlalog"] = type(sys)("_xlalog")
+    package.__path__ = [os.path.dirname(os.path.dirname(_HERE))]
+    importlib.import_module("_xlalog.capture.probe.hook").install()
 
 
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]

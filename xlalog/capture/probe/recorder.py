@@ -9,6 +9,7 @@ from types import FrameType
 from . import protos
 from .files import write_json
 from .runtime import Runtime, versions
+from .shield import failures
 from .sources import Sources, library_paths
 from .switches import allowed_variables, dump_folder, own_flags
 
@@ -34,7 +35,6 @@ class Recorder:
         self._runtime = runtime
         self._sources = Sources()
         self._versions = versions()
-        self._library_paths = library_paths()
         theirs = dump_folder(own_flags(os.environ))
         self._their_dump = theirs and os.path.abspath(theirs)
         self._compiles: list[tuple[float, float]] = []
@@ -49,7 +49,6 @@ class Recorder:
         self._syncs = 0
         self._cache_misses = 0
         self._last_reported = 0
-        self.error: str | None = None
 
     def at_sync(self, count: int, caller: FrameType | None) -> None:
         """A step that compiled nothing costs one short report at most."""
@@ -108,6 +107,12 @@ class Recorder:
         elif unfiled or self._eager:
             protos.prune(ours)
 
+    def save_failure(self) -> None:
+        """One that came after the last `save`. The counts stay as they were."""
+        if failures:
+            state = {**self._saved, "error": failures[0]}
+            write_json(os.path.join(self._folder, "process.json"), state)
+
     def _take_stock(self) -> None:
         self._take_compiles()
         self._fallback_ops |= self._runtime.fallback_ops()
@@ -134,7 +139,7 @@ class Recorder:
             **self._runtime.place_in_job(self._has_run),
             "versions": self._versions,
             "device": os.environ.get("PJRT_DEVICE"),
-            "library_paths": self._library_paths,
+            "library_paths": library_paths(),
             "variables": allowed_variables(os.environ),
             "eager": self._eager,
             "fallback_ops": sorted(self._fallback_ops),
@@ -142,5 +147,5 @@ class Recorder:
             "syncs": self._syncs,
             "final": final and not self._metrics_cleared,
             "metrics_cleared": self._metrics_cleared,
-            "error": self.error,
+            "error": next(iter(failures), None),
         }

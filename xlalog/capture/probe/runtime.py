@@ -6,6 +6,8 @@ The public helpers are avoided where they cache: `world_size()` keeps its first 
 
 from __future__ import annotations
 
+import _thread
+import contextlib
 import os
 import platform
 import sys
@@ -55,6 +57,10 @@ class Runtime:
     def before_counters_clear(self) -> None:
         self._cleared_misses = self.cache_misses()
 
+    def graphs_started(self) -> int:
+        """Since the counters were last cleared, and without Dynamo's."""
+        return self.counter("UncachedCompile") + self.counter("CachedCompile")
+
     def reruns(self) -> int:
         """How often a compiled graph was started again. Dynamo's graphs skip the counter."""
         return self.counter("CachedCompile") + self.samples("RunCachedGraphInputData")[0]
@@ -98,24 +104,43 @@ class Runtime:
     def full_report(self) -> str:
         return str(self._xlac._xla_metrics_report()) if self.has_started() else ""
 
-    def wait_for_device(self, seconds: float) -> None:
-        """Let executions reach the metrics, but do not hang on a collective that never ends."""
-        if self.has_started():
-            waiter = threading.Thread(target=self._xlac._xla_wait_device_ops, args=([],))
-            waiter.daemon = True
-            waiter.start()
-            waiter.join(seconds)
+    def wait_for_device(self, patience: float | None = None) -> None:
+        """Until its queue is empty, with other threads free to run.
+
+        With `patience`, give up after so many seconds in which no execution ends, as when a
+        collective has lost its peers, and raise no error of the device's.
+        """
+        if not self.has_started():
+            return
+        if patience is None:
+            self._xlac._xla_wait_device_ops([])
+            return
+        done = threading.Event()
+
+        def wait() -> None:
+            with contextlib.suppress(Exception):
+                self._xlac._xla_wait_device_ops([])
+            done.set()
+
+        _thread.start_new_thread(wait, ())
+        finished = self.activity()
+        while not done.wait(patience) and self.activity() > finished:
+            finished = self.activity()
 
     def place_in_job(self, has_run: bool) -> dict[str, int | None]:
-        """Rank, local rank and world size: the launcher's word, or else the runtime's."""
+        """Rank, local rank and world size: the runtime's word, or else the launcher's.
+
+        A TPU numbers its chips itself, and the job's rank is that global ordinal, whatever
+        torchrun's RANK says. A process with two replicas goes by the first.
+        """
         rank, world_size = _number("RANK"), _number("WORLD_SIZE")
-        if rank is None and has_run and self._xlac._xla_get_num_processes() > 1:
-            devices = self._xlac._xla_get_runtime_devices()
-            if len(devices) == 1:
-                rank = int(devices[0].rpartition(":")[2])
+        if has_run and (processes := self._xlac._xla_get_num_processes()) > 1:
+            if is_on("XLA_USE_SPMD"):
+                rank, world_size = self._xlac._xla_get_process_index(), processes
             else:
-                rank = self._xlac._xla_get_process_index()
-            world_size = self._xlac._xla_get_num_processes()
+                devices = self._xlac._xla_get_runtime_devices()
+                rank = min(int(device.rpartition(":")[2]) for device in devices)
+                world_size = processes * len(devices)
         local_rank = _number("PJRT_LOCAL_PROCESS_RANK")
         return {
             "rank": rank,
@@ -143,6 +168,11 @@ def hidden_from_dynamo(function: Callable[..., Any]) -> Any:
     """Dynamo does not trace into the binding that this replaces, so it must not trace this."""
     dynamo = sys.modules.get("torch._dynamo")
     return dynamo.disable(function) if dynamo else function
+
+
+def is_on(variable: str) -> bool:
+    """As torch_xla reads one of its switches."""
+    return os.environ.get(variable, "0").lower() not in ("", "0", "false")
 
 
 def _number(variable: str) -> int | None:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import _thread
 import atexit
-import contextlib
 import faulthandler
 import multiprocessing.util
 import os
@@ -17,21 +16,22 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 from .files import FAULT_FILE, process_folder, write_json
-from .marks import STEPS_MARK, leave_mark
 from .recorder import Recorder
 from .runtime import Runtime, hidden_from_dynamo
-from .stopping import silence_daemon_threads, wait_for_loaders
+from .shield import forget_parent, shielded
+from .stopping import StepLimit, wait_for_loaders
 from .switches import Settings, release_of, switch_on
 from .watcher import Process, Watcher, watcher_classes
 
 _SAVE_EVERY = 1.0
 _SETTLED_SYNCS_EVERY = 0.1
-_EXIT_WAIT = 5.0
+_LOADER_PATIENCE = 5.0
+_DEVICE_PATIENCE = 25.0  # Less than the supervisor's grace.
 
 
 class Session:
@@ -39,55 +39,51 @@ class Session:
 
     def __init__(self, package_folder: str) -> None:
         self._package_folder = package_folder
-        self._settings: Settings | None = None
         self._folder: str | None = None
         self._recorder: Recorder | None = None
         self._watchers: list[Watcher] = []
+        self._limit: StepLimit | None = None
         self._lock = threading.RLock()
         self._syncs: dict[str, int] = {}
         self._skips_until = 0.0
-        self._is_stopping = False
         self._fault_file: int | None = None
+        self._run = shielded(self._locked)
 
     def before_import(self) -> None:
         """Give this process its own files. torch_xla reads some of the variables as it loads."""
-        with self._shielded():
-            self._settings = Settings.inherited(os.environ)
-            self._claim_folder(self._settings)
-            # Handlers run in reverse, so this follows torch_xla's, which waits for the device.
-            atexit.register(self._finish)
+        self._run(self._claim_folder)
+        # Handlers run in reverse, so this follows torch_xla's, which waits for the device.
+        atexit.register(self._finish)
 
     def after_import(self, torch_xla: Any) -> None:
-        if self._folder is None:
-            return
-        with self._shielded():
-            self._torch_xla = torch_xla
-            self._runtime = Runtime(torch_xla._XLAC)
-            self._start_recording(self._folder)
-            self._watch_syncs(torch_xla._XLAC)
-            self._precede(torch_xla._XLAC, "_clear_xla_counters", Recorder.before_counters_clear)
-            self._precede(torch_xla._XLAC, "_clear_xla_metrics", Recorder.before_metrics_clear)
-            os.register_at_fork(after_in_child=self._after_fork)
-            multiprocessing.util.register_after_fork(self, Session._finish_with_worker)
-            if multiprocessing.parent_process() is not None:
-                self._finish_with_worker()
-            shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-            if shell is not None:
-                shell.events.register("post_run_cell", self._after_cell)
+        self._run = shielded(self._locked)  # Anew, now that Dynamo is loaded.
+        if self._folder is not None:
+            self._run(self._attach, torch_xla)
 
-    @contextlib.contextmanager
-    def _shielded(self) -> Iterator[None]:
+    def _locked(self, function: Callable[..., Any], *arguments: object) -> None:
         with self._lock:
-            try:
-                yield
-            except Exception as error:
-                self._record_error(error)
+            function(*arguments)
 
-    def _record_error(self, error: Exception) -> None:
-        if self._recorder is not None and self._recorder.error is None:
-            self._recorder.error = f"{type(error).__name__}: {error}"
+    def _attach(self, torch_xla: Any) -> None:
+        bindings = torch_xla._XLAC
+        self._torch_xla = torch_xla
+        self._runtime = Runtime(bindings)
+        self._start_recording()
+        self._watch_syncs(bindings)
+        self._precede(bindings, "_clear_xla_counters", self._before_counters_clear)
+        self._precede(bindings, "_clear_xla_metrics", self._before_metrics_clear)
+        # torch_xla's own wait keeps the GIL, so the probe would fall silent while a queue drains.
+        self._precede(bindings, "_prepare_to_exit", self._runtime.wait_for_device)
+        os.register_at_fork(after_in_child=self._after_fork)
+        multiprocessing.util.register_after_fork(self, Session._finish_with_worker)
+        if multiprocessing.parent_process() is not None:
+            self._finish_with_worker()
+        shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+        if shell is not None:
+            shell.events.register("post_run_cell", self._after_cell)
 
-    def _claim_folder(self, settings: Settings) -> None:
+    def _claim_folder(self) -> None:
+        self._settings = settings = Settings.inherited(os.environ)
         self._folder = process_folder(settings.folder, os.getpid())
         switch_on(os.environ, settings, self._folder, self._release())
         # An abort in C++ prints no Python stack. A job that asked for one already gets it.
@@ -104,13 +100,15 @@ class Session:
             return None
         return release_of(found[1] if found else None)
 
-    def _start_recording(self, folder: str) -> None:
+    def _start_recording(self) -> None:
+        folder, settings = str(self._folder), self._settings
         self._recorder = Recorder(folder, self._runtime)
-        assert self._settings
-        process = Process(folder, self._settings, self._runtime, self._torch_xla)
-        for watcher in watcher_classes():
-            with self._shielded():
-                self._watchers.append(watcher(process))
+        if settings.steps:
+            self._limit = StepLimit(settings.steps, settings.folder, self._runtime)
+        process = Process(folder, settings, self._runtime, self._torch_xla)
+        for kind in watcher_classes():
+            if watcher := shielded(kind)(process):
+                self._watchers.append(watcher)
         # A job may never sync, and may be killed. A bare thread is not in `threading.enumerate()`.
         _thread.start_new_thread(self._save_periodically, ())
         self._recorder.save(sys._getframe())
@@ -118,19 +116,21 @@ class Session:
     def _save_periodically(self) -> None:
         while self._recorder is not None:
             time.sleep(_SAVE_EVERY)
-            with self._shielded():
-                if self._recorder is not None:
-                    self._recorder.save()
+            self._tell_recorder(Recorder.save)
+            if self._limit:
+                self._run(self._limit.each_second)
             self._tell_watchers(lambda watcher: watcher.each_second())
             self._tell_watchers(self._save_facts)
 
+    def _tell_recorder(self, call: Callable[[Recorder], None]) -> None:
+        self._run(lambda: self._recorder and call(self._recorder))
+
     def _tell_watchers(self, call: Callable[[Watcher], None]) -> None:
-        with self._lock:
+        def tell_each() -> None:
             for watcher in self._watchers:
-                try:
-                    call(watcher)
-                except Exception as error:
-                    self._record_error(error)
+                self._run(call, watcher)
+
+        self._run(tell_each)
 
     def _save_facts(self, watcher: Watcher) -> None:
         if (facts := watcher.facts()) is not None:
@@ -147,32 +147,26 @@ class Session:
 
         bindings._set_all_reduce_token = hidden_from_dynamo(_set_all_reduce_token)
 
-    def _precede(self, bindings: Any, name: str, action: Callable[[Recorder], None]) -> None:
-        clear = getattr(bindings, name)
+    def _precede(self, bindings: Any, name: str, action: Callable[[], None]) -> None:
+        binding = getattr(bindings, name)
 
-        def act_then_clear() -> None:
-            with self._shielded():
-                if self._recorder is not None:
-                    action(self._recorder)
-            clear()
+        def act_then_call() -> None:
+            action()
+            binding()
 
-        setattr(bindings, name, hidden_from_dynamo(act_then_clear))
+        setattr(bindings, name, hidden_from_dynamo(act_then_call))
+
+    def _before_counters_clear(self) -> None:
+        self._tell_recorder(Recorder.before_counters_clear)
+
+    def _before_metrics_clear(self) -> None:
+        self._tell_recorder(Recorder.before_metrics_clear)
 
     def _at_sync(self, device: str) -> None:
         count = self._syncs[device] = self._syncs.get(device, 0) + 1
-        caller = sys._getframe().f_back
-        with self._lock:
-            try:
-                self._record_sync(count, caller)
-            except Exception as error:
-                self._record_error(error)
-        if self._settings and self._settings.steps and count >= self._settings.steps:
-            leave_mark(self._settings.folder, STEPS_MARK)
-            if not self._is_stopping:
-                self._is_stopping = True
-                silence_daemon_threads()
-            # Every rank leaves at the same sync, so none is left waiting in a collective.
-            raise SystemExit(0)
+        self._run(self._record_sync, count, sys._getframe().f_back)
+        if self._limit:
+            self._limit.at_sync(count)
 
     def _record_sync(self, count: int, caller: FrameType | None) -> None:
         """Once a job under `--light` has settled, short steps that compile nothing skip most."""
@@ -186,48 +180,58 @@ class Session:
                 if watcher.needs_every_sync:
                     watcher.at_sync(count, caller)
             return
-        with self._shielded():
-            recorder.at_sync(count, caller)
+        self._run(recorder.at_sync, count, caller)
         self._tell_watchers(lambda watcher: watcher.at_sync(count, caller))
         self._skips_until = 0 if self._runtime.has_locations() else now + _SETTLED_SYNCS_EVERY
 
     def _after_fork(self) -> None:
+        forget_parent()
         self._lock = threading.RLock()
         self._recorder = None
         self._syncs = {}
+        if self._limit:
+            self._limit.in_forked_child()
         self._tell_watchers(lambda watcher: watcher.in_forked_child())
-        self._watchers = []
-        with self._shielded():
-            # A child of a started runtime, such as a data loader's worker, cannot use the device,
-            # and the metrics that it inherits are its parent's.
-            if self._settings is not None and not self._runtime.has_started():
-                self._claim_folder(self._settings)
-                self._start_recording(str(self._folder))
+        self._watchers, self._limit = [], None
+        self._run(self._record_child)
+
+    def _record_child(self) -> None:
+        # A child of a started runtime, such as a data loader's worker, cannot use the device,
+        # and the metrics that it inherits are its parent's.
+        if not self._runtime.has_started():
+            self._claim_folder()
+            self._start_recording()
 
     def _after_cell(self, _result: object = None) -> None:
-        with self._shielded():
-            if self._recorder is not None:
-                self._recorder.report_in_full()
-                self._recorder.save()
+        self._tell_recorder(Recorder.report_in_full)
+        self._tell_recorder(Recorder.save)
         self._tell_watchers(lambda watcher: watcher.after_cell())
         self._tell_watchers(self._save_facts)
 
     def _finish_with_worker(self) -> None:
         # Forked multiprocessing workers leave through os._exit, which skips atexit.
-        multiprocessing.util.Finalize(None, self._finish, (_EXIT_WAIT,), exitpriority=-1000)
+        multiprocessing.util.Finalize(None, self._drain_and_finish, exitpriority=-1000)
 
-    def _finish(self, wait: float = 0) -> None:
-        with self._shielded():
-            if recorder := self._recorder:
-                if wait:
-                    self._runtime.wait_for_device(wait)
-                self._tell_watchers(lambda watcher: watcher.at_exit())
-                self._tell_watchers(self._save_facts)
-                self._recorder, self._watchers = None, []
-                recorder.report_in_full(even_if_idle=True)
-                recorder.save(final=True)
-        if self._is_stopping:
-            wait_for_loaders(_EXIT_WAIT)
+    def _drain_and_finish(self) -> None:
+        if self._recorder:
+            self._runtime.wait_for_device(_DEVICE_PATIENCE)
+        self._finish()
+
+    def _finish(self) -> None:
+        self._tell_recorder(self._close)
+        if self._limit and self._limit.is_reached:
+            wait_for_loaders(_LOADER_PATIENCE)
+
+    def _close(self, recorder: Recorder) -> None:
+        self._recorder = None
+        self._tell_watchers(lambda watcher: watcher.at_exit())
+        self._tell_watchers(self._save_facts)
+        self._run(recorder.report_in_full, True)
+        self._run(recorder.save, None, True)
+        self._tell_watchers(lambda watcher: watcher.after_counts())
+        self._tell_watchers(self._save_facts)
+        self._watchers = []
+        recorder.save_failure()
 
 
 def _is_called_from(function: str) -> bool:

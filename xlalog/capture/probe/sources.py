@@ -13,55 +13,42 @@ import tokenize
 from collections.abc import Iterator
 from types import FrameType, ModuleType
 
+from ...model import paths
+from .attributes import stored_attributes
+
 MOST_PER_FILE = 512 * 1024
 MOST_IN_ALL = 8 * 1024 * 1024
 
 _CELL = re.compile(r"<ipython-input-|.*[/\\]ipykernel_\d+[/\\]")
-_INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
-_CHECKOUT = re.compile(
-    r"/src/(?:transformers|diffusers|accelerate|peft|lightning|torchmetrics)/"
-    r"|/(?:timm|torchvision)/(?:models|layers|data|ops|optim|transforms)/|/transformers_modules/"
-)
-_GENERATED = "_remote_module_non_scriptable.py"  # torch writes this to a temporary folder.
-_XLALOG = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
 def library_paths() -> list[str]:
-    """Where this interpreter keeps the standard library and installed packages."""
-    paths = sysconfig.get_paths()
-    found = [paths[key] for key in ("stdlib", "platstdlib", "purelib", "platlib")]
-    found += site.getsitepackages() if hasattr(site, "getsitepackages") else []
-    found += [entry for entry in sys.path if _INSTALLED.search(f"{entry}/")]
-    for package in ("torch", "torch_xla"):  # These may be source checkouts.
-        file = file_of(sys.modules.get(package))
-        if file and not _INSTALLED.search(file):
-            found.append(os.path.dirname(file))
-    return list(dict.fromkeys(map(str, found)))
+    """Where this interpreter keeps installed packages, and any well-known one that lies elsewhere.
+
+    A package of the user's may have the same name, but it has no version.
+    """
+    modules = (sys.modules.get(package) for package in paths.KNOWN_PACKAGES)
+    files = (file_of(one) for one in modules if "__version__" in stored_attributes(one))
+    copies = [os.path.dirname(file) for file in files if file and not paths.is_installed(file)]
+    return list(dict.fromkeys([*_installation(), *copies]))
 
 
 @functools.lru_cache(maxsize=1)
-def _library_folders() -> tuple[str, ...]:
-    return tuple(os.path.join(path, "") for path in [*library_paths(), _XLALOG])
+def _installation() -> list[str]:
+    folders = sysconfig.get_paths()
+    found = [folders[key] for key in ("stdlib", "platstdlib", "purelib", "platlib")]
+    found += site.getsitepackages() if hasattr(site, "getsitepackages") else []
+    return found + [str(entry) for entry in sys.path if paths.is_installed(f"{entry}/")]
 
 
-def _is_installed(path: str) -> bool:
-    return (
-        path.startswith(("<", *_library_folders()))
-        or path.endswith(_GENERATED)
-        or _INSTALLED.search(path) is not None
-    )
+@functools.lru_cache(maxsize=None)  # noqa: UP033 - for Python 3.8.
+def kind_of(path: str) -> str:
+    """USER, LIBRARY, FRAMEWORK or MACHINERY, as analysis will see it."""
+    return paths.owner_of(path, tuple(library_paths())).kind
 
 
-def is_library(path: str) -> bool:
-    """Anything but the user's own code. A checkout of a well-known library is not theirs."""
-    return not _CELL.match(path) and (_is_installed(path) or _CHECKOUT.search(path) is not None)
-
-
-def is_machinery(path: str) -> bool:
-    """The standard library, generated code and the probe itself."""
-    if _CELL.match(path) or (_INSTALLED.search(path) and not path.startswith(_XLALOG + os.sep)):
-        return False
-    return path.startswith(("<", _XLALOG + os.sep, os.path.dirname(os.__file__) + os.sep))
+def is_user(path: str) -> bool:
+    return kind_of(path) == paths.USER
 
 
 class Sources:
@@ -93,7 +80,9 @@ class Sources:
             yield from filter(None, map(file_of, list(sys.modules.values())))
 
     def _add(self, path: str) -> None:
-        text = read_source(path) if _CELL.match(path) or not _is_installed(path) else ""
+        # `--user-code` may yet say that a copy of a library is the user's.
+        is_wanted = not paths.is_installed(path) and kind_of(path) in (paths.USER, paths.LIBRARY)
+        text = read_source(path) if is_wanted else ""
         # A large library checkout must not use up the room before the project's files load.
         is_near = path.startswith(self._project) or not os.path.isabs(path) or _CELL.match(path)
         room = (MOST_IN_ALL if is_near else MOST_IN_ALL // 2) - self._size

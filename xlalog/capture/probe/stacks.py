@@ -1,4 +1,4 @@
-"""Reads another thread's stack without keeping its variables alive.
+"""The one way to take a stack. It keeps no variable of the job's alive.
 
 Python code that holds a frame of another thread can be interrupted while that frame's function
 returns. Its tensors then outlive it, the next sync computes them too, and the job compiles a graph
@@ -11,11 +11,14 @@ from __future__ import annotations
 
 import gc
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from itertools import accumulate, chain, compress, repeat, starmap, takewhile, tee
 from operator import attrgetter, methodcaller
 from types import CodeType
 from typing import Any, Tuple  # noqa: UP035 - an alias is evaluated, also on Python 3.8.
+
+from ...model.paths import is_ours
 
 Call = Tuple[CodeType, int, int]  # noqa: UP006
 """A frame's code, its line, and the offset of the instruction that it is running."""
@@ -32,6 +35,20 @@ def stack_of(thread: int) -> tuple[Call, ...]:
         return map(_DESCRIBE, takewhile(bool, accumulate(chain(top, repeat("f_back")), _get)))
 
     return _uninterrupted(walk)
+
+
+def own_stack() -> tuple[Call, ...]:
+    """This thread's frames, but for xlalog's own, innermost first."""
+    return tuple(one for one in stack_of(threading.get_ident()) if not is_ours(one[0].co_filename))
+
+
+def as_json(calls: Iterable[Call]) -> list[dict[str, object]]:
+    """As the model's `Stack`, without xlalog's own frames."""
+    return [
+        {"function": code.co_name, "file": code.co_filename, "line": line or 0}
+        for code, line, _ in calls
+        if not is_ours(code.co_filename)
+    ]
 
 
 def python_threads() -> tuple[int, ...]:

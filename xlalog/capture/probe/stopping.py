@@ -1,22 +1,160 @@
-"""Makes stopping mid-epoch, for --steps, end cleanly.
+"""Ends the job after `--steps` steps, cleanly.
 
-torch_xla's loader prefetches in daemon threads. One that is inside C++ when the interpreter shuts
-down aborts the process, and one that is reading from a worker prints a traceback.
+A step is a sync. In a loop that never syncs it is a step of the optimizers, or if the job has
+none, one more graph run from the same line. Every rank counts alike and leaves at the same point,
+so none is left waiting in a collective.
 """
 
 from __future__ import annotations
 
+import _thread
 import sys
 import threading
 import time
 import traceback
+from collections import Counter, defaultdict
+from types import FrameType
 from typing import Any
 
-_POLL = 0.02
-_QUIET_POLLS = 5  # A thread that was just woken still looks as if it were waiting.
+from .follow import MainThreadCall, follow
+from .marks import STEPS_MARK, leave_mark
+from .runtime import Runtime
+from .shield import shielded, torch_hook
+
+_POLL = 0.01
+_QUIET_POLLS = 10  # A thread that was just woken still looks as if it were waiting.
+_SYNCS_OF_SETTING_UP = 2
+_MOST_EVENTS = 1_000_000  # Between two graphs. Then Python gets its speed back until the next.
+_MOST_QUEUED = 64  # The host runs up to 32 executions ahead of a device.
 
 
-def silence_daemon_threads() -> None:
+class StepLimit:
+    def __init__(self, steps: int, capture: str, runtime: Runtime) -> None:
+        self.is_reached = False
+        self._steps = steps
+        self._capture = capture
+        self._runtime = runtime
+        self._finished = self._signs_of_life = 0
+        self._by_thread: dict[int, _OptimizerSteps] = defaultdict(_OptimizerSteps)
+        self._lines = _RepeatedLines(runtime, self._stop_at)
+        optimizers = sys.modules["torch.optim.optimizer"]
+        self._hook = optimizers.register_optimizer_step_post_hook(torch_hook(self._after_update))
+
+    def at_sync(self, count: int) -> None:
+        self._by_thread[threading.get_ident()].since_sync.clear()
+        self._lines.at_sync(count)
+        self._stop_at(count)
+
+    def each_second(self) -> None:
+        """Tell the supervisor that the device is still working off its queue."""
+        if self.is_reached and self._signs_of_life < _MOST_QUEUED:
+            before, self._finished = self._finished, self._runtime.activity()
+            if before != self._finished:
+                self._signs_of_life += 1
+                leave_mark(self._capture, STEPS_MARK, renew=True)
+
+    def in_forked_child(self) -> None:
+        self._hook.remove()
+        self._lines.is_wanted = False
+
+    def _after_update(self, optimizer: object, *_: object) -> None:
+        self._stop_at(self._by_thread[threading.get_ident()].add(id(optimizer)))
+
+    def _stop_at(self, count: int) -> None:
+        if count >= self._steps:
+            shielded(self._prepare)()
+            raise SystemExit(0)
+
+    def _prepare(self) -> None:
+        if not self.is_reached:
+            self.is_reached = True
+            leave_mark(self._capture, STEPS_MARK)
+            _silence_daemon_threads()
+
+
+class _OptimizerSteps:
+    """Those of one thread."""
+
+    def __init__(self) -> None:
+        self.since_sync: set[int] = set()
+        self._counts: Counter[int] = Counter()
+
+    def add(self, optimizer: int) -> int:
+        """The steps that are whole, as a GAN's is after both updates. 0 if a sync may follow."""
+        self._counts[optimizer] += 1
+        is_unsynced = optimizer in self.since_sync
+        self.since_sync.add(optimizer)
+        counts = self._counts.values()
+        return max(min(counts), max(counts) - 1) if is_unsynced else 0
+
+
+class _RepeatedLines:
+    """Counts the main thread's graphs by their stack. All within one call of a model are one."""
+
+    def __init__(self, runtime: Runtime, on_count: Any) -> None:
+        self.is_wanted = True
+        self._runtime = runtime
+        self._on_count = on_count
+        self._counts: Counter[object] = Counter()
+        self._graphs = self._syncs = self._events_left = self._model_call = 0
+        self._start = MainThreadCall(self._start_following)
+        _thread.start_new_thread(shielded(self._await_graphs), ())
+
+    def at_sync(self, count: int) -> None:
+        self._counts.clear()
+        self.is_wanted &= count <= _SYNCS_OF_SETTING_UP
+
+    def _await_graphs(self) -> None:
+        while self.is_wanted:
+            time.sleep(_POLL)
+            if self._events_left <= 0 and self._runtime.graphs_started() != self._graphs:
+                self.is_wanted &= not _has_optimizer(sys.modules["torch"].optim.Optimizer)
+                self._events_left = _MOST_EVENTS
+                self._start.request()
+
+    def _start_following(self) -> None:
+        self.is_wanted = self.is_wanted and follow(self._listen)
+
+    def _listen(self, frame: FrameType, event: str, _: object) -> bool:
+        self._events_left -= 1
+        if event == "return" and id(frame) == self._model_call:
+            self._model_call = 0
+            self._count(frame)
+        elif event != "return" and self._has_run_a_graph():
+            self._events_left = _MOST_EVENTS
+            self.is_wanted &= not _has_optimizer(sys.modules["torch"].optim.Optimizer)
+            calls = [one for one, _ in traceback.walk_stack(frame) if _is_model_call(one)]
+            if calls:
+                self._model_call = id(calls[-1])
+            else:
+                self._count(frame)
+        return self.is_wanted and self._events_left > 0
+
+    def _has_run_a_graph(self) -> bool:
+        """Other than by a sync."""
+        graphs, self._graphs = self._graphs, self._runtime.graphs_started()
+        if graphs == self._graphs:
+            return False
+        syncs, self._syncs = self._syncs, self._runtime.counter("MarkStep")
+        return syncs == self._syncs
+
+    def _count(self, frame: FrameType) -> None:
+        stack = tuple((id(one.f_code), line) for one, line in traceback.walk_stack(frame))
+        self._counts[stack] += self.is_wanted
+        self._on_count(self._counts[stack])
+
+
+def _is_model_call(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "_call_impl"
+
+
+def _has_optimizer(kind: type) -> bool:
+    """torch marks the `step` of a class when the first optimizer of that class is made."""
+    subclasses: list[type] = type.__subclasses__(kind)
+    return hasattr(vars(kind).get("step"), "hooked") or any(map(_has_optimizer, subclasses))
+
+
+def _silence_daemon_threads() -> None:
     """From here on their failures are our doing, not the job's."""
     report = threading.excepthook
 
@@ -28,7 +166,10 @@ def silence_daemon_threads() -> None:
 
 
 def wait_for_loaders(seconds: float) -> None:
-    """Until every loader thread has ended or is blocked on its full queue."""
+    """Until each of torch_xla's loader threads has ended or is blocked on its full queue.
+
+    One that is inside C++ when the interpreter shuts down aborts the process.
+    """
     deadline = time.monotonic() + seconds
     quiet = 0
     while quiet < _QUIET_POLLS and time.monotonic() < deadline:

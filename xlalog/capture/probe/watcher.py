@@ -24,8 +24,8 @@ class Process(NamedTuple):
 class Watcher:
     """Records one subject, from just after `import torch_xla`.
 
-    The session never calls two of these methods at once, and keeps their errors from the job. A
-    forked child that may use the device gets new watchers.
+    The session never calls two of these methods at once, and each call is `shielded`. So must be
+    any hook that a watcher installs. A forked child that may use the device gets new watchers.
     """
 
     name = ""
@@ -52,6 +52,9 @@ class Watcher:
 
     def at_exit(self) -> None:
         """After the device has finished."""
+
+    def after_counts(self) -> None:
+        """After the closing metrics are written, so work done here is in no count."""
 
     def facts(self) -> dict[str, object] | None:
         """JSON to replace the file with, or None to leave it. Asked each second and at the end."""

@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+from ..shield import shielded
+from ..sources import file_of
 from ..watcher import Process, Watcher
 
 _MOST_COMPILES = 2000
@@ -36,7 +38,6 @@ class DynamoWatcher(Watcher):
         self._dropped = 0
         self._files: dict[str, None] = {}
         self._is_unsaved = False
-        self._error: Exception | None = None
         self._executions = self._last_count = self._executions_saved = 0
         # torch_xla imports Dynamo. Before 2.3, torch has no structured log.
         logging = sys.modules.get("torch._logging")
@@ -47,23 +48,20 @@ class DynamoWatcher(Watcher):
     def _listen(self, logging: Any, hide_from_dynamo: Callable[[object], None]) -> None:
         # A forked child replaces the listener that it inherits.
         original = getattr(logging.trace_structured, "unwatched", logging.trace_structured)
+        hear = shielded(self._hear)
 
         def trace_structured(name: str, *args: Any, **options: Any) -> None:
             if name in _HEARD:
-                self._hear(name, args[0] if args else options.get("metadata_fn", dict), options)
+                hear(name, args[0] if args else options.get("metadata_fn", dict), options)
             original(name, *args, **options)
 
-        for function in (trace_structured, self._hear, _compiling_frame, _outward):
-            hide_from_dynamo(function.__code__)
+        hide_from_dynamo(trace_structured.__code__)
         vars(trace_structured)["unwatched"] = original
         logging.trace_structured = trace_structured
 
     def _hear(self, name: str, describe: Callable[[], Any], options: dict[str, Any]) -> None:
-        try:
-            if frame := _compiling_frame():
-                self._record(frame, name, describe, options.get("payload_fn", str))
-        except Exception as error:
-            self._error = error
+        if frame := _compiling_frame():
+            self._record(frame, name, describe, options.get("payload_fn", str))
 
     def _record(
         self, frame: FrameType, name: str, describe: Callable[[], Any], text: Callable[[], Any]
@@ -129,7 +127,8 @@ class DynamoWatcher(Watcher):
         """Dynamo cuts the start off the paths in a guard, so find the modules that they mean."""
         for short in {path for guard in guards for path in _SHORT_PATH.findall(guard)}:
             if not any(file.endswith(short) for file in self._files):
-                self._files.update({file: None for file in _loaded_files() if file.endswith(short)})
+                loaded = filter(None, map(file_of, list(sys.modules.values())))
+                self._files.update({file: None for file in loaded if file.endswith(short)})
         return [guard[:_MOST_CHARACTERS] for guard in guards]
 
     def _count_executions(self) -> int:
@@ -144,9 +143,6 @@ class DynamoWatcher(Watcher):
         # Only its ratio to earlier counts matters, so a settled job is written ever more rarely.
         if self._compiles and self._count_executions() > 1.25 * self._executions_saved:
             self._is_unsaved = True
-        if error := self._error:
-            self._error = None
-            raise error
 
     def at_exit(self) -> None:
         self._is_unsaved = bool(self._compiles)
@@ -184,15 +180,6 @@ def _guards_on(tensors: set[str], guards: str) -> list[str]:
     """A failed check on a tensor names no line of source. The new version's check on it does."""
     lines = (_LOCAL.sub(r"\1", line) for line in guards.split("\n") if "TENSOR_MATCH" in line)
     return [line for line in lines if any(f"check_tensor({name}, " in line for name in tensors)]
-
-
-def _loaded_files() -> Iterator[str]:
-    for module in list(sys.modules.values()):
-        # Ordinary attribute access would make a lazy module load.
-        if issubclass(type(module), type(sys)):
-            file = object.__getattribute__(module, "__dict__").get("__file__")
-            if isinstance(file, str):
-                yield file
 
 
 def _place(function: str, file: str, line: int | None) -> dict[str, object]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import traceback
 
 from ..files import write_json
+from ..shield import shielded
+from ..stacks import as_json, own_stack
 from ..watcher import Process, Watcher
 
 
@@ -20,15 +20,14 @@ class LateSpmdWatcher(Watcher):
         if force := getattr(bindings, "_xla_force_spmd_device", None):
 
             def _xla_force_spmd_device() -> None:
-                with contextlib.suppress(OSError):
-                    self._save_now(traceback.extract_stack()[:-1])
+                shielded(self._save_now)()
                 force()
 
             bindings._xla_force_spmd_device = _xla_force_spmd_device
 
-    def _save_now(self, stack: list[traceback.FrameSummary]) -> None:
+    def _save_now(self) -> None:
         """The process may die before the probe's thread next asks for facts."""
-        frames = [{"function": f.name, "file": f.filename, "line": f.lineno} for f in stack[::-1]]
+        frames = as_json(own_stack())
         fact = {"format": f"xlalog-{self.name}", "family": "spmd-too-late", "frames": frames}
         write_json(os.path.join(self.process.folder, f"{self.name}.json"), fact)
 

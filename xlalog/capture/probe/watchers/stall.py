@@ -15,10 +15,9 @@ from typing import Any
 
 from ..heartbeat import STALL_FILE, STALL_SECONDS, Heartbeat
 from ..runtime import Runtime
-from ..stacks import python_threads, stack_of
+from ..stacks import as_json, python_threads, stack_of
 from ..watcher import Process, Watcher
 
-_PROBE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _MOST_THREADS = 32
 _MOST_FRAMES = 200
 _MOST_PAUSES = 20
@@ -159,11 +158,7 @@ class StallWatcher(Watcher):
 def _frames(thread: int) -> list[dict[str, object]]:
     """None of the probe's own thread, and of another thread none of the probe's frames."""
     calls = () if thread == threading.get_ident() else stack_of(thread)
-    return [
-        {"function": code.co_name, "file": code.co_filename, "line": line or 0}
-        for code, line, _ in calls[:_MOST_FRAMES]
-        if not code.co_filename.startswith(_PROBE)
-    ]
+    return as_json(calls[:_MOST_FRAMES])
 
 
 def _awaits_input() -> bool:

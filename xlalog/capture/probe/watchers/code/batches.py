@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import CodeType, MethodType
 from typing import Any
 
-from ...sources import is_library
+from ...sources import is_user
 from .objects import MISSING, attribute, code_of, constructor_options, is_tensor
 
 MOST_TENSORS = 32
@@ -99,14 +99,14 @@ def _maker(iterator: object) -> dict[str, Any]:
     function = collate.__func__ if type(collate) is MethodType else collate
     call = code_of(inspect.getattr_static(type(collate), "__call__", None))
     code = code_of(function) or call
-    if code and not is_library(code.co_filename):
+    if code and is_user(code.co_filename):
         return _made_in(code, is_dataset=False)
     if call:
         return _made_by(collate, is_dataset=False)
     for dataset in _wrapped(attribute(loader, "dataset"), "dataset"):
         for method in ("__getitem__", "__iter__"):
             code = code_of(inspect.getattr_static(type(dataset), method, None))
-            if code and not is_library(code.co_filename):
+            if code and is_user(code.co_filename):
                 return _made_in(code, is_dataset=True)
     return _made_by(dataset, is_dataset=True)
 

@@ -10,8 +10,9 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
+from .....model.paths import MACHINERY
 from ...attributes import stored_attributes
-from ...sources import file_of, is_library, is_machinery, read_source
+from ...sources import file_of, is_user, kind_of, read_source
 from .logged import Frame
 from .objects import config_of, constructor_options, value_of
 from .outline import Outline, ParsedFile
@@ -29,7 +30,7 @@ class Line:
     def __init__(self, frame: Frame, outline: Outline) -> None:
         self.frame = frame
         self.outline = outline
-        self.is_library = is_library(frame.file)
+        self.is_library = not is_user(frame.file)
         self.owner = outline.owner
         self.config: str | None = None
         self.values: dict[str, list[str]] = {}
@@ -85,7 +86,7 @@ class Lines:
         """Was any of them worth recording? Syntax trees are large, so none is kept."""
         by_file: dict[str, list[Frame]] = {}
         for frame in frames:
-            if not is_machinery(frame.file) and not frame.file.endswith(_CALLS_ONLY):
+            if kind_of(frame.file) != MACHINERY and not frame.file.endswith(_CALLS_ONLY):
                 by_file.setdefault(frame.file, []).append(frame)
         before = len(self.all)
         modules = {file_of(one): one for one in list(sys.modules.values())} if by_file else {}
@@ -97,7 +98,7 @@ class Lines:
 
     def _add_file(self, parsed: ParsedFile, frames: list[Frame], module: object) -> None:
         names = stored_attributes(module)
-        if is_library(frames[0].file):
+        if not is_user(frames[0].file):
             self._add_version(str(names.get("__name__")).partition(".")[0])
         for frame in frames:
             if outline := parsed.outline(frame.line):

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from .....model.names import dotted_name
+
 WIDTH = 240
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -235,26 +237,8 @@ def _does_work(node: ast.AST) -> bool:
 
 
 def _names(node: ast.AST) -> Iterator[str]:
-    """`self.config.layerdrop`. `group["lr"]` and `getattr(group, "lr")` give `group.lr`."""
-    if name := _dotted(node):
+    if name := dotted_name(node):
         yield name
     else:
         for child in ast.iter_child_nodes(node):
             yield from _names(child)
-
-
-def _dotted(node: Any) -> str | None:
-    if isinstance(node, ast.Name):
-        return node.id
-    key: object
-    if isinstance(node, ast.Attribute):
-        holder, key = node.value, node.attr
-    elif isinstance(node, ast.Subscript):
-        index = getattr(node.slice, "value", None)
-        holder, key = node.value, getattr(index, "value", index)  # Python 3.8 wraps it in an Index.
-    elif isinstance(node, ast.Call) and _dotted(node.func) == "getattr" and len(node.args) > 1:
-        holder, key = node.args[0], getattr(node.args[1], "value", None)
-    else:
-        return None
-    start = _dotted(holder)
-    return f"{start}.{key}" if start and isinstance(key, str) and key.isidentifier() else None

@@ -15,6 +15,7 @@ from collections.abc import Callable, Container
 from types import FrameType
 from typing import Any
 
+from ...shield import shielded
 from .batches import yields_batches
 
 MOST_CALLS = 500_000
@@ -43,8 +44,8 @@ class StepTracer:
         on_batch: Callable[[object, object], None],
     ) -> None:
         self._wanted = wanted
-        self._on_return = on_return
-        self._on_batch = on_batch
+        self._on_return = shielded(on_return)
+        self._on_batch = shielded(on_batch)
         self._calls_left = MOST_CALLS
         self._looks: Counter[tuple[str, int]] = Counter()
         self.runs: Counter[tuple[str, int]] = Counter()
@@ -100,17 +101,10 @@ class StepTracer:
                 function = code.co_filename, code.co_firstlineno
                 self._looks[function] += 1
                 if self._looks[function] <= MOST_LOOKS:
-                    self._guarded(self._on_return, frame, lines)
+                    self._on_return(frame, lines)
 
         return follow
 
     def _in_loader(self, frame: FrameType, event: str, batch: Any) -> None:
         if event == "return":
-            self._guarded(self._on_batch, frame.f_locals.get("self"), batch)
-
-    def _guarded(self, call: Callable[..., None], *arguments: object) -> None:
-        """An error in a trace function would be raised in the job."""
-        try:
-            call(*arguments)
-        except Exception:
-            self.is_whole = False
+            self._on_batch(frame.f_locals.get("self"), batch)

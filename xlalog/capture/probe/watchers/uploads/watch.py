@@ -7,7 +7,6 @@ only be wrapped, which the job could notice, so that is the last resort and is k
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib
 import linecache
@@ -21,6 +20,7 @@ from typing import Any
 
 from ...logs import Tail
 from ...runtime import hidden_from_dynamo
+from ...shield import shielded
 from ...stacks import python_threads, stack_of
 from ...watcher import Process, Watcher
 from ..steps.places import Frames, Places
@@ -166,8 +166,7 @@ class Uploads(Watcher):
 
     def _note(self, value: object) -> None:
         """On the job's thread, where no error of ours may surface."""
-        with contextlib.suppress(Exception):
-            self._add_sighting(value)
+        shielded(self._add_sighting)(value)
 
     def _add_sighting(self, value: object) -> None:
         data = large_host_data(value)
