@@ -25,7 +25,7 @@ KNOWN_PACKAGES = (*TORCH, *OFTEN_CLONED, "timm", "torchvision")
 _WRAPPERS = ("typing_extensions.py", "wrapt", "decorator.py", "six.py", "absl")
 _WRAPPERS_AND_TORCH = frozenset({*_WRAPPERS, "lightning_utilities", *TORCH})
 
-_OURS = re.compile(r"(?:^|/)xlalog/(?:capture/(?:probe|boot|block)/|(?:api/\w+|pytest_plugin)\.py$)")
+_OURS = re.compile(r"(?:^|/)xlalog/(?:capture/(?:probe|boot|block)/|api/\w+\.py$|pytest_plugin)")
 _INSTALLED = re.compile(r".*/(?:site-packages|dist-packages|[^/]+\.egg)/")
 _STANDARD = re.compile(
     r"(?:^|/)(?:lib(?:64)?/(?:python|pypy)[23]\.\d+t?"

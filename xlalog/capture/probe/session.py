@@ -20,6 +20,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from .built import watch_modules
 from .files import FAULT_FILE, process_folder, write_json
 from .recorder import Recorder
 from .runtime import Runtime, hidden_from_dynamo
@@ -70,6 +71,7 @@ class Session:
         self._runtime = Runtime(bindings)
         self._start_recording()
         self._watch_syncs(bindings)
+        watch_modules()
         self._precede(bindings, "_clear_xla_counters", self._before_counters_clear)
         self._precede(bindings, "_clear_xla_metrics", self._before_metrics_clear)
         # torch_xla's own wait keeps the GIL, so the probe would fall silent while a queue drains.
@@ -105,7 +107,7 @@ class Session:
         self._recorder = Recorder(folder, self._runtime)
         if settings.steps:
             self._limit = StepLimit(settings.steps, settings.folder, self._runtime)
-        process = Process(folder, settings, self._runtime, self._torch_xla)
+        process = Process(folder, settings, self._runtime, self._torch_xla, set())
         for kind in watcher_classes():
             if watcher := shielded(kind)(process):
                 self._watchers.append(watcher)

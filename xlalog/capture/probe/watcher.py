@@ -13,12 +13,17 @@ from .switches import Settings
 
 
 class Process(NamedTuple):
-    """The process being recorded. `folder` is its own, inside the capture."""
+    """The process being recorded. `folder` is its own, inside the capture.
+
+    `upload_lines` grows: the (file, line) of each frame of the user's under which data was seen to
+    go to the device.
+    """
 
     folder: str
     settings: Settings
     runtime: Runtime
     torch_xla: Any
+    upload_lines: set[tuple[str, int]]
 
 
 class Watcher:
