@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -18,7 +19,7 @@ from xlalog.api.runs import load
 from xlalog.model import report as model
 from xlalog.model.run import Run
 from xlalog.report import json_report
-from xlalog.report.without_source import report_without_source
+from xlalog.report.without_source import without_source
 
 if TYPE_CHECKING:
     import pandas
@@ -32,24 +33,29 @@ class Report(model.Report):
 
     def to_dict(self) -> dict[str, Any]:
         """What `--format json` prints."""
-        return json_report.to_dict(self)
+        return json_report.to_dict(self._with_masked_command())
 
     def print(self, file: TextIO, *, brief: bool = False, source: bool = True) -> None:
         """Write the text, in colour if `file` is a terminal. `brief` stops after the problems."""
         from xlalog.report.terminal import print_report
 
-        print_report(self if source else report_without_source(self), file, brief)
+        print_report(self if source else without_source(self), file, brief)
 
     def render(
         self, format: str = "text", *, redact: bool | None = None, source: bool = True
     ) -> str:
-        """As text, json, markdown or html. By default the last two are redacted."""
+        """As text, json, markdown or html. By default the last two are redacted.
+
+        The values in the job's command are masked in all four, unless `redact` is false.
+        """
         if format not in FORMATS:
             raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
-        report = self if source else report_without_source(self)
+        report = self if source else without_source(self)
         removed: tuple[str, ...] = ()
         if redact or (redact is None and format in ("markdown", "html")):
             report, removed = report._redacted()
+        elif redact is None:
+            report = report._with_masked_command()
         if format == "json":
             return json_report.render(report)
         if format == "text":
@@ -84,6 +90,13 @@ class Report(model.Report):
         from xlalog.api import tables
 
         return tables.device(self).frame()
+
+    def _with_masked_command(self) -> Report:
+        if len(self.environment.command) < 2:
+            return self
+        from xlalog.report.redact.command import with_masked_command
+
+        return dataclasses.replace(self, environment=with_masked_command(self.environment))
 
     def _redacted(self) -> tuple[Report, tuple[str, ...]]:
         from xlalog.report.redact import Redactor

@@ -11,6 +11,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from xlalog.model.facts import Name, Source, fact
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.terms import Term
 
@@ -50,12 +51,12 @@ class GuardMiss(NamedTuple):
 
     version: int
     changed: Changed
-    subject: str
-    aspect: str = ""
+    subject: Name
+    aspect: Name = ""
     expected: str = ""
     actual: str = ""
     frames: Stack = ()
-    code: str = ""
+    code: Source = ""
 
 
 class FunctionCompile(NamedTuple):
@@ -67,7 +68,7 @@ class FunctionCompile(NamedTuple):
 
     function: Frame
     callers: Stack = ()
-    arguments: tuple[str, ...] = ()
+    arguments: tuple[Name, ...] = ()
     misses: tuple[GuardMiss, ...] = ()
     seconds: float | None = None
     limit: int | None = None
@@ -83,14 +84,15 @@ class GraphBreak(NamedTuple):
 
     cause: BreakCause
     reason: str
-    explanation: str
+    explanation: Source
     frames: Stack
     depth: int = 1
-    code: str = ""
+    code: Source = ""
     follows_ops: bool = True
     skips_function: bool = False
 
 
+@fact("dynamo-log")
 class DynamoLog(NamedTuple):
     """One process's record. `is_whole` says that it lists every compile and every break.
 
@@ -98,7 +100,7 @@ class DynamoLog(NamedTuple):
     records of TorchTPU's runtime that lay among Dynamo's.
     """
 
-    rank: str | None
+    rank: Name | None
     compiles: tuple[FunctionCompile, ...]
     breaks: tuple[GraphBreak, ...]
     is_whole: bool
@@ -117,19 +119,6 @@ class DynamoLog(NamedTuple):
         for one in self.compiles:
             versions[one.function] = max(versions[one.function], one.limit or 0)
         return sum(versions.values())
-
-    def without_source(self) -> DynamoLog:
-        def bare(miss: GuardMiss) -> GuardMiss:
-            if miss.changed in (Changed.VALUE, Changed.OTHER):
-                miss = miss._replace(expected="", actual="")
-            return miss._replace(code="")
-
-        return self._replace(
-            compiles=tuple(
-                one._replace(misses=tuple(map(bare, one.misses))) for one in self.compiles
-            ),
-            breaks=tuple(one._replace(code="", explanation="") for one in self.breaks),
-        )
 
 
 class CompileMessages(NamedTuple):
@@ -153,6 +142,7 @@ class CompileMessages(NamedTuple):
     executions: int | None = None
 
 
+@fact("dynamo")
 class ProbedCompiles(NamedTuple):
     """What the probe heard from Dynamo. `files` holds the whole paths that guards abbreviate."""
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from xlalog.model.census import Census
 from xlalog.model.crash import Crash
+from xlalog.model.facts import Source
 from xlalog.model.graph import Graph, Stack
 from xlalog.model.metrics import Metric, Series, Symptom, Totals
 from xlalog.model.terms import Cause
@@ -200,7 +201,7 @@ class Run:
     fallbacks: tuple[Fallback, ...] = ()
     crashes: tuple[Crash, ...] = ()
     environment: Environment = field(default_factory=Environment)
-    sources: Mapping[str, str] = field(default_factory=dict)
+    sources: Mapping[str, Source] = field(default_factory=dict)
     excerpts: Mapping[str, str] = field(default_factory=dict)
     unparsed: Losses = field(default_factory=Losses)
     warnings: tuple[Notice, ...] = ()

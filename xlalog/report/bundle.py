@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from xlalog.model.device_time import Profile
 from xlalog.model.errors import OutputError
-from xlalog.model.finding import Finding, Variation
-from xlalog.model.graph import Stack
-from xlalog.model.origin import Origin
-from xlalog.model.report import Report, Site
+from xlalog.model.report import Report
 from xlalog.model.run import Notice, Run
 from xlalog.report import html, json_report, markdown
-from xlalog.report.redact import Redactor
-from xlalog.report.without_source import report_without_source, run_without_source
+from xlalog.report.copier import Copier
+from xlalog.report.redact import Redactor, command
+from xlalog.report.redact.unseen import only_shown
+from xlalog.report.without_source import without_source
 from xlalog.store import bundle
 
 GITHUB_LIMIT = 25_000_000
 _RESERVE = 0.98
 _ENTRY_BYTES = 300
 _MISSES = 20
+_CONSOLE = "console.log"
+"""Its tracebacks quote source lines."""
 
 
 class Bundled(NamedTuple):
@@ -34,39 +36,39 @@ class Bundled(NamedTuple):
     removed: tuple[str, ...]
 
 
+class _Quotes(Copier):
+    """The lines of source that a report shows, by file and number."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__()
+        self.files: dict[str, dict[int, str]] = {}
+        self.copy(report)
+
+    def record(self, value: Any) -> Any:
+        place = getattr(value, "location", None) or value
+        file, line = getattr(place, "file", None), getattr(place, "line", None)
+        if file and line and (source := getattr(value, "source", None)):
+            lines = self.files.setdefault(file, {})
+            lines.setdefault(line, source)
+            lines.update(getattr(value, "excerpt", ()))
+        return super().record(value)
+
+
 def _quoted_sources(report: Report) -> dict[str, str]:
     """Only the lines that the report shows, each at its own number."""
-    files: dict[str, dict[int, str]] = {}
-    for part in (report.profile, report.time, report.peak_memory):
-        for line in part.lines if part else ():
-            if line.location and line.source:
-                files.setdefault(line.location.file, {})[line.location.line] = line.source
-    origins = [finding.origin for finding in report.findings if finding.origin]
-    quoting: list[Site | Finding | Origin] = [*report.sites, *report.findings, *origins]
-    for place in quoting:
-        if place.file and place.line and place.source:
-            lines = files.setdefault(place.file, {})
-            lines.setdefault(place.line, place.source)
-            lines.update(() if isinstance(place, Site) else place.excerpt)
     return {
         file: "\n".join(lines.get(number, "") for number in range(1, max(lines) + 1))
-        for file, lines in files.items()
+        for file, lines in _Quotes(report).files.items()
     }
 
 
-def _stacks(finding: Finding) -> tuple[Stack, ...]:
-    varying = finding.variation or Variation()
-    return (finding.frames, *finding.other_stacks, *varying.stacks, varying.read_at)
-
-
-def _only_cited(run: Run, report: Report) -> Run:
-    """A fact about many lines of code has a `cited_by` method, which keeps those that matter."""
-    cited = {frame for one in report.findings for stack in _stacks(one) for frame in stack}
-    recorded = tuple(
-        one._replace(fact=one.fact.cited_by(cited)) if hasattr(one.fact, "cited_by") else one
-        for one in run.recorded
-    )
-    return dataclasses.replace(run, sources={}, recorded=recorded)
+def _redacted_excerpt(name: str, text: str, redactor: Redactor) -> str:
+    if not name.startswith("manifest"):
+        return redactor.output(text) if name == _CONSOLE else redactor.text(text)
+    manifest = json.loads(text)
+    given = manifest.get("command")
+    manifest["command"] = command.masked(list(map(str, given))) if isinstance(given, list) else []
+    return redactor.text(json.dumps(manifest, indent=1))
 
 
 def _by_worth(run: Run, report: Report) -> list[str]:
@@ -127,13 +129,16 @@ def write_bundle(
     run: Run, report: Report, file: BinaryIO, redact: bool, source: bool, limit: int = GITHUB_LIMIT
 ) -> Bundled:
     """Write a zip of at most `limit` bytes, leaving out graphs if it must."""
-    run = _only_cited(run, report)
+    excerpts = {name: text for name, text in run.excerpts.items() if source or name != _CONSOLE}
     if not source:
-        run, report = run_without_source(run), report_without_source(report)
+        run, report = without_source((run, report))
+    run = dataclasses.replace(run, sources={}, recorded=only_shown(run.recorded, report))
     redactor = Redactor(run.environment)
     keys, original = _by_worth(run, report), run
     if redact:
         report, run = redactor.apply((report, run))
+        excerpts = {name: _redacted_excerpt(name, it, redactor) for name, it in excerpts.items()}
+    run = dataclasses.replace(run, excerpts=excerpts)
     room = int(limit * _RESERVE) - _cost(_documents(run, report, redactor.removed))
     if room < 0:
         raise OutputError(

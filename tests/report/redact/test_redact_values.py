@@ -8,9 +8,10 @@ from built_reports import FULL, SOURCE, USER
 
 from xlalog.model.report import Report
 from xlalog.model.run import Environment, Event, GraphRecord, Run, Timeline
+from xlalog.model.terms import Verdict
 from xlalog.report import html, json_report, markdown
 from xlalog.report.redact import Redactor
-from xlalog.report.without_source import report_without_source
+from xlalog.report.without_source import without_source
 
 RENDERERS = [json_report.render, markdown.render, html.render]
 
@@ -27,13 +28,18 @@ def test_no_format_shows_a_name_afterwards(render):
         assert name in before
         assert name not in after
     assert "~/app/train.py" in after
-    assert redactor.removed == ("home directories", "host names")
+    assert redactor.removed == ("home directories", "host names", "the command's values")
 
 
 def test_the_recorded_names_are_dropped_and_the_rest_is_kept():
     environment = Redactor(FULL.environment).apply(FULL).environment
     assert environment == dataclasses.replace(
-        FULL.environment, cwd="~/app", hosts=(), users=(), homes=()
+        FULL.environment,
+        command=("python", "train.py", "--name", "REDACTED"),
+        cwd="~/app",
+        hosts=(),
+        users=(),
+        homes=(),
     )
 
 
@@ -61,7 +67,7 @@ def test_a_name_is_removed_before_the_path_that_gives_it_away():
 
 
 def test_the_reports_own_terms_are_never_names():
-    report = redacted(Report("healthy", "run by healthy"), users=("healthy",))
+    report = redacted(Report(Verdict.HEALTHY, "run by healthy"), users=("healthy",))
     assert (report.verdict, report.headline) == ("healthy", "run by USER_1")
 
 
@@ -91,7 +97,7 @@ def test_a_run_keeps_its_arrays_and_graph_bodies():
 
 @pytest.mark.parametrize("render", RENDERERS)
 def test_without_source_keeps_places_but_no_text(render):
-    before, after = render(FULL), render(report_without_source(FULL))
+    before, after = render(FULL), render(without_source(FULL))
     for text in (SOURCE, " loader:"):
         assert text in before
         assert text not in after
@@ -100,7 +106,7 @@ def test_without_source_keeps_places_but_no_text(render):
 
 def test_a_dotted_setting_is_read_as_an_option():
     environment = Environment(command=("run", "+wandb.key=abcdef", "data.text_key=body"))
-    assert redacted(environment).command == ("run", "+wandb.key=REDACTED", "data.text_key=body")
+    assert redacted(environment).command == ("run", "+wandb.key=REDACTED", "data.text_key=REDACTED")
 
 
 def test_the_shells_secrets_go_even_where_they_are_not_named(monkeypatch):

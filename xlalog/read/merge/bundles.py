@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from xlalog.model.run import Environment, GraphRecord, Losses, Recorded, Run
-from xlalog.read.crashes.stored import from_format_1
+from xlalog.read.crashes.meaning import interpreted
 from xlalog.read.merge.ranks import Identity, unique_names
 from xlalog.read.merge.run import Graphs
 from xlalog.read.records import FileSummary
@@ -28,7 +28,8 @@ def load_bundle(index: FileSummary, summaries: list[FileSummary]) -> Run:
     """The Run in a bundle's `bundle.json`, with the graphs that lie beside it."""
     run = bundle.run_in(index.document or {}, index.name)
     if (index.document or {})["format_version"] == 1:
-        run = dataclasses.replace(run, crashes=tuple(map(from_format_1, run.crashes)))
+        # It kept each error's text, but not all that is now read from it.
+        run = dataclasses.replace(run, crashes=tuple(map(interpreted, run.crashes)))
     graphs = {key: record._replace(key=key) for key, record in run.graphs.items()}
     for summary in summaries:
         parent, _, folder = summary.folder.rpartition("/")

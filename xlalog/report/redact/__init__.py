@@ -5,16 +5,17 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, cast
 
 from xlalog.model.dynamo import GuardMiss
 from xlalog.model.graph import LARGE_CONSTANT
 from xlalog.model.run import Environment
-from xlalog.model.terms import Term
+from xlalog.report.copier import Copier, Text
 from xlalog.report.redact import (
     addresses,
     colours,
+    command,
     constants,
     kernels,
     named_secrets,
@@ -22,14 +23,14 @@ from xlalog.report.redact import (
     secrets,
 )
 from xlalog.report.redact.names import Names
-from xlalog.report.redact.spans import CONSTANT, MASK, SECRET, Finder, Numbering, splice
+from xlalog.report.redact.spans import ARGUMENT, CONSTANT, MASK, SECRET, Finder, Numbering, splice
 
 T = TypeVar("T")
 
 # A shorter secret is masked where it is named, but would match by chance anywhere else.
 _SHORTEST_TRACKED_SECRET = 6
-# Fields that hold xlalog's own terms, which programs compare.
-_OWN_TERMS = frozenset({"verdict", "kind", "severity", "reason", "cause", "state", "trend"})
+_SURELY_RANDOM = 16
+_WORD = re.compile(r"[A-Za-z][a-z]*")
 _VERSION = re.compile(r"\d[\w.+-]*")
 
 
@@ -51,6 +52,7 @@ class Redactor:
         self._emails = Numbering("EMAIL")
         # A capture stores no secrets, but the shell that posts a job usually has the job's.
         self._secrets = list(secrets.secret_values(os.environ))
+        self._arguments: set[str] = set()
         for environment in environments:
             self._learn_environment(environment)
 
@@ -70,29 +72,35 @@ class Redactor:
             self._kinds.add(CONSTANT)
         return is_large
 
+    def output(self, text: str) -> str:
+        """What the job printed, redacted. A job often prints its own arguments."""
+        echoed = secrets.by_value(text, self._arguments)
+        return self.text(splice(text, echoed, self._kinds))
+
     def apply(self, value: T) -> T:
         """A redacted copy of a nest of dataclasses, tuples, lists and mappings."""
         # A name is removed even from the strings that come before the path that gives it away.
-        strings: dict[str, str] = {}
-        _Copier(lambda text: strings.setdefault(text, text), self._learn_environment).copy(value)
-        for text in strings:
+        survey = _Survey(value)
+        for environment in survey.environments:
+            self._learn_environment(environment)
+        # A plain word, or one that the code holds too, is no secret where it stands in other text.
+        code = "\n".join(text for text, is_code in survey.texts.items() if is_code)
+        self._track(one for one in self._arguments if not _WORD.fullmatch(one) and one not in code)
+        for text in survey.texts:
             self._names.learn(text)
-        copier = _Copier({text: self._replace(text) for text in strings}.__getitem__)
-        redacted = copier.copy(value)
-        if copier.masked:
-            self._kinds.add(SECRET)
-        return cast(T, redacted)
+        copier = _Redacting({text: self._replace(text) for text in survey.texts}, self._kinds)
+        return cast(T, copier.copy(value))
 
     def _learn_environment(self, environment: Environment) -> None:
         variables = [f"{name}={value}" for name, value in environment.variables.items()]
         self._names.learn("\n".join([*variables, " ".join(environment.command)]))
-        found = {
-            secret
-            for words in (variables, environment.command)
-            for _, secret in secrets.secret_arguments(words)
-            if len(secret) >= _SHORTEST_TRACKED_SECRET and not secret.startswith("/")
-        }
-        self._secrets = sorted({*self._secrets, *found}, key=lambda it: (-len(it), it))
+        named = [one for name, one in environment.variables.items() if secrets.is_secret_name(name)]
+        self._track(filter(_is_traceable, [*named, *command.named_secrets(environment.command)]))
+        self._arguments.update(filter(_is_traceable, command.hidden_values(environment.command)))
+        self._track(one for one in self._arguments if secrets.looks_random(one, _SURELY_RANDOM))
+
+    def _track(self, values: Iterable[str]) -> None:
+        self._secrets = sorted({*self._secrets, *values}, key=lambda it: (-len(it), it))
 
     def _replace(self, text: str) -> str:
         kinds, names = self._kinds, self._names
@@ -121,85 +129,71 @@ class Redactor:
         return text
 
 
+def _is_traceable(value: str) -> bool:
+    """A short secret would match by chance, and a path leads to files that the report names."""
+    return len(value) >= _SHORTEST_TRACKED_SECRET and not value.startswith(("/", "~", "."))
+
+
+def _bare(environment: Environment) -> Environment:
+    """What is left to redact. A plain version is not, since it may look like an IP address."""
+    odd = {name: one for name, one in environment.versions.items() if not _VERSION.fullmatch(one)}
+    masked = command.with_masked_command(environment)
+    return dataclasses.replace(masked, versions=odd, hosts=(), users=(), homes=())
+
+
 def _ends_in_secret_name(expression: str) -> bool:
     """As `self.api_key` and `config['password']` do."""
     return any(map(secrets.is_secret_name, re.findall(r"\w+", expression)[-1:]))
 
 
-class _Copier:
-    """Copies a nest of values with its strings rewritten and its named secrets masked."""
+class _Survey(Copier):
+    """Every environment and text in a value, and whether the text is code or a name in it."""
 
-    def __init__(
-        self,
-        rewrite: Callable[[str], str],
-        on_environment: Callable[[Environment], None] | None = None,
-    ) -> None:
-        self.masked = False
-        self._rewrite = rewrite
-        self._on_environment = on_environment
-        # Stacks are shared by many events. The original is held so that its id is not reused.
-        self._tuples: dict[int, tuple[object, object]] = {}
+    def __init__(self, value: object) -> None:
+        super().__init__()
+        self.texts: dict[str, bool] = {}
+        self.environments: list[Environment] = []
+        self.copy(value)
 
-    def copy(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return value if isinstance(value, Term) else self._rewrite(value)
-        if isinstance(value, int | float | None) or hasattr(value, "export"):
-            return value  # A GraphBody is redacted as it is exported.
+    def text(self, text: str, kind: Text) -> str:
+        self.texts[text] = self.texts.get(text, False) or kind is not Text.FREE
+        return text
+
+    def record(self, value: Any) -> Any:
+        if isinstance(value, Environment):
+            self.environments.append(value)
+            value = _bare(value)
+        return super().record(value)
+
+
+class _Redacting(Copier):
+    """Swaps each text for its redacted form, and masks the values whose names call them secrets."""
+
+    def __init__(self, redacted: Mapping[str, str], kinds: set[str]) -> None:
+        super().__init__()
+        self._redacted, self._kinds = redacted, kinds
+
+    def text(self, text: str, kind: Text) -> str:
+        return self._redacted.get(text, text)
+
+    def record(self, value: Any) -> Any:
         if isinstance(value, Environment):
             return self._environment(value)
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            names = [field.name for field in dataclasses.fields(value) if field.init]
-            return dataclasses.replace(value, **self._fields(value, names))
-        if isinstance(value, Mapping):
-            return {self.copy(key): self._entry(key, item) for key, item in value.items()}
-        if isinstance(value, list):
-            return self._items(value)
-        return self._tuple(value) if isinstance(value, tuple) else value
+        if isinstance(value, GuardMiss) and _ends_in_secret_name(value.subject):
+            self._kinds.add(SECRET)
+            value = value._replace(expected=value.expected and MASK, actual=value.actual and MASK)
+        return super().record(value)
 
-    def _tuple(self, value: Any) -> Any:
-        if id(value) not in self._tuples:
-            if isinstance(value, GuardMiss) and _ends_in_secret_name(value.subject):
-                self.masked = True
-                masked = value._replace(
-                    expected=value.expected and MASK, actual=value.actual and MASK
-                )
-                copied: Any = masked._replace(**self._fields(masked, list(masked._fields)))
-            elif hasattr(value, "_fields"):
-                copied = value._replace(**self._fields(value, value._fields))
-            else:
-                copied = tuple(self._items(value))
-            self._tuples[id(value)] = (value, copied)
-        return self._tuples[id(value)][1]
-
-    def _fields(self, value: object, names: list[str]) -> dict[str, Any]:
-        fields = {name: getattr(value, name) for name in names}
-        return {
-            name: item if name in _OWN_TERMS and isinstance(item, str) else self.copy(item)
-            for name, item in fields.items()
-        }
-
-    def _entry(self, key: object, item: object) -> object:
+    def entry(self, key: object, item: object, kind: Text) -> object:
         is_named = isinstance(key, str) and len(key) < 200 and secrets.is_secret_name(key)
         if is_named and isinstance(item, str) and secrets.is_value(item):
-            self.masked = True
+            self._kinds.add(SECRET)
             return MASK
-        return self.copy(item)
-
-    def _items(self, value: list[Any] | tuple[Any, ...]) -> list[Any]:
-        items = list(value)
-        for position, secret in secrets.secret_arguments(value):
-            items[position] = items[position].removesuffix(secret) + MASK
-            self.masked = True
-        return [self.copy(item) for item in items]
+        return self.copy(item, kind)
 
     def _environment(self, environment: Environment) -> Environment:
-        if self._on_environment:
-            self._on_environment(environment)
-        # Out of context, a four-part version cannot be told from an IP address.
-        versions = {
-            self.copy(name): version if _VERSION.fullmatch(version) else self.copy(version)
-            for name, version in environment.versions.items()
-        }
-        bare = dataclasses.replace(environment, versions={}, hosts=(), users=(), homes=())
-        fields = self._fields(bare, [field.name for field in dataclasses.fields(bare)])
-        return Environment(**{**fields, "versions": versions})
+        bare = _bare(environment)
+        if bare.command != environment.command:
+            self._kinds.add(SECRET if command.named_secrets(environment.command) else ARGUMENT)
+        copied: Environment = super().record(bare)
+        return dataclasses.replace(copied, versions={**environment.versions, **copied.versions})

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from xlalog.report.redact.spans import MASK, SECRET, Span
 
@@ -54,23 +54,9 @@ def is_value(text: str) -> bool:
     return bool(text) and text.lower() not in _NOT_A_VALUE
 
 
-def secret_arguments(command: Sequence[object]) -> Iterator[tuple[int, str]]:
-    """The position and secret part of each `--api-key VALUE` and `NAME=VALUE` in a command."""
-    option = ""
-    for position, argument in enumerate(command):
-        if not isinstance(argument, str):
-            return
-        name, sign, value = argument.partition("=")
-        if is_secret_name(option) and not argument.startswith("--") and is_value(argument):
-            yield position, argument
-        elif sign and is_secret_name(_as_option(name)) and is_value(value):
-            yield position, value
-        option = argument if argument.startswith("-") else ""
-
-
-def _as_option(name: str) -> str:
-    """Hydra's `+wandb.key` says what `--wandb-key` does."""
-    return f"--{name.lstrip('+-').replace('.', '-')}" if "." in name else name
+def names_a_secret(option: str) -> bool:
+    """Of an argument such as `--api-key` or `HF_TOKEN`. Hydra's `+wandb.key` counts as a flag."""
+    return is_secret_name(f"--{option.lstrip('+-').replace('.', '-')}" if "." in option else option)
 
 
 def secret_values(variables: Mapping[str, str]) -> set[str]:

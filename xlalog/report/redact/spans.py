@@ -21,6 +21,7 @@ HOST = "host names"
 ADDRESS = "IP addresses"
 EMAIL = "email addresses"
 SECRET = "secrets"
+ARGUMENT = "the command's values"
 CONSTANT = "large constants"
 
 # JSON's `\n`, a URL's `%2F`, and a terminal colour, whether raw or spelled out.
