@@ -1,0 +1,80 @@
+"""What the helpers share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_map
+
+aten = torch.ops.aten
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_flatten(tree)[0] if isinstance(leaf, torch.Tensor)]
+
+
+def map_tensors(change: Callable[[Any], Any], tree: Any) -> Any:
+    """Changes each tensor in nested tuples, lists and dicts."""
+    if not tensors_in(tree):
+        return tree
+
+    def visit(leaf: Any) -> Any:
+        return change(leaf) if isinstance(leaf, torch.Tensor) else leaf
+
+    # pytree would turn a torch.Size into a tuple.
+    return tree_map(visit, tree, is_leaf=lambda node: isinstance(node, torch.Size))
+
+
+def name_of(func: Any) -> str:
+    """`add` for torch.add and Tensor.add, `shape` for Tensor.shape; empty if not torch's own."""
+    name: str = getattr(func, "__name__", "")
+    if name == "__get__":
+        return str(getattr(func.__self__, "__name__", ""))
+    module = getattr(func, "__module__", None) or "torch"
+    return name if module.split(".")[0] == "torch" and "_ops" not in module else ""
+
+
+def functionalized(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Calls ordinary torch code from a dispatch mode, which sits below views and in-place ops."""
+
+    def wrap(tensor: torch.Tensor) -> torch.Tensor:
+        return torch._to_functional_tensor(tensor) if tensor.is_xla else tensor
+
+    def unwrap(tensor: torch.Tensor) -> torch.Tensor:
+        if not torch._is_functional_tensor(tensor):
+            return tensor
+        torch._sync(tensor)
+        return torch._from_functional_tensor(tensor)
+
+    args, kwargs = map_tensors(wrap, (args, kwargs))
+    with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Functionalize, False):
+        return map_tensors(unwrap, function(*args, **kwargs))
+
+
+class StandIn:
+    """A mode or tensor subclass that swaps tensors for others before an op runs."""
+
+    def swap(self, tensor: torch.Tensor) -> torch.Tensor:
+        raise NotImplementedError
+
+
+@cache
+def swap_in_custom_functions() -> None:
+    """`Function.apply` links its arguments into autograd unseen by modes, so swap them first."""
+    original = torch.autograd.Function.apply.__func__
+
+    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        for holder in (*args, *torch.overrides._get_current_function_mode_stack()):
+            if isinstance(holder, StandIn):
+                args = tuple(holder.swap(a) if isinstance(a, torch.Tensor) else a for a in args)
+        return original(cls, *args, **kwargs)
+
+    torch.autograd.Function.apply = classmethod(apply)
+
+
+def as_input(number: float, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """A number as a one-element tensor. XLA would compile a 0 or a 1 with no dimensions in."""
+    return torch.tensor([number], dtype=dtype).to(device)
