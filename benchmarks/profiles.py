@@ -70,7 +70,7 @@ def beside_xprof(folder: Path, python: str | None) -> bool:
     subprocess.run([sys.executable, __file__, "--write", path], check=True)
     ours = measured([*XLALOG, "analyze", str(path), "--format", "json"], folder)
     theirs = measured([python, "-c", HLO_STATS, str(path)], folder)
-    agreement = json.loads(ours[2])["device_time"]["seconds"] / float(theirs[2])
+    agreement = json.loads(ours[2])["device_time"]["seconds"] * DEVICES / float(theirs[2])
     print(
         f"A profile of {path.stat().st_size / 1e6:.0f} MB: {ours[0] / theirs[0]:.2f} of XProf's "
         f"time (target 0.5), {ours[1]:.0f} MB against {theirs[1]:.0f} MB. "

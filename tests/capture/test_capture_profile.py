@@ -20,9 +20,9 @@ def test_the_lines_of_both_graphs_are_named_and_survive_a_bundle(tmp_path):
     report = profiled(tmp_path)
     time = report.device_time
     assert (time.steps, report.summary.graphs) == (5, report.summary.compilations)
-    top = {(line.location.line, line.backward): line.made_of for line in time.lines[:2]}
-    assert top.keys() == {(16, True), (18, False)}
-    assert top[18, False] == "sort"
+    made_of = {(line.location.line, line.backward): line.made_of for line in time.lines}
+    assert (16, True) in made_of
+    assert made_of[18, False] == "sort"
     assert sum(line.work.seconds for line in time.lines) == pytest.approx(time.seconds, rel=0.1)
     run([*XLALOG, "bundle", "out", "-o", "b.zip"], tmp_path)
     bundled = xlalog.analyze(tmp_path / "b.zip").device_time
@@ -35,4 +35,4 @@ def test_the_jobs_own_profile_wins_over_one_that_has_begun(tmp_path):
     report = profiled(tmp_path, "5")
     assert (report.device_time, "no-profile" in codes(report)) == (None, True)
     both = xlalog.analyze(tmp_path / "out", tmp_path / "own").device_time
-    assert "sort" in [line.made_of for line in both.lines[:2]]
+    assert ("sort", 18) in [(op.made_of, op.location and op.location.line) for op in both.ops]

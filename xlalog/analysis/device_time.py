@@ -63,7 +63,7 @@ def device_time(context: Context) -> DeviceTime | None:
     by_op: dict[tuple[str | None, str], list[_Placed]] = defaultdict(list)
     by_line: dict[tuple[Frame, bool], list[_Placed]] = defaultdict(list)
     for one in _placed(context, [op for profile in profiles for op in profile.ops]):
-        by_op[one.op.graph, one.op.name].append(one)
+        by_op[one.op.graph or one.op.program, one.op.name].append(one)
         if one.location and not _is_collective(one):
             by_line[one.location, one.backward].append(one)
     ops = [
@@ -119,7 +119,8 @@ def _work(ops: Sequence[_Placed], devices: int, chip: Chip | None) -> Work:
     share, bound = max(
         (flops / seconds / chip.flops, Bound.COMPUTE), (moved / seconds / chip.bytes, Bound.MEMORY)
     )
-    return Work(seconds / devices, share, bound)
+    # A copy that runs in the background is booked to the instant in which it starts.
+    return Work(seconds / devices, share, bound) if share <= 1 else Work(seconds / devices)
 
 
 def _placed(context: Context, ops: Sequence[ProfiledOp]) -> Iterator[_Placed]:
@@ -162,5 +163,6 @@ def _main_node(nodes: list[Node], lines: dict[int, Attribution]) -> tuple[Node |
 
 
 def _torch_name(node: Node) -> str:
-    """`sort` for an instruction that was lowered from aten::sort, or else its own opcode."""
-    return node.op if _COLLECTIVE.match(node.op) else node.label.rpartition("::")[2]
+    """`gelu` for an instruction that was lowered from aten::gelu, or else its own opcode."""
+    is_plain = node.op == "sort" or _COLLECTIVE.match(node.op)
+    return node.op if is_plain else node.label.rpartition("::")[2]

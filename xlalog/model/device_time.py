@@ -12,18 +12,19 @@ from xlalog.model.terms import Term
 class ProfiledOp(NamedTuple):
     """One instruction of a compiled graph, added up over all its runs on all devices.
 
-    `seconds` leaves out the instructions that it calls. `graph` is a key of `Run.graphs`, where the
-    profile holds the graph. `bytes` went to or from main memory. `frames` is the profile's own
-    word on where the instruction comes from.
+    `seconds` leaves out the instructions that it calls. `program` is the profile's name for the
+    graph, and `graph` its key in `Run.graphs`, if the profile holds it. `bytes` went to or from
+    main memory. `frames` is the profile's own word on where the instruction comes from.
     """
 
     name: Name
     opcode: Name
-    graph: Name | None
+    program: Name | None
     seconds: float
     flops: float = 0
     bytes: float = 0
     frames: Stack = ()
+    graph: Name | None = None
 
 
 class Chip(NamedTuple):

@@ -58,8 +58,8 @@ def _add_kind(plane, op, id):
         _add_stats(kind, source=inner, source_stack=stack)
 
 
-def profile(*devices, steps=1):
-    """Each device is the list of ops that it runs in a step."""
+def profile(*devices, steps=1, has_clock=True):
+    """Each device is the list of ops that it runs in a step. Old profiles have no device clock."""
     space = message("Space")()
     for number, ops in enumerate(devices):
         plane = space.planes.add(id=number + 1, name=f"/device:TPU:{number}")
@@ -74,6 +74,10 @@ def profile(*devices, steps=1):
         line, ids, now = plane.lines.add(id=3, name="XLA Ops"), {}, MICROSECOND
         for op in ops * steps:
             now = _run(plane, line, ids, op, now)
+        for event in line.events:
+            if has_clock:
+                _add_stats(event, device_offset_ps=event.start, device_duration_ps=event.length)
+                event.start, event.length = 2 * event.start, 2 * event.length
         # Copies in flight overlap the ops, and are no part of the device's time.
         plane.lines.add(id=4, name="Async XLA Ops").events.add(kind=1, start=1, length=now)
     space.planes.add(name="/host:CPU")
@@ -89,5 +93,4 @@ def _run(plane, line, ids, op, start):
     for inner in op.body:
         now = _run(plane, line, ids, inner, now)
     event.length = now - start + op.microseconds * MICROSECOND
-    _add_stats(event, device_offset_ps=start, device_duration_ps=event.length)
     return start + event.length

@@ -35,6 +35,11 @@ def test_an_ops_time_is_its_own_and_the_mean_over_devices(tmp_path):
     assert (time["seconds"], time["steps"], time["devices"]) == (pytest.approx(1800e-6), None, 2)
 
 
+def test_a_profile_without_the_devices_clock_gives_the_same(tmp_path):
+    old = analyze_text(tmp_path, profile(STEP, steps=3, has_clock=False), "old.xplane.pb")
+    assert old.device_time == analyzed(tmp_path, STEP).device_time
+
+
 def test_lines_are_the_users_and_leave_out_collectives(tmp_path):
     time = analyzed(tmp_path, STEP).to_dict()["device_time"]
     assert {line["file"] for line in time["lines"]} == {"/home/dev/project/train.py"}

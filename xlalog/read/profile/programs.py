@@ -40,7 +40,7 @@ def attach(summaries: Iterable[FileSummary], graphs: MutableMapping[str, GraphRe
                 graphs[key] = GraphRecord(key, name, optimised=body)
                 added.append(key)
             keys[program] = known[identity]
-        ops = tuple(op._replace(graph=keys.get(op.graph)) for op in profile.ops)
+        ops = tuple(op._replace(graph=keys.get(op.program)) for op in profile.ops)
         summary.facts[at] = profile._replace(ops=ops)
     return added
 

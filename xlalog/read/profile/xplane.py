@@ -7,11 +7,10 @@ threads. The plane "/host:metadata" holds the compiled graphs.
 
 from __future__ import annotations
 
-import operator
 import re
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from xlalog.model.device_time import Chip, Profile, ProfiledOp
 from xlalog.model.errors import InputError
@@ -19,19 +18,16 @@ from xlalog.model.graph import Frame, Stack
 from xlalog.store.hlo_schema import text_of
 from xlalog.store.xplane_schema import message_class
 
-Key = TypeVar("Key", bound=Hashable)
-
 _NAME = re.compile(r"\.xplane\.pb(?:\.\w+)?$")
 _FIRST_PLANE = re.compile(rb"\x0a.{1,5}?(?:\x08.{1,10}?)?\x12.(?:/host:|/device:)", re.DOTALL)
 _PROGRAM_ID = re.compile(r"\((\d{1,20})\)$")
 _SOURCE_LINE = re.compile(r"^(.+?):(\d{1,9})(?::-?\d+)?$", re.MULTILINE)
 _MAIN_MEMORY = 1
 _PICOSECOND = 1e-12
-_SPAN = operator.attrgetter("start", "picoseconds", "kind")
 
 
 class ProfileFile(NamedTuple):
-    """A profile whose ops name their graph by its key in `protos`, not yet by the run's key."""
+    """A profile, and the graphs that its ops belong to, by program."""
 
     profile: Profile
     protos: dict[str, bytes]
@@ -46,7 +42,7 @@ def read(data: bytes) -> ProfileFile:
 
     try:
         return _read(data)
-    except DecodeError:
+    except (DecodeError, OverflowError):
         raise InputError("it is a cut-off or damaged profile, or not a profile") from None
 
 
@@ -68,7 +64,7 @@ def _read(data: bytes) -> ProfileFile:
             "the profile holds no op of a device. Call xm.wait_device_ops() before stopping it, "
             "since the host runs ahead, or use `xlalog capture --profile`"
         )
-    used = {op.graph for op in ops}
+    used = {op.program for op in ops}
     kept = {program: proto for program, proto in protos.items() if program in used}
     return ProfileFile(Profile(tuple(ops), devices or None, chip), kept)
 
@@ -112,46 +108,27 @@ def _chip(plane: _Plane) -> Chip | None:
     return Chip(name, flops, bandwidth) if flops and bandwidth else None
 
 
-def _own_times(spans: Iterable[tuple[int, int, Key]]) -> tuple[dict[Key, int], set[Key]]:
-    """The picoseconds of each kind of event, less those of the events that it encloses.
-
-    Also the kinds that enclose others, such as loops. A span is (start, length, kind).
-    """
-    own: dict[Key, int] = {}
-    callers = set()
-    open_spans: list[tuple[int, Key]] = []
-    for start, length, kind in sorted(spans, key=lambda span: (span[0], -span[1])):
-        end = start + length
-        while open_spans and open_spans[-1][0] < end:
-            open_spans.pop()
-        if open_spans and length:
-            caller = open_spans[-1][1]
-            own[caller] -= length
-            callers.add(caller)
-        own[kind] = own.get(kind, 0) + length
-        open_spans.append((end, kind))
-    return own, callers
-
-
 def _device_ops(plane: _Plane) -> Iterator[ProfiledOp]:
+    from xlalog.read.profile.spans import device_spans, totals  # numpy is slow to import.
+
     kinds = {entry.id: entry.kind for entry in plane.message.kinds}
+    ids = {word: id for id, word in plane.words.items()}
+    clock = ids.get(b"device_offset_ps"), ids.get(b"device_duration_ps")
     for raw in plane.message.lines:
         if message_class("LineName").FromString(raw).name != b"XLA Ops":
             continue
-        spans = list(map(_SPAN, message_class("Line").FromString(raw).events))
-        runs = Counter(map(operator.itemgetter(2), spans))
-        own, callers = _own_times(spans)
-        for id in own.keys() & kinds.keys():
-            stats = plane.stats(kinds[id])
+        for total in totals(device_spans(raw, clock)):
+            kind = kinds.get(total.kind) or message_class("Kind")(name=b"unnamed")
+            stats = plane.stats(kind)
             # A loop's FLOPs and bytes are those of its body, whose ops are there themselves.
-            times = 0 if id in callers else runs[id]
+            times = 0 if total.calls else total.runs
             # The long name is the instruction's text: `%fusion.3 = bf16[8] fusion(...)`.
-            name = kinds[id].name.partition(b" = ")[0].lstrip(b"%") or kinds[id].short_name
+            name = kind.name.partition(b" = ")[0].lstrip(b"%") or kind.short_name
             yield ProfiledOp(
                 text_of(name),
                 plane.text(stats.get(b"hlo_category")),
                 _program(stats.get(b"program_id")),
-                max(0, own[id]) * _PICOSECOND,
+                total.picoseconds * _PICOSECOND,
                 times * _number(stats.get(b"flops")),
                 times * _main_memory_bytes(stats),
                 _frames(plane.text(stats.get(b"source")), plane.text(stats.get(b"source_stack"))),
@@ -175,13 +152,17 @@ def _frames(innermost: str, stack: str) -> Stack:
 
 
 def _host_ops(plane: _Plane) -> Iterator[ProfiledOp]:
-    own = Counter[tuple[str, str | None]]()
+    from xlalog.read.profile.spans import Spans, totals
+
+    ids: dict[tuple[str, str | None], int] = {}
+    seconds: dict[int, float] = defaultdict(float)
     for raw in plane.message.lines:
-        spans = []
-        for event in message_class("HostLine").FromString(raw).events:
+        rows = []
+        for event in message_class("Line").FromString(raw).events:
             if b"hlo_op" in (stats := plane.stats(event)):
                 op = plane.text(stats[b"hlo_op"]), _program(stats.get(b"program_id"))
-                spans.append((event.start, event.picoseconds, op))
-        own.update(_own_times(spans)[0])
-    for (name, program), picoseconds in own.items():
-        yield ProfiledOp(name, "", program, max(0, picoseconds) * _PICOSECOND)
+                rows.append((ids.setdefault(op, len(ids)), event.start, event.picoseconds))
+        for total in totals(Spans.of(rows)):
+            seconds[total.kind] += total.picoseconds * _PICOSECOND
+    for (name, program), id in ids.items():
+        yield ProfiledOp(name, "", program, seconds[id])

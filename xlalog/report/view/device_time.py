@@ -9,7 +9,7 @@ from xlalog.model.wording import plural
 from xlalog.report.view import phrases
 from xlalog.report.view.limits import Limits
 from xlalog.report.view.section import Section
-from xlalog.report.view.tables import Cell, number_cell, table_of
+from xlalog.report.view.tables import Cell, table_of
 
 _LEAST_SHARE_NAMED = 0.01
 _BUSY_SHARE = 0.5
@@ -29,7 +29,7 @@ def section(report: Report, limits: Limits) -> Section | None:
         peak = f"{work.peak_share:.0%} of {work.bound}" if work.peak_share is not None else ""
         share = work.seconds / total
         return [
-            number_cell(work.seconds / steps, "s"),
+            Cell(_duration(work.seconds / steps), "number", work.seconds),
             Cell(f"{share:.0%}", "number", share, share),
             Cell(peak),
         ]
@@ -66,6 +66,11 @@ def _is_device_the_limit(report: Report) -> bool:
     return (step.parts.device or 0) >= _BUSY_SHARE * own > 0
 
 
+def _duration(seconds: float) -> str:
+    """Many ops take far less than the millisecond that other times are shown in."""
+    return f"{seconds * 1e6:.0f} us" if seconds < 0.001 else phrases.quantity(seconds, "s")
+
+
 def _where(location: Frame | None, backward: bool, limits: Limits) -> str:
     return phrases.place(location, limits) + " (backward)" * backward
 
@@ -86,7 +91,7 @@ def _lead(time: DeviceTime, limits: Limits) -> str:
 
 def _detail(time: DeviceTime, limits: Limits) -> str:
     span = f"{plural(time.steps, 'profiled step')}" if time.steps else "the profile"
-    text = f"Ops ran for {phrases.quantity(time.seconds, 's')} in {span}"
+    text = f"Ops ran for {_duration(time.seconds)} in {span}"
     text += f", as a mean over {time.devices:,} devices" if time.devices > 1 else ""
     text += f" ({limits.line(time.chip.name)})." if time.chip and time.chip.name else "."
     if (share := time.seconds_without_line / time.seconds) >= _LEAST_SHARE_NAMED:

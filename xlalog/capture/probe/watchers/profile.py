@@ -97,7 +97,7 @@ class Profile(Watcher):
     after_cell = at_exit
 
     def facts(self) -> dict[str, object] | None:
-        if not self.process.settings.profile or not self._misses_at and not self._error:
+        if not self.process.settings.profile or (not self._misses_at and not self._error):
             return None
         steps = self._steps if self._outcome == "taken" else 0
         return {
