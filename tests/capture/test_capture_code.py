@@ -7,6 +7,7 @@ import weakref
 import pytest
 from support import ROOT
 
+from xlalog.capture.probe import shield
 from xlalog.capture.probe.watchers.code.logged import frames_in_proto
 from xlalog.capture.probe.watchers.code.objects import OBJECT, constructor_options, value_of
 from xlalog.capture.probe.watchers.code.outline import ParsedFile
@@ -121,7 +122,9 @@ def test_a_constructors_options_include_those_that_it_passes_on():
     assert constructor_options(Closed) == {"width": "2"}
 
 
-def test_an_error_while_looking_never_reaches_the_job():
+def test_an_error_while_looking_never_reaches_the_job(monkeypatch):
+    monkeypatch.setattr(shield, "failures", [])
+
     def work():
         return 7
 
@@ -135,7 +138,8 @@ def test_an_error_while_looking_never_reaches_the_job():
     tracer.stop()
     after = sys.gettrace()
     sys.settrace(before)
-    assert (result, after, tracer.is_whole, tracer.runs.total()) == (7, None, False, 1)
+    assert (result, after, tracer.is_whole, tracer.runs.total()) == (7, None, True, 1)
+    assert shield.failures == ["ValueError: "]
 
 
 def traced(function, *wanted):

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from xlalog.capture import printed_numbers
 from xlalog.capture.disk import DiskWatch, FullDisk, reached_size_limit
 from xlalog.capture.family import TOKEN_VARIABLE, Family
 from xlalog.capture.folder import (
@@ -216,6 +217,9 @@ class _Supervisor:
         return sorted(pid for pid in self._family.members() if str(pid) in labels)
 
     def _close(self, status: int, ended: str, number: int | None) -> Outcome:
+        if self._settings.results:
+            with contextlib.suppress(OSError):
+                printed_numbers.record(self._folder)
         processes = process_folders(self._folder)
         loaded = (self._folder / LOADED_MARK).exists()
         notes = (*self._notes, *closing_notes(self._settings, processes, loaded))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from xlalog.model.facts import Name, Source, fact
 from xlalog.model.graph import Frame
 
 UPLOAD = re.compile(r"\btorch\.(?:tensor|as_tensor|from_numpy)\(|\.to\(|\.xla\(|\bdevice=")
-"""Found in a line that moves a tensor to the device."""
+"""Found in a line that moves a tensor to the device. For inputs that lack `Code.uploads`."""
 DEVICE_COUNTER = "<counter>"
 """Among a name's values, a tensor on the device that holds one integer or flag."""
 OBJECT = "<object>"
@@ -24,8 +25,8 @@ class Condition(NamedTuple):
     """
 
     line: int
-    source: str
-    test: str
+    source: Source
+    test: Source
     holds: bool = True
     is_loop: bool = False
     varies: bool = False
@@ -33,25 +34,25 @@ class Condition(NamedTuple):
 
 
 class CodeLine(NamedTuple):
-    """A line on some stack. `source` is its whole statement.
-
-    Of a line of the user's, `source` holds only the words that upload a tensor, if any do.
+    """A line on some stack. `source` is its whole statement, or empty if the line is the user's.
 
     `owner` is the class of `self`, and `config` that of the configuration it keeps. `parameters`
     are its function's. `conditions` come outermost first, and `definitions` gives the expressions
     behind the locals that they test. `values` holds what each dotted name was when the line ran,
-    as Python literals. `is_check` says that the statement only raises or warns.
+    as Python literals. `is_check` says that the statement only raises or warns. `built_at` is
+    the user's line that built `self`, if that is a module.
     """
 
     frame: Frame
-    source: str = ""
-    owner: str | None = None
-    config: str | None = None
-    parameters: tuple[str, ...] = ()
+    source: Source = ""
+    owner: Name | None = None
+    config: Name | None = None
+    parameters: tuple[Name, ...] = ()
     conditions: tuple[Condition, ...] = ()
-    definitions: Mapping[str, str] = {}
+    definitions: Mapping[str, Source] = {}
     values: Mapping[str, tuple[str, ...]] = {}
     is_check: bool = False
+    built_at: Frame | None = None
 
 
 class Loader(NamedTuple):
@@ -64,28 +65,19 @@ class Loader(NamedTuple):
     shapes: Mapping[str, tuple[tuple[int, ...], ...]]
     maker: Frame | None = None
     is_dataset: bool = False
-    library_class: str | None = None
-    options: tuple[str, ...] = ()
+    library_class: Name | None = None
+    options: tuple[Name, ...] = ()
 
 
+@fact("code")
 class Code(NamedTuple):
-    """One process's record. `options` holds what each class's constructor takes, with defaults."""
+    """One process's record. `options` holds what each class's constructor takes, with defaults.
+
+    `uploads` are the lines, the user's or a library's, that sent data to the device in a step.
+    """
 
     lines: tuple[CodeLine, ...] = ()
-    options: Mapping[str, Mapping[str, str]] = {}
+    options: Mapping[str, Mapping[str, Source]] = {}
     loaders: tuple[Loader, ...] = ()
-    versions: Mapping[str, str] = {}
-
-    def without_source(self) -> Code:
-        return Code(loaders=self.loaders, versions=self.versions)
-
-    def cited_by(self, frames: Container[Frame]) -> Code:
-        """Only what explains these frames. Uploads tell a batch from a weight, so they stay."""
-        lines = tuple(
-            line if line.frame in frames else CodeLine(line.frame, upload[0] if upload else "")
-            for line in self.lines
-            if (upload := UPLOAD.search(line.source)) or line.frame in frames
-        )
-        classes = {name for line in lines for name in (line.owner, line.config)}
-        options = {name: taken for name, taken in self.options.items() if name in classes}
-        return self._replace(lines=lines, options=options)
+    versions: Mapping[str, Name] = {}
+    uploads: tuple[Frame, ...] = ()

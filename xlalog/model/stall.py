@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from xlalog.model.facts import fact
 from xlalog.model.graph import Stack
 from xlalog.model.terms import Term
 
@@ -31,6 +32,7 @@ class Pause(NamedTuple):
     frames: Stack
 
 
+@fact("stall")
 class Stall(NamedTuple):
     """The stall that a process was in when it was last seen.
 

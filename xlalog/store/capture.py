@@ -1,4 +1,4 @@
-"""The JSON files that every capture folder has. docs/capturing.md describes the folder.
+"""The JSON files that every capture folder has. docs/capture-folder.md describes the folder.
 
 A capture may have been cut short, so a key that is missing or wrong is reported and the rest is
 used. The files of the probe's watchers are facts, spelled out in `store/keys`.
@@ -41,7 +41,11 @@ class Manifest(NamedTuple):
 
 
 class Process(NamedTuple):
-    """process.json. The fields are its keys. Each of `compiles` is (epoch of its end, seconds)."""
+    """process.json. The fields are its keys. Each of `compiles` is (epoch of its end, seconds).
+
+    `program` is the script or module. `started` is the epoch at which it imported torch_xla or
+    was forked, and `seen` that of its exit.
+    """
 
     host: str | None = None
     pid: int | None = None
@@ -59,6 +63,9 @@ class Process(NamedTuple):
     final: bool = False
     metrics_cleared: bool = False
     error: str | None = None
+    program: str | None = None
+    started: float | None = None
+    seen: float | None = None
 
 
 class Sources(NamedTuple):
@@ -69,8 +76,8 @@ class Sources(NamedTuple):
 
 File = TypeVar("File", Manifest, Process, Sources)
 
-_OPTIONAL = {"in_process"}
-"""Keys that not every file has: this one is written by `start_capture` alone."""
+_OPTIONAL = {"in_process", "program", "started", "seen"}
+"""Keys that not every file has. `in_process` is written by `start_capture` alone."""
 
 
 def refuse_newer(manifest: Mapping[str, Any], folder: str) -> None:

@@ -9,7 +9,8 @@ import ctypes
 import inspect
 import sys
 import threading
-from collections.abc import Callable
+from collections import ChainMap
+from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any
 
@@ -19,8 +20,7 @@ Listener = Callable[[FrameType, str, Any], bool]
 """Gets what a profile function gets, and says whether it wants more. It is called too often to be
 `shielded` as a whole, so it catches nothing, and does all that could fail in a shielded call."""
 
-_SEES_ITS_LOCALS = frozenset({"locals", "vars", "exec", "eval"})
-_COPIES_LOCALS = sys.version_info < (3, 11)
+_UNSHARED = 3  # References to a copy of variables, unless the job got it too from `locals()`.
 
 _followers: dict[int, _Follower] = {}
 
@@ -44,33 +44,44 @@ def is_followed(thread: int) -> bool:
     return thread in _followers
 
 
+def variables_of(frame: FrameType) -> Mapping[str, object]:
+    """For a listener, which must not read `f_locals` itself."""
+    _followers[threading.get_ident()].has_copies = sys.version_info < (3, 13)
+    return ChainMap(frame.f_locals, frame.f_globals)
+
+
 class _Follower:
+    """`has_copies` says that frames hold copies of their variables, which keep tensors alive.
+
+    Before Python 3.13 reading `f_locals` makes one, and before 3.11 so does every event. A tensor
+    that outlived a sync would change the graph, so a caller's copy is dropped at each call.
+    """
+
     def __init__(self) -> None:
         self.listeners: list[Listener] = []
         self.function = outside_dynamo(self._at_event)
+        self.has_copies = sys.version_info < (3, 11)
 
     def _at_event(self, frame: FrameType, event: str, argument: Any) -> None:
-        if _COPIES_LOCALS and event == "call" and frame.f_back:
+        if self.has_copies and event == "call" and frame.f_back:
             drop_copy_of_locals(frame.f_back)
         for listener in self.listeners:
             if not listener(frame, event, argument):
                 self.listeners = [one for one in self.listeners if one is not listener]
-        # Only as a function returns, since Python may then copy its variables once more.
-        if not self.listeners and (event == "return" or not _COPIES_LOCALS):
+        # The frame of an event keeps its copy, unless it is just ending.
+        if not self.listeners and (event == "return" or not self.has_copies):
             sys.setprofile(None)
             _followers.pop(threading.get_ident(), None)
 
 
 def drop_copy_of_locals(frame: FrameType) -> None:
-    """A copy would keep tensors alive past a sync, and so change the graph.
-
-    Before Python 3.13 reading `f_locals` makes one, and before 3.11 so does every event. Never call
-    this for the frame whose event is being handled: Python writes that copy back.
-    """
+    """Never for the frame whose event is being handled: Python writes that copy back."""
     code = frame.f_code
-    is_function = code.co_flags & inspect.CO_OPTIMIZED
-    if sys.version_info < (3, 13) and is_function and _SEES_ITS_LOCALS.isdisjoint(code.co_names):
-        frame.f_locals.clear()
+    if code.co_flags & inspect.CO_OPTIMIZED:
+        copy = frame.f_locals
+        if sys.getrefcount(copy) == _UNSHARED:
+            for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+                copy.pop(name, None)
 
 
 class MainThreadCall:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import os
 import socket
+import sys
+import time
 from types import FrameType
 
 from . import protos
+from .attributes import stored_attributes
 from .files import write_json
 from .runtime import Runtime, versions
 from .shield import failures
@@ -33,6 +36,7 @@ class Recorder:
     def __init__(self, folder: str, runtime: Runtime) -> None:
         self._folder = folder
         self._runtime = runtime
+        self._started = time.time()
         self._sources = Sources()
         self._versions = versions()
         theirs = dump_folder(own_flags(os.environ))
@@ -137,6 +141,9 @@ class Recorder:
             "host": socket.gethostname(),
             "pid": os.getpid(),
             **self._runtime.place_in_job(self._has_run),
+            "program": _program(),
+            "started": self._started,
+            "seen": time.time() if final else None,
             "versions": self._versions,
             "device": os.environ.get("PJRT_DEVICE"),
             "library_paths": library_paths(),
@@ -149,3 +156,9 @@ class Recorder:
             "metrics_cleared": self._metrics_cleared,
             "error": next(iter(failures), None),
         }
+
+
+def _program() -> str | None:
+    """The script, or the module after -m."""
+    module = getattr(stored_attributes(sys.modules.get("__main__")).get("__spec__"), "name", None)
+    return module or next(map(str, sys.argv), None)

@@ -39,12 +39,15 @@ class Runtime:
     def has_started(self) -> bool:
         if hasattr(self._xlac, "_xla_runtime_is_initialized"):
             return bool(self._xlac._xla_runtime_is_initialized())
-        return self.activity() > 0 or self.samples("TransferToServerTime")[0] > 0  # 2.1
+        return self.activity() > 0 or self.sample_count("TransferToServerTime") > 0  # 2.1
 
     def samples(self, metric: str) -> tuple[int, list[tuple[float, float]]]:
         """How many samples there have been, and the last 1,024 as (epoch seconds, nanoseconds)."""
         data = self._xlac._xla_metric_data(metric)
         return (data[0], list(data[2])) if data else (0, [])
+
+    def sample_count(self, metric: str) -> int:
+        return int((self._xlac._xla_metric_data(metric) or [0])[0])
 
     def counter(self, name: str) -> int:
         """Unlike a metric, a counter is cheap enough to read in every step."""
@@ -63,7 +66,7 @@ class Runtime:
 
     def reruns(self) -> int:
         """How often a compiled graph was started again. Dynamo's graphs skip the counter."""
-        return self.counter("CachedCompile") + self.samples("RunCachedGraphInputData")[0]
+        return self.counter("CachedCompile") + self.sample_count("RunCachedGraphInputData")
 
     def has_locations(self) -> bool:
         """Whether new nodes get a Python stack. Under `--light` a settled job's do not."""
@@ -78,8 +81,7 @@ class Runtime:
 
     def activity(self) -> int:
         """A number that grows with every compilation and execution."""
-        found = map(self._xlac._xla_metric_data, _SIGNS_OF_LIFE)
-        return sum(data[0] for data in found if data)
+        return sum(map(self.sample_count, _SIGNS_OF_LIFE))
 
     def fallback_ops(self) -> set[str]:
         """Since the counters were last cleared. `_local_scalar_dense` is only `.item()`.
@@ -96,7 +98,7 @@ class Runtime:
         }
 
     def is_eager(self) -> bool:
-        return self.samples("EagerOpCompileTime")[0] > 0
+        return self.sample_count("EagerOpCompileTime") > 0
 
     def short_report(self) -> str:
         return str(self._xlac._short_xla_metrics_report(_COUNTERS, _METRICS))

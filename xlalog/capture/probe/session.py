@@ -107,7 +107,7 @@ class Session:
         self._recorder = Recorder(folder, self._runtime)
         if settings.steps:
             self._limit = StepLimit(settings.steps, settings.folder, self._runtime)
-        process = Process(folder, settings, self._runtime, self._torch_xla, set())
+        process = Process(folder, settings, self._runtime, self._torch_xla, set(), set())
         for kind in watcher_classes():
             if watcher := shielded(kind)(process):
                 self._watchers.append(watcher)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import linecache
 import os
@@ -19,6 +20,7 @@ from .attributes import stored_attributes
 MOST_PER_FILE = 512 * 1024
 MOST_IN_ALL = 8 * 1024 * 1024
 
+ESCAPE = re.compile(r"""\\[^\n'"]""")
 _CELL = re.compile(r"<ipython-input-|.*[/\\]ipykernel_\d+[/\\]")
 
 
@@ -110,3 +112,16 @@ def read_source(path: str) -> str:
             return file.read(MOST_PER_FILE + 1)
     except (OSError, SyntaxError, ValueError):
         return ""
+
+
+def parse(text: str) -> ast.Module:
+    """With each escape blanked: an invalid one would print a warning into the job's output."""
+    return ast.parse(ESCAPE.sub(lambda found: "_" * len(found[0].encode()), text))
+
+
+def parsed(path: str) -> ast.Module:
+    """Empty if the file cannot be read as Python."""
+    try:
+        return parse(read_source(path))
+    except (SyntaxError, ValueError, RecursionError):
+        return parse("")

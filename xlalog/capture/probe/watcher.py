@@ -16,7 +16,7 @@ class Process(NamedTuple):
     """The process being recorded. `folder` is its own, inside the capture.
 
     `upload_lines` grows: the (file, line) of each frame of the user's under which data was seen to
-    go to the device.
+    go to the device. `uploaders` has only the frames that made the call, a library's too.
     """
 
     folder: str
@@ -24,6 +24,7 @@ class Process(NamedTuple):
     runtime: Runtime
     torch_xla: Any
     upload_lines: set[tuple[str, int]]
+    uploaders: set[tuple[str, str, int]]
 
 
 class Watcher:

@@ -37,7 +37,7 @@ class CodeWatcher(Watcher):
         self._thread: int | None = None
         self._traced = 0
         self._traces_left = 0
-        self._compiles = 0
+        self._compiles = self._uploads_saved = 0
         self._has_synced = False
         self._has_new_reads = False
         self._has_news = False
@@ -75,12 +75,14 @@ class CodeWatcher(Watcher):
             self._has_news = True
 
     def facts(self) -> dict[str, object] | None:
-        if not self._has_news:
+        uploads = sorted(self.process.uploaders)
+        if not self._has_news and len(uploads) == self._uploads_saved:
             return None
-        self._has_news = False
+        self._has_news, self._uploads_saved = False, len(uploads)
         return {
             "lines": list(filter(None, (line.fact() for line in self._lines.all))),
             "options": dict(self._lines.options),
+            "uploads": [Frame(*one)._asdict() for one in uploads],
             "loaders": self._batches.facts(),
             "versions": dict(self._lines.versions),
         }

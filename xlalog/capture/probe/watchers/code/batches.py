@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
+import ast
+import dis
 import functools
 import inspect
 import itertools
-import linecache
 import re
 from collections.abc import Iterator
 from types import CodeType, MethodType
 from typing import Any
 
-from ...sources import is_user
+from ...sources import is_user, parsed
 from .objects import MISSING, attribute, code_of, constructor_options, is_tensor
 
 MOST_TENSORS = 32
 MOST_SHAPES = 12
 
 _LOADER_FILES = ("torch/utils/data/dataloader.py", "torch_xla/distributed/parallel_loader.py")
-# From the line most likely to decide a size, to the least.
+# Functions, from the most likely to decide a size to the least.
 _SIZING = (
-    r"\bmax\(|pad_sequence\(|padding\s*=|\.pad\(|tokenizer\(",
-    r"(?i)resize|crop|interpolate|randint|choice",
-    r"\b(?:stack|cat|tensor)\(",
-    r"^\s*(?:return|yield)\b",
+    "^(?:max|pad_sequence|pad|tokenizer)$",
+    "(?i)resize|crop|interpolate|randint|choice",
+    "^(?:stack|cat|tensor)$",
 )
 
 
@@ -123,11 +123,14 @@ def _made_in(code: CodeType, is_dataset: bool) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=32)
 def _sizing_line(code: CodeType) -> int:
-    first = code.co_firstlineno
-    text = linecache.getlines(code.co_filename)[first - 1 :]
-    lines = inspect.getblock(text) if text and code.co_name != "<lambda>" else []
+    """The line that most likely decides the size. Which one does cannot be seen from here."""
+    first, last = code.co_firstlineno, max(line or 0 for _, line in dis.findlinestarts(code))
+    nodes = [
+        n for n in ast.walk(parsed(code.co_filename)) if first <= getattr(n, "lineno", 0) <= last
+    ]
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
     for pattern in _SIZING:
-        for at, line in enumerate(lines[1:], first + 1):
-            if re.search(pattern, line.partition("#")[0]):
-                return at
-    return first
+        names = ((getattr(c.func, "attr", getattr(c.func, "id", "")), c.lineno) for c in calls)
+        if lines := [line for name, line in names if re.search(pattern, name)]:
+            return min(lines)
+    return min((n.lineno for n in nodes if isinstance(n, (ast.Return, ast.Yield))), default=first)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterable
@@ -12,7 +11,9 @@ from typing import Any
 
 from .....model.paths import MACHINERY
 from ...attributes import stored_attributes
+from ...built import built_at
 from ...sources import file_of, is_user, kind_of, read_source
+from ...stacks import as_json
 from .logged import Frame
 from .objects import config_of, constructor_options, value_of
 from .outline import Outline, ParsedFile
@@ -20,7 +21,6 @@ from .outline import Outline, ParsedFile
 MOST_LINES = 3000
 MOST_VALUES = 4
 
-_UPLOAD = re.compile(r"\.to\(|\.xla\(|\bdevice=")
 _CALLS_ONLY = "torch/nn/modules/module.py"
 
 
@@ -33,11 +33,12 @@ class Line:
         self.is_library = not is_user(frame.file)
         self.owner = outline.owner
         self.config: str | None = None
+        self.built_at: dict[str, object] | None = None
         self.values: dict[str, list[str]] = {}
         self.shares: list[set[float]] = [set() for _ in outline.conditions]
 
     def fact(self) -> dict[str, Any] | None:
-        """Of the user's own lines only uploads and varying branches are noted."""
+        """Of the user's own lines only the branches that vary are noted."""
         outline = self.outline
         conditions = [
             {
@@ -51,18 +52,17 @@ class Line:
             }
             for one, shares in zip(outline.conditions, self.shares)  # noqa: B905
         ]
-        source = outline.source
         if not self.is_library:
             conditions = [one for one in conditions if one["varies"]]
-            source = "".join(_UPLOAD.findall(source)[:1])
-            if not (conditions or source):
+            if not conditions:
                 return None
         return {
             "frame": self.frame._asdict(),
-            "source": source,
+            "source": outline.source if self.is_library else "",
             "is_check": outline.is_check,
             "owner": self.owner,
             "config": self.config,
+            "built_at": self.built_at,
             "parameters": outline.parameters,
             "conditions": conditions,
             "definitions": outline.definitions if self.is_library else {},
@@ -137,6 +137,8 @@ class Lines:
     def _take_owner(self, line: Line, owner: object) -> None:
         """The class of the object, which is often a subclass of the one that holds the line."""
         line.owner = type(owner).__name__
+        users = as_json(call for call in built_at(owner) if is_user(call[0].co_filename))
+        line.built_at = next(iter(users), line.built_at)
         if line.owner not in self.options:
             self.options[line.owner] = constructor_options(type(owner))
         if line.config is None and (config := config_of(owner)):

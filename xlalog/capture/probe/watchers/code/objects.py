@@ -38,13 +38,18 @@ def attribute(holder: Any, name: str) -> Any:
     return MISSING
 
 
-def value_of(dotted: str, variables: Mapping[str, object]) -> str | None:
-    """The text of a simple value, a stand-in for any other, and None if it is not to be found."""
+def look_up(dotted: str, variables: Mapping[str, object]) -> Any:
     first, *rest = dotted.split(".")
     value: Any = variables.get(first, MISSING)
     for name in rest:
         if value is not MISSING:
             value = attribute(value, name)
+    return value
+
+
+def value_of(dotted: str, variables: Mapping[str, object]) -> str | None:
+    """The text of a simple value, a stand-in for any other, and None if it is not to be found."""
+    value = look_up(dotted, variables)
     return None if value is MISSING else _text_of(value, dotted)
 
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .....model.names import dotted_name
+from ...sources import ESCAPE, parse
 
 WIDTH = 240
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _EXITS = (ast.Return, ast.Continue, ast.Break)
-_ESCAPE = re.compile(r"""\\[^\n'"]""")
 _COMMENT = re.compile(r"""(?:^|\s)#[^\n]*""")
 _RANDOM = re.compile(r"\b(?:rand\w*|uniform_?|choices?|bernoulli_?)\(")
 _HARMLESS_CALLS = frozenset({"isinstance", "hasattr", "getattr", "len", "callable"})
@@ -64,8 +64,7 @@ class ParsedFile:
 
     def __init__(self, text: str) -> None:
         self._lines = text.encode().split(b"\n")
-        # An invalid escape would make the parser print a warning into the job's output.
-        self._tree = ast.parse(_ESCAPE.sub(lambda found: "_" * len(found[0].encode()), text))
+        self._tree = parse(text)
 
     def outline(self, line: int) -> Outline | None:
         path = list(_path_to(self._tree, line))
@@ -102,7 +101,7 @@ class ParsedFile:
         lines = self._lines[node.lineno - 1 : node.end_lineno]
         lines[-1] = lines[-1][: node.end_col_offset]
         lines[0] = lines[0][node.col_offset :]
-        return _ESCAPE.sub("__", b"\n".join(lines).decode())
+        return ESCAPE.sub("__", b"\n".join(lines).decode())
 
     def _heading(self, node: Any) -> str:
         """A statement on one line, without the block that it opens."""

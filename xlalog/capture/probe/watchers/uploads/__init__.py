@@ -1,4 +1,4 @@
-"""Finds large tensors that go to the device again and again with the same contents."""
+"""Finds the lines that upload, and large tensors that go up again and again unchanged."""
 
 from .watch import Uploads
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import sys
-import time
 import zlib
 from typing import Any, NamedTuple
 
@@ -21,7 +20,6 @@ class HostData(NamedTuple):
     """`memory` spans all the elements, and is valid only while the tensor or array lives."""
 
     shape: tuple[int, ...]
-    elements: int
     size: int
     memory: memoryview
 
@@ -45,25 +43,26 @@ def large_host_data(value: Any) -> HostData | None:
     if size < LARGE or not address or min(strides) < 0 or span > _MOST_SPREAD * size:
         return None
     memory = memoryview((ctypes.c_char * span).from_address(address))
-    return HostData(tuple(value.shape), elements, size, memory)
+    return HostData(tuple(value.shape), size, memory)
 
 
 class Sightings:
     """One stack's uploads of one shape. A turn is a sync, or a graph if the loop never syncs."""
 
     def __init__(self, data: HostData, turn: int) -> None:
-        self.size, self.elements = data.size, data.elements
-        self.first_time = time.time()
-        self.first_turn = self.last_turn = turn
+        self.shape, self.size = data.shape, data.size
+        self._first_turn = self._last_turn = turn
+        self._seconds: list[float] = []
         self._repeats = [0]
         self._earlier: dict[int, int | None] = {}
         self._current: dict[int, int | None] = {}
 
-    def add(self, data: HostData, turn: int) -> None:
+    def add(self, data: HostData, turn: int, seconds: float = 0.0) -> None:
         """A glance at the contents rules out a fresh batch. Only then are all the bytes read."""
-        if turn != self.last_turn:
-            self._earlier, self._current, self.last_turn = self._current, {}, turn
+        if turn != self._last_turn:
+            self._earlier, self._current, self._last_turn = self._current, {}, turn
             self._repeats.append(0)
+        self._seconds.append(seconds)
         memory = data.memory
         starts = range(0, len(memory), max(1, len(memory) // _PIECES))
         glance = zlib.crc32(b"".join(memory[at : at + _PIECE_BYTES] for at in starts))
@@ -79,6 +78,20 @@ class Sightings:
     def turns(self) -> int:
         """The turns in which it uploaded."""
         return len(self._repeats)
+
+    @property
+    def turns_apart(self) -> float:
+        return (self._last_turn - self._first_turn) / max(1, self.turns - 1)
+
+    @property
+    def seconds(self) -> float:
+        """The mean of one upload."""
+        return sum(self._seconds) / len(self._seconds)
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether more turns could tell more: the data has not yet changed, nor come often."""
+        return self.turns == 1 or (self.turns <= FEWEST_TURNS and self._repeats[-1] > 0)
 
     @property
     def repeats(self) -> int:

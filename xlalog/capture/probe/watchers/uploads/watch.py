@@ -1,38 +1,31 @@
-"""The watcher. The runtime says only how many bytes went up, so recurring sizes start a watch.
+"""The watcher. The runtime says only how many bytes went up, so a few steps are followed.
 
-For a few steps `Tensor.to` is then a descriptor that notes the tensor and hands back torch's own
-method, so that no frame of ours is on the stack during the call. `torch.tensor` and its like can
-only be wrapped, which the job could notice, so that is the last resort and is kept short.
+The step after the first sync always is, for the lines that upload. Later ones are if large sizes
+keep recurring, and only for as long as their data may be the same each time.
 """
 
 from __future__ import annotations
 
-import functools
-import importlib
-import linecache
-import os
-import re
-import sys
 import threading
-from collections.abc import Callable
+import time
 from types import FrameType
 from typing import Any
 
-from ...logs import Tail
-from ...runtime import hidden_from_dynamo
+from .....model.paths import LIBRARY, USER
+from ...follow import MainThreadCall, follow
+from ...runtime import Runtime
 from ...shield import shielded
-from ...stacks import python_threads, stack_of
+from ...sources import is_user, kind_of
+from ...stacks import Call, as_json, own_stack
 from ...watcher import Process, Watcher
-from ..steps.places import Frames, Places
-from .sightings import FEWEST_TURNS, LARGE, Sightings, large_host_data
+from .calls import UploadCalls
+from .sightings import LARGE, Sightings, large_host_data
 
-_TURNS = 6
-_MOST_TURNS_WAITED = 32
 _EARLY_SYNCS = 12
 _MOST_WATCHES = 4
-_METHODS = ("to", "type_as")
-_MAKERS = ("tensor", "as_tensor", "asarray")
-_TRIGGER = re.compile(r"Triggered Execution: \n.*?:   \S+ \((.*):(\d+)\)$", re.MULTILINE)
+_MOST_STEPS = 10
+_MOST_IDLE_STEPS = 2
+_MOST_SECONDS_WITHOUT_SYNCS = 10
 
 
 class Uploads(Watcher):
@@ -40,190 +33,175 @@ class Uploads(Watcher):
 
     def __init__(self, process: Process) -> None:
         super().__init__(process)
-        self._torch: Any = sys.modules["torch"]
-        self._places = Places()
-        self._syncs: dict[int, int] = {}
-        self._counts_syncs = self._has_synced = False
-        self._reruns = 0
-        self._watches = self._turns_waited = 0
-        self._looked_to = 0.0
-        self._earlier_sizes: set[float] = set()
-        self._examined_sizes: set[float] = set()
-        self._undo: list[Callable[[], None]] = []
-        self._watches_makers = False
-        self._sightings: dict[tuple[int, Frames, tuple[int, ...]], Sightings] = {}
+        self._watch: _Watch | None = None
+        self._watches = self._syncs = 0
+        self._has_synced = False
+        self._sizes = _Sizes(process.runtime)
+        self._start_on_main_thread = MainThreadCall(shielded(self._start_without_syncs))
         self._found: dict[object, dict[str, object]] = {}
         self._has_news = False
 
     def at_sync(self, count: int, caller: FrameType | None) -> None:
-        self._has_synced = True
-        if self._undo or count <= _EARLY_SYNCS:
-            self._update()
-        self._syncs[threading.get_ident()] = count
+        is_first, self._syncs, self._has_synced = not self._syncs, count, True
+        if self._watch and self._watch.syncs is None:
+            self._stop()
+        if watch := self._watch:
+            if watch.thread == threading.get_ident() and watch.is_over_at_sync():
+                self._stop()
+            return
+        if count <= _EARLY_SYNCS:
+            self._sizes.look()
+        if is_first or self._is_due():
+            self._start(_Watch(self.process, counts_syncs=True))
 
     def each_second(self) -> None:
-        if not (self._undo and self._counts_syncs and self._has_synced):
-            self._update()
-        self._has_synced = False
+        has_synced, self._has_synced = self._has_synced, False
+        if watch := self._watch:
+            if watch.is_spent():
+                self._stop()
+            return
+        is_looping = self._sizes.look() and not has_synced
+        if is_looping and (not self.process.upload_lines or self._sizes.unexamined):
+            self._start_on_main_thread.request()
 
     def at_exit(self) -> None:
-        if self._undo:
-            self._stop()
+        self._stop()
 
     def after_cell(self) -> None:
-        self.at_exit()
+        self._stop()
 
     def in_forked_child(self) -> None:
-        self._restore()
+        if self._watch:
+            self._watch.calls.events_left = 0
 
     def facts(self) -> dict[str, object] | None:
         has_news, self._has_news = self._has_news, False
         return {"tensors": list(self._found.values())} if has_news else None
 
-    def _update(self) -> None:
-        if not self._undo:
-            if self._watches < _MOST_WATCHES and (sizes := self._recurring_sizes()):
-                self._examined_sizes |= sizes
-                self._start()
-            return
-        self._turns_waited += 1
-        turns = [seen.turns for seen in list(self._sightings.values())]
-        waited = self._turns_waited / max(1, len(self._syncs))
-        if min(turns, default=0) >= _TURNS or waited > _MOST_TURNS_WAITED:
-            self._stop()
-        elif not self._watches_makers and self._recurring_sizes(unexplained=True):
-            self._watch_makers()
+    def _is_due(self) -> bool:
+        return bool(self._sizes.unexamined) and self._watches < _MOST_WATCHES
 
-    def _recurring_sizes(self, unexplained: bool = False) -> set[float]:
-        """Large sizes that went up since the last look and before it.
+    def _start_without_syncs(self) -> None:
+        if not self._watch and self._watches < _MOST_WATCHES:
+            self._start(_Watch(self.process, counts_syncs=False))
 
-        Of those, the ones not yet examined, or else the ones that fit no tensor seen so far.
-        """
-        samples = self.process.runtime.samples("OutboundData")[1]
-        sizes = [size for at, size in samples if size >= LARGE and at > self._looked_to]
-        new = set(sizes)
-        reruns, self._reruns = self._reruns, self.process.runtime.reruns()
-        if self._reruns > reruns + 1:  # Several steps have passed, and not a model's loading.
-            self._earlier_sizes |= {size for size in new if sizes.count(size) > 1}
-        self._looked_to = samples[-1][0] if samples else 0.0
-        recurring, self._earlier_sizes = new & self._earlier_sizes, new or self._earlier_sizes
-        if not unexplained:
-            return recurring - self._examined_sizes
-        seen = list(self._sightings.values())
-        return {size for size in recurring if not any(_fits(size, one) for one in seen)}
-
-    def _start(self) -> None:
+    def _start(self, watch: _Watch) -> None:
         self._watches += 1
-        self.needs_every_sync = True
-        self._turns_waited = 0
-        self._watches_makers = False
-        self._counts_syncs = self._has_synced
-        self._syncs.clear()
-        for name in _METHODS:
-            self._watch_method(name)
-
-    def _watch_method(self, name: str) -> None:
-        tensor_type, note = self._torch.Tensor, self._note
-        method, replaced = getattr(tensor_type, name), vars(tensor_type).get(name)
-
-        def note_and_bind(_: object, tensor: Any, owner: Any = None) -> Any:
-            note(tensor)
-            return method.__get__(tensor, owner)
-
-        ours = type(name, (), {"__get__": hidden_from_dynamo(note_and_bind)})()
-        setattr(tensor_type, name, ours)
-        self._undo.append(functools.partial(_put_back, tensor_type, name, ours, replaced))
-
-    def _watch_makers(self) -> None:
-        self._watches_makers = True
-        if _uses_dynamo() or _has_loader_threads():
-            return
-        # torch remembers these functions when `with torch.device(...)` is first used.
-        importlib.import_module("torch.utils._device")._device_constructors()
-        self._turns_waited = max(self._turns_waited, _MOST_TURNS_WAITED - _TURNS)
-        log = Tail(os.path.join(self.process.folder, "analysis.log")).read()
-        lines = [linecache.getline(file, int(line)) for file, line in set(_TRIGGER.findall(log))]
-        for name in _MAKERS:
-            # A wrapper must not be on the stack while a graph runs.
-            if not any(f"{name}(" in line for line in lines):
-                maker = getattr(self._torch, name)
-                ours = self._noting(maker)
-                setattr(self._torch, name, ours)
-                self._undo.append(functools.partial(_put_back, self._torch, name, ours, maker))
-
-    def _noting(self, maker: Callable[..., Any]) -> Callable[..., Any]:
-        def note_and_make(*arguments: Any, **options: Any) -> Any:
-            if arguments and "device" in options:
-                self._note(arguments[0])
-            return maker(*arguments, **options)
-
-        return note_and_make
-
-    def _restore(self) -> None:
-        self.needs_every_sync = False
-        while self._undo:
-            self._undo.pop()()
-
-    def _note(self, value: object) -> None:
-        """On the job's thread, where no error of ours may surface."""
-        shielded(self._add_sighting)(value)
-
-    def _add_sighting(self, value: object) -> None:
-        data = large_host_data(value)
-        if data is None:
-            return
-        thread = threading.get_ident()
-        if not self._counts_syncs:
-            turn = self.process.runtime.reruns()
-        elif (turn := self._syncs.get(thread, 0)) == 0:
-            return
-        key = thread, self._places.shown(stack_of(thread)), data.shape
-        self._sightings.setdefault(key, Sightings(data, turn)).add(data, turn)
+        self._sizes.examine()
+        if follow(watch.calls):
+            self._watch, self.needs_every_sync = watch, True
 
     def _stop(self) -> None:
-        self._restore()
-        runtime = self.process.runtime
-        sent, timed = runtime.samples("OutboundData")[1], runtime.samples("TensorToData")[1]
-        sightings, self._sightings = self._sightings, {}
-        for (_, frames, shape), seen in list(sightings.items()):
-            # `.to` also changes a type on the CPU, so uploads of a fitting size must have followed.
-            moments = [at for at, size in sent if at > seen.first_time and _fits(size, seen)]
-            if not seen.repeats or len(moments) < FEWEST_TURNS - 1:
-                continue
-            took = [ns / 1e9 for at in moments for end, ns in timed if end - ns / 1e9 <= at <= end]
-            apart = (seen.last_turn - seen.first_turn) / (seen.turns - 1)
-            self._has_news = True
-            self._found[frames, shape] = {
-                "frames": [{"function": name, "file": f, "line": line} for name, f, line in frames],
-                "shape": list(shape),
+        watch, self._watch, self.needs_every_sync = self._watch, None, False
+        if watch:
+            watch.calls.events_left = 0
+            self._sizes.examine(since=watch.started)
+            for key, found in watch.repeated().items():
+                self._found[key], self._has_news = found, True
+
+
+class _Watch:
+    """A few steps of the thread that makes it. A step has passed when a stack comes round again."""
+
+    def __init__(self, process: Process, counts_syncs: bool) -> None:
+        self.thread = threading.get_ident()
+        self.started = time.time()
+        self.syncs = 0 if counts_syncs else None
+        self.calls = UploadCalls(process.runtime, self._note)
+        self._process = process
+        self._steps = 0
+        self._in_step = {_lines(own_stack()): self._turn()} if counts_syncs else {}
+        self._sightings: dict[object, tuple[tuple[Call, ...], Sightings]] = {}
+        self._last_seen: dict[object, int] = {}
+
+    def is_over_at_sync(self) -> bool:
+        self.syncs = (self.syncs or 0) + 1
+        self._pass(own_stack())
+        return self._is_over() or self.syncs > _MOST_STEPS * _MOST_IDLE_STEPS
+
+    def is_spent(self) -> bool:
+        is_late = self.syncs is None and time.time() > self.started + _MOST_SECONDS_WITHOUT_SYNCS
+        return is_late or self.calls.events_left <= 0
+
+    def repeated(self) -> dict[object, dict[str, Any]]:
+        return {
+            key: {
+                "frames": as_json(stack),
+                "shape": list(seen.shape),
                 "size": seen.size,
                 "uploads": seen.repeats,
-                "syncs_apart": apart if self._counts_syncs else None,
-                "seconds": sum(took) / len(took) if took else None,
+                "syncs_apart": None if self.syncs is None else seen.turns_apart,
+                "seconds": seen.seconds,
             }
+            for key, (stack, seen) in list(self._sightings.items())
+            if seen.repeats
+        }
+
+    def _turn(self) -> int:
+        return self._process.runtime.reruns() if self.syncs is None else self.syncs
+
+    def _pass(self, stack: tuple[Call, ...]) -> None:
+        lines, turn = _lines(stack), self._turn()
+        if self._in_step.setdefault(lines, turn) != turn:
+            self._steps += 1
+            self._in_step = {lines: turn}
+
+    def _is_over(self) -> bool:
+        undecided = any(
+            seen.is_undecided and self._steps - self._last_seen[key] <= _MOST_IDLE_STEPS
+            for key, (_, seen) in self._sightings.items()
+        )
+        return self._steps >= (_MOST_STEPS if undecided else 1)
+
+    def _note(self, value: object, seconds: float) -> None:
+        stack = own_stack()
+        frames = [(code.co_name, code.co_filename, line) for code, line, _ in stack]
+        self._process.upload_lines.update(one[1:] for one in frames if is_user(one[1]))
+        self._process.uploaders.update([f for f in frames if kind_of(f[1]) in (USER, LIBRARY)][:1])
+        self._sight(stack, value, seconds)
+        if self.syncs is None:
+            self._pass(stack)
+            if self._is_over():
+                self.calls.events_left = 0
+
+    def _sight(self, stack: tuple[Call, ...], value: object, seconds: float) -> None:
+        if data := large_host_data(value):
+            key, turn = (_lines(stack), data.shape), self._turn()
+            _, seen = self._sightings.setdefault(key, (stack, Sightings(data, turn)))
+            seen.add(data, turn, seconds)
+            self._last_seen[key] = self._steps
 
 
-def _uses_dynamo() -> bool:
-    """Its compiled code checks that `torch.tensor` is still the same function."""
-    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
-    return any(counters.values())
+class _Sizes:
+    """`unexamined` holds the large sizes that go up again and again, and that no watch has seen."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.unexamined: set[float] = set()
+        self._runtime = runtime
+        self._reruns = 0
+        self._looked_to = 0.0
+        self._earlier: set[float] = set()
+        self._examined: set[float] = set()
+
+    def look(self) -> bool:
+        """Says whether a graph has run again since the last look."""
+        sizes, self._looked_to = self._sent_since(self._looked_to), time.time()
+        new = set(sizes)
+        reruns, self._reruns = self._reruns, self._runtime.reruns()
+        if self._reruns > reruns + 1:  # Several steps have passed, and not a model's loading.
+            self._earlier |= {size for size in new if sizes.count(size) > 1}
+        self.unexamined |= (new & self._earlier) - self._examined
+        self._earlier = new or self._earlier
+        return self._reruns > reruns
+
+    def examine(self, since: float = float("inf")) -> None:
+        self._examined |= {*self.unexamined, *self._sent_since(since)}
+        self.unexamined = set()
+
+    def _sent_since(self, moment: float) -> list[float]:
+        samples = self._runtime.samples("OutboundData")[1]
+        return [size for at, size in samples if size >= LARGE and at > moment]
 
 
-def _has_loader_threads() -> bool:
-    """Their batches are uploads that no `.to` explains."""
-    calls = (call for thread in python_threads() for call in stack_of(thread))
-    return any(code.co_filename.endswith("parallel_loader.py") for code, _, _ in calls)
-
-
-def _fits(size: float, seen: Sightings) -> bool:
-    """The type may change on the way, and SPMD sends a copy to each device."""
-    return size >= seen.elements and not size % seen.elements
-
-
-def _put_back(owner: object, name: str, ours: object, original: object) -> None:
-    """Unless the job has since put something of its own there."""
-    if vars(owner).get(name) is ours:
-        if original is None:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, original)
+def _lines(stack: tuple[Call, ...]) -> tuple[tuple[str, int], ...]:
+    return tuple((code.co_filename, line) for code, line, _ in stack)
