@@ -1,7 +1,7 @@
 """The helpers that a patch may carry, and the one new file that holds them.
 
-The other modules here run inside the patched job and are copied into it as text. They import
-only torch, torch_xla, the standard library and each other, and no two define the same name.
+The modules that HELPERS names run inside the patched job and are copied into it as text. They
+import only torch, torch_xla, the standard library and each other, and no two define one name.
 """
 
 import ast
@@ -16,8 +16,8 @@ MODULE = "xla_helpers"
 @dataclass(frozen=True)
 class Helper:
     name: str
-    form: Literal["with", "call"]
-    """`with name():` around statements, or `name(function)(arguments)`."""
+    form: Literal["with", "call", "edit"]
+    """`with name():`, `name(function)(arguments)`, or as `generation_edits` writes it."""
     comment: str
     """Why the patch uses it, in one line."""
     module: str
@@ -49,6 +49,25 @@ HELPERS = {
             "with",
             "A number here changes in each step; as an input it needs no new compilation.",
             "constants",
+        ),
+        Helper(
+            "both_branches",
+            "call",
+            "An `if` on a tensor would wait for the device, so trace both ways and let it choose.",
+            "branches",
+        ),
+        Helper(
+            "growing",
+            "edit",
+            "XLA compiles for each length, so the sequence grows inside a buffer of one size.",
+            "growing",
+        ),
+        Helper("causal", "edit", "Run the model on the sequence's whole buffer.", "growing"),
+        Helper(
+            "token_by_token",
+            "edit",
+            "With a static cache and a sync for each token, one graph serves them all.",
+            "tokens",
         ),
         Helper(
             "on_cpu",

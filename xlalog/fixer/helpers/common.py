@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -10,6 +11,9 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_map
 
 aten = torch.ops.aten
+IN_PLACE = re.compile(
+    r".*[^_]_|__(set|setitem|i(add|sub|mul|div|\w+div|mod|pow|and|x?or|.shift))__"
+)
 
 
 def tensors_in(tree: Any) -> list[torch.Tensor]:
@@ -35,6 +39,12 @@ def name_of(func: Any) -> str:
         return str(getattr(func.__self__, "__name__", ""))
     module = getattr(func, "__module__", None) or "torch"
     return name if module.split(".")[0] == "torch" and "_ops" not in module else ""
+
+
+def writes_first(func: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether a torch function writes to its first argument."""
+    name = getattr(func, "__name__", "")
+    return bool(IN_PLACE.fullmatch(name) or kwargs.get("inplace"))
 
 
 def functionalized(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -19,6 +19,7 @@ from xlalog.fixer.helpers.common import (
     name_of,
     swap_in_custom_functions,
     tensors_in,
+    writes_first,
 )
 from xlalog.fixer.helpers.state import containers, replace_tensors
 
@@ -135,7 +136,7 @@ class OnCpu(TorchFunctionMode, StandIn):
         if target is not None and inputs and result is inputs[0]:
             # A move between devices makes a copy.
             result = result if to_device == (result in self.moved) else result.clone()
-        if name.endswith("_") and not name.startswith("__get"):
+        if writes_first(func, kwargs) or "out" in kwargs:
             self.refresh_views()
         for tensor in tensors_in(result):
             if to_device and not any(tensor is given for given in inputs):

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from xlalog.fixer.helpers.common import as_input
 from xlalog.fixer.helpers.masks.selection import Rows, Selection, aligned, require, rule, whole_of
 
 ALL = slice(None)
@@ -90,11 +89,8 @@ def sliced(tensor: Selection, basic: tuple[Any, ...]) -> torch.Tensor:
         axis = sum(type(item) is not int for item in basic[:at])
         view = Selection(tensor.whole[basic], tensor.rows, axis)
         return tensor.view_by(view, lambda base: base[basic])
-    # One row of a growing sequence.
-    row, count = basic[at], tensor.rows.known or 0
-    require(hasattr(tensor.rows, "causal") and type(row) is int and -count <= row < count)
-    position = as_input(row % count, torch.int64, tensor.device)
-    return tensor.whole.index_select(tensor.axis, position)[(*basic[:at], 0, *basic[at + 1 :])]
+    picked = tensor.rows.pick(tensor.whole, tensor.axis, basic[at])
+    return picked[(*basic[:at], *[ALL] * (type(basic[at]) is slice), *basic[at + 1 :])]
 
 
 @rule("__getitem__")

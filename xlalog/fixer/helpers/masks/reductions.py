@@ -10,7 +10,14 @@ import torch
 
 from xlalog.fixer.helpers.common import map_tensors, name_of, tensors_in
 from xlalog.fixer.helpers.masks.rowwise import pointwise
-from xlalog.fixer.helpers.masks.selection import Rows, Selection, aligned, require, rule
+from xlalog.fixer.helpers.masks.selection import (
+    Rows,
+    Selection,
+    aligned,
+    require,
+    rule,
+    selections_in,
+)
 
 # Where each op takes its `dim`, and the default. None is every dimension.
 DIM_ARGUMENT: dict[str, tuple[int, int | None]] = {
@@ -19,7 +26,10 @@ DIM_ARGUMENT: dict[str, tuple[int, int | None]] = {
     **dict.fromkeys("norm linalg_norm linalg_vector_norm".split(), (2, None)),
     **dict.fromkeys("cat concat stack unbind cumsum gather".split(), (1, 0)),
     **dict.fromkeys("normalize cosine_similarity".split(), (2, 1)),
-    "sort": (1, -1), "topk": (2, -1), "split": (2, 0), "chunk": (2, 0),
+    "sort": (1, -1),
+    "topk": (2, -1),
+    "split": (2, 0),
+    "chunk": (2, 0),
 }
 # What a dropped row must hold to leave an op's result alone.
 NEUTRAL = {
@@ -70,6 +80,9 @@ def along(func: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def join(parts: list[torch.Tensor], axis: int) -> Selection:
+    first, *rest = parts
+    if isinstance(first, Selection) and not selections_in(rest):
+        return first.rows.append(first.whole, axis, torch.cat(rest, axis))
     masks, wholes = [], []
     for part in parts:
         if not isinstance(part, Selection):

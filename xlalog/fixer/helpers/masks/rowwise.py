@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from xlalog.fixer.helpers.common import map_tensors, name_of, tensors_in
+from xlalog.fixer.helpers.common import map_tensors, name_of, tensors_in, writes_first
 from xlalog.fixer.helpers.masks.indexing import nonzero
 from xlalog.fixer.helpers.masks.selection import (
     Selection,
@@ -38,9 +38,7 @@ POINTWISE_NAMES = [
 
 @rule(" ".join(POINTWISE_NAMES))
 def pointwise(func: Any, *args: Any, **kwargs: Any) -> Selection:
-    name, target = name_of(func), args[0] if args else None
-    in_place = name[:-1] in POINTWISE or (name[3:-2] in OPERATORS and name.startswith("__i"))
-    in_place = in_place or kwargs.get("inplace", False)
+    target, in_place = args[0] if args else None, writes_first(func, kwargs)
     require(not kwargs.get("requires_grad") and "device" not in kwargs)
     if in_place:
         require(isinstance(target, Selection))

@@ -48,6 +48,21 @@ class Rows:
         size = len(self.mask)
         return (torch.arange(size, device=self.mask.device) + size * ~self.mask).argsort()
 
+    def selected(self, whole: torch.Tensor, axis: int) -> torch.Tensor:
+        if self.positions is None:
+            self.positions = self.mask.nonzero()[:, 0]
+            self.known = len(self.positions)
+        return whole.index_select(axis, self.positions)
+
+    def pick(self, whole: torch.Tensor, axis: int, item: int | slice) -> torch.Tensor:
+        """Some of the kept rows, for a subclass that knows where they are."""
+        raise NotImplementedError
+
+    def append(self, whole: torch.Tensor, axis: int, more: torch.Tensor) -> Selection:
+        """These rows and all of `more`."""
+        mask = torch.cat([self.mask, self.mask.new_ones(more.shape[axis])])
+        return Selection(torch.cat([whole, more], axis), Rows(mask), axis)
+
     def repeated(self, times: int) -> Rows:
         if times != 1 and times not in self.repeats:
             self.repeats[times] = Rows(self.mask[:, None].expand(-1, times).flatten())
@@ -139,15 +154,11 @@ def actual(tensor: torch.Tensor) -> torch.Tensor:
     if not isinstance(tensor, Selection):
         return tensor
     if tensor.actual is None:
-        rows = tensor.rows
         with torch.inference_mode(tensor.whole.is_inference()), torch.enable_grad():
             if tensor.remake:
                 tensor.actual = tensor.remake()
             else:
-                if rows.positions is None:
-                    rows.positions = rows.mask.nonzero()[:, 0]
-                    rows.known = len(rows.positions)
-                tensor.actual = tensor.whole.index_select(tensor.axis, rows.positions)
+                tensor.actual = tensor.rows.selected(tensor.whole, tensor.axis)
     return tensor.actual
 
 
