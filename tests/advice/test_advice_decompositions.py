@@ -2,7 +2,7 @@
 
 from advice_support import Case, applied
 
-from xlalog.analysis.advice import decompositions
+from xlalog.analysis.cures import fallbacks
 
 CALLS = {
     "_adaptive_avg_pool2d": "F.adaptive_avg_pool2d(x, 3)",
@@ -39,15 +39,15 @@ result = [y.detach(), weight.grad, *(p.grad for p in layer.parameters() if p.gra
 
 
 def case(op):
-    code = decompositions.code([op])
+    code = fallbacks.registration([op])
     script = SCRIPT.replace("CALL", CALLS[op])
     return Case(op, script, "cpu-fallback", (code,), {"device = ": f"{code}\ndevice = "})
 
 
-test_advice_cures = applied([case(op) for op in sorted(decompositions.TRIED)])
+test_advice_cures = applied([case(op) for op in sorted(fallbacks.DECOMPOSED)])
 
 
 def test_a_backward_op_is_cured_only_with_its_forward_op():
     both = ["aten::huber_loss", "aten::huber_loss_backward.out"]
-    assert decompositions.composable([*both, "aten::lgamma"]) == both
-    assert decompositions.composable(both[1:]) == []
+    assert fallbacks.composable([*both, "aten::lgamma"]) == both
+    assert fallbacks.composable(both[1:]) == []

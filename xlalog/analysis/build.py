@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 
-from xlalog.analysis import grouping, input_warnings, origins, overview, step_time
+from xlalog.analysis import input_warnings, overview, problems
 from xlalog.analysis.code.source_text import SourceFinder
 from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.context import Context
 from xlalog.analysis.finder import finders
 from xlalog.analysis.gates import skipped_input
-from xlalog.analysis.memory import peak_memory
-from xlalog.analysis.ranking import ranked
-from xlalog.analysis.roots import diagnose
+from xlalog.analysis.report_parts import with_measurements
 from xlalog.analysis.verdict import is_unfinished, judge, loss
-from xlalog.analysis.wording import worded
+from xlalog.model.code import Code
 from xlalog.model.errors import InputError, ParseError
 from xlalog.model.finding import Finding
 from xlalog.model.report import RankGroup, Report, Summary
@@ -29,17 +27,8 @@ def build_report(
 ) -> Report:
     """`strict` parses every graph, and raises ParseError if any line of the input failed."""
     context = Context(run, options, find_source)
-    findings = [
-        one
-        if isinstance(one, Finding)
-        else worded(context, one, diagnose(context, one, finder.rules), finder.word)
-        for finder in finders().values()
-        for one in finder.find(context)
-    ]
-    for stage in (grouping.group, origins.explain, step_time.charge):
-        findings = stage(context, findings)
-    findings = ranked(findings)
-    versions = {**run.environment.versions, **origins.cited_versions(context, findings)}
+    findings = problems.findings(context)
+    versions = {**run.environment.versions, **_cited_versions(context, findings)}
     checked = [kind for kind, finder in finders().items() if finder.could_show(context)]
     sites = overview.sites(context)
     busiest = overview.busiest_graph(context)
@@ -56,7 +45,7 @@ def build_report(
         *input_warnings.caveats(context, options),
     )
     verdict, headline = judge(context, findings, summary, warnings)
-    return Report(
+    report = Report(
         verdict=verdict,
         headline=headline,
         summary=summary,
@@ -74,11 +63,19 @@ def build_report(
         profile=profile,
         blind_to=tuple(kind for kind in finders() if kind not in checked),
         checked=tuple(checked),
-        time=step_time.measure(context, findings),
-        peak_memory=peak_memory(context),
         complete=not (loss(warnings) or is_unfinished(context, warnings)),
         full_stacks=options.full_stacks,
     )
+    return with_measurements(report, context)
+
+
+def _cited_versions(context: Context, findings: list[Finding]) -> dict[str, str]:
+    """The version of each package whose code lies beneath a finding's line."""
+    stacks = context.stacks
+    frames = (frame for finding in findings for frame in stacks.library_frames(finding.frames))
+    cited = {stacks.short(frame).file.partition("/")[0] for frame in frames}
+    known = {name: v for code in context.run.facts(Code) for name, v in code.versions.items()}
+    return {name: known[name] for name in sorted(cited & known.keys())}
 
 
 def _summary(context: Context) -> Summary:

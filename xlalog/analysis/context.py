@@ -226,7 +226,7 @@ class Context:
 
     def compile_seconds(self, graphs: Iterable[str]) -> float | None:
         """The time that the graphs took to compile, if each one's is known."""
-        each = [self.run.graphs[key].compile_seconds for key in graphs]
+        each = [one and one.compile_seconds for one in map(self.run.graphs.get, graphs)]
         return None if None in each or not each else sum(filter(None, each))
 
     def finding(self, place: Place, **fields: Any) -> Finding:

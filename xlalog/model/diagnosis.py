@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from xlalog.model.diff import GraphDiff
+from xlalog.model.facts import Source
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.memory import Memory
 from xlalog.model.origin import LibraryLine
@@ -104,7 +105,7 @@ class Edit(NamedTuple):
 
     file: str
     line: int
-    text: str | None = None
+    text: Source | None = None
     callee: str | None = None
     option: str | None = None
     value: str | None = None
@@ -129,7 +130,8 @@ class Diagnosis(NamedTuple):
     `cures` come best first. `guesses` are changes worked out from a library's source, which only
     a trial may recommend. `origin` is the user's line to change, if another than the observed
     one. `library_lines` are quoted, outermost first, and `library_frame` is named in place of the
-    observed one. `facts` is whatever else the rule found out, for the wording.
+    observed one; with neither, they are those of the observed stack. `facts` is whatever else
+    the rule found out, for the wording.
     """
 
     root: Root | None = None

@@ -3,51 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from xlalog.model.diagnosis import Cost as Cost
 from xlalog.model.diagnosis import Cure, Root
 from xlalog.model.diff import GraphDiff
-from xlalog.model.graph import Frame, Shape, Stack
+from xlalog.model.graph import Frame, Stack
 from xlalog.model.memory import Memory
 from xlalog.model.origin import LibraryLine, Origin
-from xlalog.model.terms import Cause, Severity
-
-
-class Variation(NamedTuple):
-    """What differs from one compilation to the next. Empty where the graphs were not compared.
-
-    `op` is the op at which the difference starts, or the op that it was lowered from. `ops` holds
-    all that come and go there. `values` are the shapes, constants or counts in the order taken,
-    and `shapes` the shapes of that op's result. `stacks` holds the whole stacks of the differing
-    ops, commonest first. `trigger` is why the graphs ran.
-
-    `is_input` says that the op is an input of the graph, other than one that a library makes for
-    itself, and `is_appended_to` that each graph also joins more to it. `on_fresh_data` says that
-    the op works only on data uploaded for this step.
-    `sized_by` names the CPU fallback whose result decides the size. `read_at` is the stack of the
-    read that brings the value into Python. `job_syncs` says that the job does sync, elsewhere.
-    `fed_by` holds the shapes that the tensors which feed the op have in one of the graphs.
-    """
-
-    op: str = ""
-    ops: tuple[str, ...] = ()
-    values: tuple[str, ...] = ()
-    shapes: tuple[Shape, ...] = ()
-    stacks: tuple[Stack, ...] = ()
-    trigger: Cause = Cause.UNKNOWN
-    were_compared: bool = False
-    is_input: bool = False
-    is_appended_to: bool = False
-    on_fresh_data: bool = False
-    sized_by: str | None = None
-    read_at: Stack = ()
-    job_syncs: bool = False
-    fed_by: tuple[Shape, ...] = ()
-
-    @property
-    def by_dynamo(self) -> bool:
-        return self.trigger == Cause.DYNAMO
+from xlalog.model.terms import Severity
 
 
 @dataclass(frozen=True)
@@ -59,10 +22,8 @@ class Finding:
 
     Findings with one root cause share a `group`, in which all but one are symptoms of that one.
     `library_lines` quotes the library: any conditions that lead to `library_frame`, then that line.
-    `ops` names the ops that fall back to the CPU. `variation` is what changes in a recompile.
-    `compiled` holds the keys of all the graphs whose compilation it is charged for.
-    `other_stacks` holds the other reads or fallbacks that the same call makes. `after_sync` marks
-    a read that splits no graph.
+    `ops` names the ops that fall back to the CPU, and `other_stacks` holds the stacks of whatever
+    else the same call does to cause it. `root`, `cures` and `guesses` are those of its `Diagnosis`.
     """
 
     kind: str
@@ -88,10 +49,7 @@ class Finding:
     origin: Origin | None = None
     library_lines: tuple[LibraryLine, ...] = ()
     ops: tuple[str, ...] = ()
-    variation: Variation | None = None
-    compiled: tuple[str, ...] = ()
     other_stacks: tuple[Stack, ...] = ()
-    after_sync: bool = False
     root: Root | None = None
     cures: tuple[Cure, ...] = ()
     guesses: tuple[Cure, ...] = ()

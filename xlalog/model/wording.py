@@ -10,6 +10,14 @@ CUT_MARK = ".........."
 
 # C0 and C1 controls but for tab and newline, text-direction overrides, and lone surrogates.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_DTYPES = {"s": "int", "u": "uint", "f": "float", "bf": "bfloat", "c": "complex", "pred": "bool"}
+_OPS = {
+    **dict.fromkeys(("select", "slice", "generic_slice"), "a slice"),
+    **dict.fromkeys(("unselect", "update_slice"), "an assignment to a slice"),
+    "constant_pad_nd": "pad",
+    "_unique2": "unique",
+}
+_SHAPE = re.compile(r"\b(pred|(?:[sufc]|bf)(?=\d))(\d{1,3})?\[([0-9N,?<=]*)\]")
 
 
 def printable(text: str) -> str:
@@ -66,3 +74,18 @@ def rank_list(ranks: Sequence[str]) -> str:
         else:
             runs.append([rank])
     return listing(["-".join(run) for run in runs])
+
+
+def in_torch_terms(text: str) -> str:
+    """Text with XLA's shapes as torch would name them: `s64[4,N]` becomes `int64[4, N]`."""
+
+    def shape(found: re.Match[str]) -> str:
+        return f"{_DTYPES[found[1]]}{found[2] or ''}[{found[3].replace(',', ', ')}]"
+
+    return _SHAPE.sub(shape, text)
+
+
+def op_called(op: str) -> str:
+    """`tanh` for `aten::tanh`, and `a slice` for `slice in xla::select`."""
+    name = op.rpartition(" in ")[2].rpartition(":")[2]
+    return _OPS.get(name, name.lstrip("_"))

@@ -12,7 +12,7 @@ import xlalog
 from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.context import Context
 from xlalog.analysis.diff.compare import comparer
-from xlalog.analysis.findings.recompile.compiles import explain
+from xlalog.analysis.repeats.compiles import explain
 from xlalog.model.census import census_of
 from xlalog.read.graphs.forms import StoredGraph
 

@@ -7,10 +7,11 @@ from built_logs import VECTOR, chain, context_of, dump, in_model, sliced, tracke
 from support import SITE, ir, problems, section, step_graph, user
 
 import xlalog
-from xlalog.analysis.grouping import group
-from xlalog.model.finding import Cost, Finding, Variation
+from xlalog.analysis.findings import recompile
+from xlalog.analysis.problems import grouped, ledger
+from xlalog.analysis.roots import diagnose
+from xlalog.model.diagnosis import Cost, Observation, Place
 from xlalog.model.graph import Frame
-from xlalog.model.terms import Cause
 
 ROWS = (12, 19, 14, 25, 31, 17)
 
@@ -100,7 +101,8 @@ def test_a_fallback_and_the_size_that_it_decides(analyze):
         "".join(fetch + section(step_graph(n)) for n in ROWS) + tracked("nonzero", user(10)) * 6
     )
     assert groups(report) == [("recompile", "shape", 1, False), ("cpu-fallback", None, 1, True)]
-    assert report.findings[0].variation.sized_by == "aten::nonzero"
+    assert report.findings[0].cure.id == "keep-full-size"
+    assert report.findings[0].root == report.findings[1].root
 
 
 def test_a_missing_sync_and_the_read_that_shows_it(analyze):
@@ -110,59 +112,74 @@ def test_a_missing_sync_and_the_read_that_shows_it(analyze):
     assert [finding.group for finding in report.problems] == [1, 1, 2]
 
 
-def made(kind, line=5, **fields):
-    frames = (Frame("main", "train.py", line),)
-    located = {"file": "train.py", "line": line, "frames": frames}
-    return Finding(kind, fields.pop("severity", "warning"), "", "", **(located | fields))
+def test_a_missing_sync_does_not_cause_a_fallback(analyze):
+    steps = (section(chain(n), user(15)) for n in range(2, 14, 2))
+    report = analyze("".join(steps) + tracked("nonzero", user(15)) * 6)
+    assert groups(report) == [("recompile", "growth", 1, False), ("cpu-fallback", None, 2, False)]
+
+
+def seen(kind, line=5, **fields):
+    frame = Frame("main", "train.py", line)
+    return Observation(kind, None, Place(frame, frames=(frame,)), **fields)
 
 
 @pytest.fixture
-def grouped(tmp_path):
-    context = context_of(tmp_path, section(step_graph()))
-    return lambda *findings: group(context, list(findings))
+def job(tmp_path):
+    """Each of six graphs of other sizes takes a second to compile. Gives their observation too."""
 
+    def build(*frames):
+        context = context_of(tmp_path, "".join(section(step_graph(n), *frames) for n in ROWS))
+        for key, record in context.run.graphs.items():
+            context.run.graphs[key] = record._replace(compile_seconds=1)
+        (shapes,) = recompile.find(context)
 
-@pytest.mark.parametrize(("line", "expected"), [(5, [1, 1]), (6, [2, 1])])
-def test_a_fallback_that_raises_goes_with_its_crash(grouped, line, expected):
-    found = grouped(made("cpu-fallback"), made("crash", line, severity="error"))
-    by_kind = {finding.kind: finding for finding in found}
-    assert [by_kind["crash"].group, by_kind["cpu-fallback"].group] == expected
-    assert not by_kind["crash"].is_symptom
+        def charged(*everything):
+            found = grouped(context, {one: diagnose(context, one, ()) for one in everything})
+            costs = ledger(context, everything, found)
+            return [
+                [(one.kind, costs[one].times, costs[one].compile_seconds) for one in group]
+                for group in found
+            ]
 
+        return charged, shapes
 
-def test_a_graph_break_leads_its_read_and_its_guard(grouped):
-    found = grouped(
-        made("host-sync"),
-        made("host-sync", severity="info", after_sync=True),
-        made("recompile", reason="guard"),
-        made("graph-break"),
-    )
-    assert [(f.kind, f.group) for f in found] == [
-        ("graph-break", 1),
-        ("recompile", 1),
-        ("host-sync", 1),
-    ]
-
-
-def xla_recompile(trigger, graphs=("a", "b")):
-    cost = Cost(2, "compilations", compile_seconds=3)
-    return made("recompile", 9, cost=cost, compiled=graphs, variation=Variation(trigger=trigger))
+    return build
 
 
 @pytest.mark.parametrize(
-    ("claimed", "trigger", "is_one"),
-    [(("a",), Cause.SYNC, True), ((), Cause.DYNAMO, True), ((), Cause.SYNC, False)],
+    ("line", "expected"), [(5, [["crash", "cpu-fallback"]]), (6, [["cpu-fallback"], ["crash"]])]
 )
-def test_a_guard_is_charged_for_the_compilations_that_follow(grouped, claimed, trigger, is_one):
-    cost = Cost(2, "Dynamo compilations", compile_seconds=1)
-    found = grouped(
-        made("recompile", reason="guard", compiled=claimed, cost=cost), xla_recompile(trigger)
+def test_a_fallback_that_raises_goes_with_its_crash(job, line, expected):
+    found = job()[0](seen("cpu-fallback"), seen("crash", line, severity="error"))
+    assert [[kind for kind, *_ in group] for group in found] == expected
+
+
+def test_a_graph_break_leads_its_read_and_its_guard(job):
+    (group,) = job()[0](
+        seen("host-sync"),
+        seen("host-sync", severity="info"),
+        seen("recompile", reason="guard"),
+        seen("graph-break"),
     )
-    expected = [(1, 2, 4), (1, 0, None)] if is_one else [(1, 2, 1), (2, 2, 3)]
-    assert [(f.group, f.cost.times, f.cost.compile_seconds) for f in found] == expected
+    assert [kind for kind, *_ in group] == ["graph-break", "recompile", "host-sync"]
 
 
-def test_a_slow_recompile_is_charged_once(grouped):
-    slow = made("slow-compile", compiled=("a",), cost=Cost(1, "compilations", None, 400))
-    _, symptom = grouped(slow, xla_recompile(Cause.SYNC))
-    assert (symptom.kind, symptom.cost.times, symptom.cost.compile_seconds) == (slow.kind, 0, None)
+UNDER_DYNAMO = f"optimized_mod ({SITE}/torch_xla/_dynamo/dynamo_bridge.py:573)", user(20)
+
+
+@pytest.mark.parametrize(
+    ("claims", "frames", "is_one"), [(1, (), True), (0, UNDER_DYNAMO, True), (0, (), False)]
+)
+def test_a_guard_is_charged_for_the_compilations_that_follow(job, claims, frames, is_one):
+    charged, shapes = job(*frames)
+    cost = Cost(2, "Dynamo compilations", compile_seconds=1)
+    guard = seen("recompile", reason="guard", compiled=shapes.compiled[:claims], cost=cost)
+    together = [[("recompile", 2, 6), ("recompile", 0, None)]]
+    apart = [[("recompile", 2, 1)], [("recompile", 5, 5)]]
+    assert charged(guard, shapes) == (together if is_one else apart)
+
+
+def test_a_slow_recompile_is_charged_once(job):
+    charged, shapes = job()
+    slow = seen("slow-compile", compiled=shapes.compiled[:1], cost=Cost(1, "compilations"))
+    assert charged(shapes, slow) == [[("recompile", 5, 5), ("slow-compile", 0, None)]]

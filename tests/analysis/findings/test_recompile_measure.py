@@ -23,7 +23,7 @@ from support import (
     user,
 )
 
-from xlalog.analysis.findings.recompile.cause import Measure
+from xlalog.analysis.repeats.judge import Series
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_many_variants_settle_after_a_fixed_stretch(analyze, cached, trend):
 
 @pytest.mark.parametrize(("variants", "is_problem"), [(5, False), (6, True)])
 def test_compiles_without_any_execution(variants, is_problem):
-    assert (Measure("structure", variants, runs=0, cached_since=0).excess > 0) == is_problem
+    assert Series("structure", variants).is_problem == is_problem
 
 
 @given(st.lists(st.tuples(st.integers(1, 6), st.integers(1, 14)), min_size=1, max_size=7))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 
 from xlalog.model.graph import Frame
@@ -19,12 +20,14 @@ class Sources:
     def __init__(self, recorded: Mapping[str, str], find: SourceFinder | None) -> None:
         self._recorded = recorded
         self._find = find
+        self._found: dict[str, str] = {}
         self._lines: dict[str, list[str]] = {}
 
     def _file(self, frame: Frame) -> list[str]:
         text = self._recorded.get(frame.file)
         if text is None and self._find:
             text = self._find(frame)
+            self._found.update({frame.file: text} if text else {})
         if text and text not in self._lines:
             self._lines[text] = text.split("\n")
         return self._lines[text] if text else []
@@ -35,18 +38,16 @@ class Sources:
             return shorten(lines[frame.line - 1].strip(), _WIDTH) or None
         return None
 
-    def lines_with(self, word: str, near: Frame | None) -> Iterator[tuple[Frame, str]]:
-        """The lines that hold a word, in order, and those of the file of `near` first."""
-        files = [near] if near else []
-        files += [
-            Frame("", file, 0)
-            for file, text in sorted(self._recorded.items())
-            if word in text and not (near and near.file == file)
-        ]
-        for frame in files:
-            for number, line in enumerate(self._file(frame), 1):
-                if word in line:
-                    yield Frame("", frame.file, number), line[:_WIDTH].rstrip()
+    def text(self, file: str) -> str:
+        """A whole file that was recorded, or in which a line has been found."""
+        return self._recorded.get(file) or self._found.get(file, "")
+
+    def files_with(self, pattern: str, near: Frame | None = None) -> Iterator[str]:
+        """The files in which a line matches, in order, and that of `near` first."""
+        first = [near.file] if near and self._file(near) else []
+        for file in dict.fromkeys([*first, *sorted(self._recorded)]):
+            if any(re.search(pattern, line[:_WIDTH]) for line in self.text(file).split("\n")):
+                yield file
 
     def around(self, frame: Frame | None) -> tuple[tuple[int, str], ...]:
         if frame is None or self.line(frame) is None:

@@ -7,7 +7,7 @@ users, as far as the ops agree. Nothing recurses: graphs are far deeper than Pyt
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from xlalog.model.graph import Graph, Node, Shape
@@ -43,6 +43,14 @@ class Indexed:
             for operand in operands:
                 users[operand].append(at)
         return users
+
+    def inputs_of(self, positions: Iterable[int]) -> list[Node]:
+        """The input tensors, other than scalars, from which some nodes are computed."""
+        needed = set(positions)
+        for at in reversed(range(max(needed, default=-1) + 1)):
+            if at in needed:
+                needed.update(self.operands[at])
+        return [node for at in needed if (node := self.nodes[at]).is_input and node.shape.dims]
 
     def _digests(self, labels: Sequence[object]) -> list[int]:
         digests: list[int] = []

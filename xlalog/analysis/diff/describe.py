@@ -13,7 +13,7 @@ from xlalog.analysis.open_graphs import OpenGraphs
 from xlalog.model.diff import DiffNode, DiffOrigin, GraphDiff
 from xlalog.model.graph import Graph
 from xlalog.model.terms import Reason
-from xlalog.model.wording import listing, shorten
+from xlalog.model.wording import in_torch_terms, listing, shorten
 
 _EXCERPT_ORIGINS = 3
 _NEIGHBOURS = 3
@@ -22,8 +22,8 @@ _KEPT_PAIRS = 2
 PASSED_OTHERWISE = {
     "shared": "A number here equals another of the step only at times. Equal numbers share one "
     "input, which makes another graph.",
-    "baked": "A number here is 0 or 1 only at times. Those two are baked in, and any other is an "
-    "input.",
+    "baked": "A number here is 0 or 1 only at times. Those two become part of the graph, and any "
+    "other is an input.",
     "rewired": "The same ops run, but in another order or on other tensors.",
 }
 
@@ -56,7 +56,8 @@ class Differ:
 
 def sentence(change: Change) -> str:
     """One change between two graphs."""
-    node, values = change.node, f"{shorten(change.before, 60)} to {shorten(change.after, 60)}"
+    node = change.node
+    values = in_torch_terms(f"{shorten(change.before, 60)} to {shorten(change.after, 60)}")
     if change.reason == Reason.SHAPE:
         return (
             f"{'An input' if node.is_input else f'The result of {node.op}'} changes from {values}."

@@ -2,29 +2,63 @@
 
 from __future__ import annotations
 
-import re
-from collections import Counter, defaultdict
+import dataclasses
+from collections import defaultdict
 from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
-from xlalog.analysis.advice import notes as advice
 from xlalog.analysis.context import Context
 from xlalog.analysis.cpu_calls import CpuCall
+from xlalog.analysis.cures import cure
+from xlalog.analysis.cures.fallbacks import forward_op
+from xlalog.analysis.diff.align import Indexed
+from xlalog.analysis.diff.change import op_name
 from xlalog.analysis.finder import Finder
+from xlalog.analysis.repeats.judge import severity
+from xlalog.analysis.roots.rules import FOR_ROUND_TRIPS
 from xlalog.analysis.thresholds import round_trips as limits
-from xlalog.model.finding import Cost, Finding
+from xlalog.analysis.wording import round_trips
+from xlalog.model.diagnosis import Cost, Diagnosis, Observation, Place
 from xlalog.model.terms import Cause, Kind, Severity
-from xlalog.model.wording import listing, plural
 
+LOWERED_ON_A_TPU = ("aten::upsample_bilinear2d_backward", "aten::upsample_nearest2d_backward")
+"""torch_xla sends these to the CPU on other backends only."""
 _OTHER_STACKS = 8
 
 
-def find(context: Context) -> Iterator[Finding]:
+class Calls(NamedTuple):
+    """`executions` are those that the calls force, and `backward` the calls of the backward pass.
+
+    Without `is_named`, only one of the observation's ops is meant. Without `is_certain`, the line
+    is a best match. `only_on` is the one backend on which the op falls back.
+    """
+
+    steps: int | None
+    is_captured: bool
+    executions: int = 0
+    backward: int = 0
+    is_named: bool = True
+    is_certain: bool = True
+    only_on: Literal["CPU", "TPU"] | None = None
+
+
+def find(context: Context) -> Iterator[Observation[Calls]]:
     for calls in _by_cause(context):
         yield _placed(context, calls)
-    named = {call.op for call in context.cpu_calls}
-    unplaced = [op for op in context.run.fallback_ops if op not in named]
-    if unplaced and None not in named:
-        yield _unplaced(context, unplaced)
+    named, counters = {call.op for call in context.cpu_calls}, context.run.totals.calls
+    unplaced: dict[bool, list[str]] = defaultdict(list)
+    for op in () if None in named else context.run.fallback_ops:
+        unplaced[_is_harmless(context, op)] += [op] * (op not in named)
+    for ops in filter(None, unplaced.values()):
+        total = sum(counters[op] for op in ops) if all(op in counters for op in ops) else None
+        yield _observed(context, Place(), ops, total)
+    yield from _only_on_a_tpu(context)
+
+
+def _is_harmless(context: Context, op: str | None) -> bool:
+    """Whether it falls back only because the job did not run on a TPU."""
+    is_elsewhere = context.run.environment.device in ("TPU", "CUDA", "GPU")
+    return (op or "").partition(".")[0] in LOWERED_ON_A_TPU and not is_elsewhere
 
 
 def _by_cause(context: Context) -> list[list[CpuCall]]:
@@ -36,84 +70,76 @@ def _by_cause(context: Context) -> list[list[CpuCall]]:
             line = call.place.user or call.place.library
             function = context.library_function(call.place.frames)
             key = key_of.setdefault((line, call.op), (line, function and function[0]))
-            key_of.setdefault(_forward_op(call.op), key)
+            key_of.setdefault(forward_op(call.op), key)
         else:
             # The backward pass has no frames. Its fallbacks go with the line that set them up.
-            key = key_of.get(_forward_op(call.op))
-        causes[key].append(call)
+            key = key_of.get(forward_op(call.op))
+        causes[key, _is_harmless(context, call.op)].append(call)
     return list(causes.values())
 
 
-def _forward_op(op: str | None) -> str:
-    """`torchvision::roi_align` for itself, and for `torchvision::_roi_align_backward.out`."""
-    return re.sub(r"(?<=::)_+|_(?:backward|forward)|\..*", "", op or "")
-
-
-def _severity(context: Context, calls: int | None) -> Severity:
+def _observed(
+    context: Context, place: Place, ops: list[str], calls: int | None
+) -> Observation[Calls]:
     """A call or two while setting up costs nothing."""
-    steps = context.steps or 0
+    steps, is_harmless = context.steps or 0, all(_is_harmless(context, op) for op in ops)
     most = max(limits.SET_UP_CALLS, limits.RARE_CALL_SHARE * steps)
     is_rare = calls is not None and calls <= most and steps >= limits.FEWEST_STEPS_FOR_RARE
-    return Severity.INFO if is_rare else Severity.WARNING
+    facts = Calls(steps, bool(context.run.environment.command))
+    return Observation(
+        Kind.CPU_FALLBACK,
+        facts._replace(only_on="CPU") if ops and is_harmless else facts,
+        place,
+        severity(not (is_rare or (ops and is_harmless))),
+        cost=Cost(calls, "calls", context.per_step(calls) if calls else None),
+        ops=tuple(ops),
+    )
 
 
-def _run(ops: list[str]) -> str:
-    return "run" if len(ops) > 1 else "runs"
-
-
-def _during(context: Context, calls: int) -> str:
-    return plural(calls, "time") + (f" in {plural(context.steps, 'step')}" if context.steps else "")
-
-
-def _placed(context: Context, calls: list[CpuCall]) -> Finding:
+def _placed(context: Context, calls: list[CpuCall]) -> Observation[Calls]:
     place = max(calls, key=lambda call: (bool(call.place.frames), call.calls)).place
-    ranks = max(1, len(context.run.timelines))
-    per_op: Counter[str | None] = Counter()
-    for call in calls:
-        per_op[call.op] += call.calls
-    total = -(-per_op.total() // ranks)
-    ops = [op for op in per_op if op]
-    subject = listing(ops, 4) if ops else f"One of {listing(context.run.fallback_ops, 4)}"
+    total = -(-sum(call.calls for call in calls) // max(1, len(context.run.timelines)))
+    ops = list(dict.fromkeys(call.op for call in calls if call.op))
     lines = {(call.place.user, call.place.library) for call in calls}
     sites = [
         tally
         for site, tally in context.sites.items()
         if site.cause == Cause.FALLBACK and (site.user, site.library) in lines
     ]
-    evidence = []
-    if forced := sum(tally.executions for tally in sites):
-        evidence.append(f"It forces {plural(forced, 'execution')} before the step's sync.")
-    if backward := sum(call.calls for call in calls if not call.place.frames):
-        evidence.append(f"The backward pass makes {backward:,} of the calls.")
-    if not all(call.certain for call in calls):
-        evidence.append(f"The log ties no op to a line; this is the best match. {advice.CAPTURE}")
     stacks = dict.fromkeys(call.place.frames for call in calls)
-    return context.finding(
-        place,
-        kind=Kind.CPU_FALLBACK,
-        severity=_severity(context, total),
-        message=f"{subject} {_run(ops)} on the CPU, {_during(context, total)}.",
-        advice="",
-        evidence=tuple(evidence),
-        cost=Cost(total, "calls", context.per_step(total)),
-        ops=tuple(ops or context.run.fallback_ops),
+    seen = _observed(context, place, ops or list(context.run.fallback_ops), total)
+    return dataclasses.replace(
+        seen,
+        facts=seen.facts._replace(
+            executions=sum(tally.executions for tally in sites),
+            backward=sum(call.calls for call in calls if not call.place.frames),
+            is_named=bool(ops),
+            is_certain=all(call.certain for call in calls),
+        ),
         graphs=tuple(key for tally in sites for key in tally.graphs)[:2],
-        other_stacks=tuple(one for one in stacks if one not in ((), place.frames))[:_OTHER_STACKS],
+        stacks=tuple(one for one in stacks if one not in ((), place.frames))[:_OTHER_STACKS],
     )
 
 
-def _unplaced(context: Context, ops: list[str]) -> Finding:
-    counters = context.run.totals.calls
-    total = sum(counters[op] for op in ops) if all(op in counters for op in ops) else None
-    during = "" if total is None else f", {_during(context, total)}"
-    return Finding(
-        kind=Kind.CPU_FALLBACK,
-        severity=_severity(context, total),
-        message=f"{listing(ops)} {_run(ops)} on the CPU{during}.",
-        advice="",
-        cost=Cost(total, "calls", context.per_step(total) if total else None),
-        ops=tuple(ops),
-    )
+def _only_on_a_tpu(context: Context) -> Iterator[Observation[Calls]]:
+    """A TPU has no dot product of 64-bit integers, which the CPU backend computes."""
+    run, places = context.run, {}
+    keys = {key for tally in context.sites.values() for key in list(tally.graphs)[-1:]}
+    is_possible = run.environment.device == "CPU" and run.counters.get("xla::dot")
+    for graph in filter(None, map(context.graphs.best, sorted(keys) if is_possible else ())):
+        for node, operands in zip(graph.nodes, Indexed(graph).operands, strict=True):
+            ranks = [len(graph.nodes[at].shape.dims) for at in operands]
+            if op_name(node) in ("dot", "matmul") and node.shape.dtype == "s64" and ranks == [1, 1]:
+                place = context.stacks.node_place(node.frames)
+                places[place.user] = place
+    facts = Calls(context.steps, True, only_on="TPU")
+    for place in places.values():
+        yield Observation(Kind.CPU_FALLBACK, facts, place, Severity.INFO, ops=("aten::dot",))
+
+
+def _on_one_backend(_: Context, seen: Observation[Calls]) -> Diagnosis | None:
+    cures = (cure("multiply-and-sum"),) * (seen.facts.only_on == "TPU")
+    return Diagnosis(cures=cures) if seen.facts.only_on else None
 
 
 def could_show(context: Context) -> bool:
@@ -122,4 +148,11 @@ def could_show(context: Context) -> bool:
     return bool(run.totals.has_counters or run.fallbacks or run.fallback_ops)
 
 
-FINDER = Finder(Kind.CPU_FALLBACK, find, could_show, unit_seconds=0.1)
+FINDER = Finder(
+    Kind.CPU_FALLBACK,
+    find,
+    could_show,
+    unit_seconds=0.1,
+    rules=(_on_one_backend, *FOR_ROUND_TRIPS),
+    word=round_trips.fallbacks,
+)

@@ -4,28 +4,42 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from xlalog.analysis import front_ends
-from xlalog.analysis.advice import compile as advice
 from xlalog.analysis.context import Context
+from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
-from xlalog.analysis.thresholds.front_ends import FEWEST_SPLIT_EXECUTIONS
+from xlalog.analysis.repeats.judge import severity
+from xlalog.analysis.wording import compile
+from xlalog.model.diagnosis import Cost, Diagnosis, Observation
 from xlalog.model.dynamo import BreakCause, DynamoLog, GraphBreak, resumed_at
-from xlalog.model.finding import Cost, Finding
 from xlalog.model.run import Event, Notice
-from xlalog.model.terms import Cause, Kind, Severity
+from xlalog.model.terms import Cause, Kind
 from xlalog.model.wording import plural
 
 _Line = tuple[str, int]
+# A graph break that adds fewer executions than this lies in set-up code, not in the loop.
+FEWEST_SPLIT_EXECUTIONS = 3
 
 
-def find(context: Context) -> Iterator[Finding]:
+class Break(NamedTuple):
+    """`told` is the sighting that says most. `splits` is false if no op comes before the break."""
+
+    told: GraphBreak
+    skips_function: bool
+    splits: bool
+    is_in_a_library: bool
+    steps: int | None
+
+
+def find(context: Context) -> Iterator[Observation[Break]]:
     sightings = _by_line(context)
     executions = _extra_executions(context, sightings)
     for line, breaks in sightings.items():
         # Every compiled training step breaks at backward(), in the optimizer and at its sync.
         if all(one.cause != BreakCause.TRAINING for one in breaks):
-            yield _finding(context, breaks, None if executions is None else executions[line])
+            yield _observed(context, breaks, None if executions is None else executions[line])
 
 
 def _by_line(context: Context) -> dict[_Line, list[GraphBreak]]:
@@ -74,7 +88,9 @@ def _ran_compiled_graphs(context: Context) -> bool:
     return any(site.cause == Cause.DYNAMO for site in context.sites)
 
 
-def _finding(context: Context, breaks: list[GraphBreak], executions: int | None) -> Finding:
+def _observed(
+    context: Context, breaks: list[GraphBreak], executions: int | None
+) -> Observation[Break]:
     told = max(breaks, key=lambda one: (bool(one.explanation), bool(one.reason)))
     located = max(breaks, key=lambda one: len(one.frames) > 1)
     place = context.stacks.place(located.frames)
@@ -82,31 +98,24 @@ def _finding(context: Context, breaks: list[GraphBreak], executions: int | None)
     splits = any(one.follows_ops for one in breaks)
     repeats = executions is None or executions >= FEWEST_SPLIT_EXECUTIONS
     is_problem = told.cause != BreakCause.REQUESTED and (skips_function or (splits and repeats))
-    message = f"torch.compile cannot trace this line{told.reason and ': '}{told.reason}."
-    if skips_function:
-        message += " It cannot resume here either, so the whole function runs uncompiled."
-    elif not splits:
-        message += " No op comes before it, so it splits no graph."
-    extra = executions if splits else None
-    if extra:
-        during = f" in {plural(context.steps, 'step')}" if context.steps else ""
-        message += f" That adds {plural(extra, 'execution')}{during}."
-    is_the_users = place.user == located.frames[0]
-    is_third_party = not is_the_users and place.library and told.cause != BreakCause.REQUESTED
-    return context.finding(
+    extra, is_the_users = executions if splits else None, place.user == located.frames[0]
+    return Observation(
+        Kind.GRAPH_BREAK,
+        Break(
+            told, skips_function, splits, bool(place.library and not is_the_users), context.steps
+        ),
         place,
-        kind=Kind.GRAPH_BREAK,
-        severity=Severity.WARNING if is_problem else Severity.INFO,
-        message=message,
-        advice=advice.BREAK_IN_LIBRARY if is_third_party else advice.FOR_BREAK[told.cause],
-        source=context.sources.line(place.user) or (is_the_users and located.code) or None,
-        evidence=(f"{told.explanation}.",) if _adds_to_reason(told) else (),
+        severity(is_problem),
         cost=Cost(extra, "executions", context.per_step(extra)) if extra else Cost(),
+        source=(is_the_users and located.code) or None,
     )
 
 
-def _adds_to_reason(one: GraphBreak) -> bool:
-    return bool(one.explanation) and one.cause in (BreakCause.OTHER, BreakCause.PRINT)
+def _by_its_cause(_: Context, seen: Observation[Break]) -> Diagnosis:
+    cause = seen.facts.told.cause
+    is_theirs = seen.facts.is_in_a_library and cause != BreakCause.REQUESTED
+    id = "compile-around" if is_theirs else f"break-{cause.replace(' ', '-')}"
+    return Diagnosis(cures=(cure(id),))
 
 
 def _resumes(log: DynamoLog) -> bool:
@@ -133,5 +142,12 @@ def warnings(context: Context) -> Iterator[Notice]:
 
 
 FINDER = Finder(
-    Kind.GRAPH_BREAK, find, could_show, unit_seconds=0.01, doubt=front_ends.doubt, warnings=warnings
+    Kind.GRAPH_BREAK,
+    find,
+    could_show,
+    unit_seconds=0.01,
+    doubt=front_ends.doubt,
+    warnings=warnings,
+    rules=(_by_its_cause,),
+    word=compile.graph_break,
 )

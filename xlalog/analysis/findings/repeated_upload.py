@@ -4,20 +4,28 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from xlalog.analysis.advice import time as advice
 from xlalog.analysis.context import Context
+from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
 from xlalog.analysis.step_time.means import judged_ranks
 from xlalog.analysis.thresholds.time import UPLOAD_BYTES, UPLOAD_RATE
-from xlalog.model.finding import Cost, Finding
+from xlalog.analysis.wording import round_trips
+from xlalog.model.diagnosis import Cost, Diagnosis, Observation
 from xlalog.model.graph import Stack
 from xlalog.model.samples import RepeatedUpload, RepeatedUploads
-from xlalog.model.terms import Kind, Severity
-from xlalog.model.wording import size
+from xlalog.model.terms import Kind
 
 
-def find(context: Context) -> Iterator[Finding]:
+class Uploads(NamedTuple):
+    """One line sends `bytes` in a step that it has sent before."""
+
+    largest: RepeatedUpload
+    bytes: float
+
+
+def find(context: Context) -> Iterator[Observation[Uploads]]:
     # Every rank repeats the same uploads.
     distinct: dict[tuple[Stack, tuple[int, ...]], RepeatedUpload] = {
         (one.frames, one.shape): one
@@ -31,7 +39,7 @@ def find(context: Context) -> Iterator[Finding]:
             by_line[place.user or place.library].append((upload, upload.uploads * rate))
     for uploads in by_line.values():
         if sum(upload.size * per_step for upload, per_step in uploads) >= UPLOAD_BYTES:
-            yield _finding(context, uploads)
+            yield _observed(context, uploads)
 
 
 def _share_of_steps(context: Context, upload: RepeatedUpload) -> float:
@@ -43,28 +51,18 @@ def _share_of_steps(context: Context, upload: RepeatedUpload) -> float:
     return min(1, max(1, round(syncs_per_step)) / upload.syncs_apart)
 
 
-def _finding(context: Context, uploads: list[tuple[RepeatedUpload, float]]) -> Finding:
+def _observed(
+    context: Context, uploads: list[tuple[RepeatedUpload, float]]
+) -> Observation[Uploads]:
     largest, _ = max(uploads, key=lambda pair: pair[0].size)
     count = sum(per_step for _, per_step in uploads)
-    sent = size(sum(upload.size * per_step for upload, per_step in uploads))
-    shape = f"[{', '.join(map(str, largest.shape))}]"
-    if count > 1:
-        message = (
-            f"Sends the same data to the device in every step: {sent} in {count:.0f} uploads, "
-            f"the largest of shape {shape}."
-        )
-    else:
-        when = "every step" if count == 1 else "most steps"
-        message = f"Sends the same {size(largest.size)} tensor, {shape}, to the device in {when}."
     seconds = sum((upload.seconds or 0) * per_step for upload, per_step in uploads)
     measured = max((rank.settled.parts.upload for rank in judged_ranks(context)), default=0)
     times = round(count * context.steps) if context.steps else None
-    return context.finding(
+    return Observation(
+        Kind.REPEATED_UPLOAD,
+        Uploads(largest, sum(upload.size * per_step for upload, per_step in uploads)),
         context.stacks.place(largest.frames),
-        kind=Kind.REPEATED_UPLOAD,
-        severity=Severity.WARNING,
-        message=message,
-        advice=advice.FOR_UPLOAD,
         cost=Cost(times, "uploads", count, step_seconds=min(seconds, measured or seconds) or None),
     )
 
@@ -73,4 +71,11 @@ def could_show(context: Context) -> bool:
     return bool(judged_ranks(context) or context.run.facts(RepeatedUploads))
 
 
-FINDER = Finder(Kind.REPEATED_UPLOAD, find, could_show, unit_seconds=0.005)
+FINDER = Finder(
+    Kind.REPEATED_UPLOAD,
+    find,
+    could_show,
+    unit_seconds=0.005,
+    rules=(lambda *_: Diagnosis(cures=(cure("upload-once"),)),),
+    word=round_trips.uploads,
+)

@@ -36,9 +36,6 @@ SPLIT_STEP_EXECUTIONS = 1.25
 READS_PER_EXECUTION = 4
 """Where steps are not counted either, so many reads for each execution cannot be what runs them."""
 
-NOTABLE_WAIT_SECONDS = 10
-"""Reads that split no graph are worth a word once the host has waited this long for them."""
-
 SET_UP_CALLS = 2
 """A fallback that is called twice at most is part of setting up."""
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from xlalog.analysis import release
+from xlalog.analysis.code import paths
 from xlalog.analysis.context import Context
 from xlalog.analysis.cures import table
 from xlalog.model.diagnosis import Cure, Diagnosis, Observation, RootKind
 from xlalog.model.finding import Finding
+from xlalog.model.graph import Frame
 
 
 class Words(NamedTuple):
@@ -30,15 +32,13 @@ def advice_for(cure: Cure) -> str:
     return text.format_map(dict(cure.arguments))
 
 
-def worded(
-    context: Context, seen: Observation[Any], why: Diagnosis, word: Wording | None
-) -> Finding:
-    words = word(seen, why) if word else Words(seen.kind)
+def worded(context: Context, seen: Observation[Any], why: Diagnosis, words: Words) -> Finding:
     advice = [words.preface, *dict.fromkeys(map(advice_for, why.cures)), words.remark]
-    root = why.root
+    root, own = why.root, seen.place.user
     name = root.name if root and root.kind in (RootKind.OPTION, RootKind.INPUT) else None
-    own = seen.place.user
     origin = why.origin if why.origin and (name or not own or why.origin[1:] != own[1:]) else None
+    # An empty quote says that the library has no part in it.
+    library = why.library_frame or (None if why.library_lines == () else seen.place.library)
     return context.finding(
         seen.place,
         kind=seen.kind,
@@ -46,14 +46,13 @@ def worded(
         reason=seen.reason,
         message=words.message,
         advice=release.respelled(context, " ".join(filter(None, advice))),
-        evidence=tuple(words.evidence),
+        evidence=(*words.evidence, *_unclear_owner(context, seen)),
         source=context.sources.line(own) or seen.source,
-        library_frame=why.library_frame or seen.place.library,
-        library_lines=why.library_lines or (),
+        library_frame=library,
+        library_lines=tuple(line for line in why.library_lines or () if line.source),
         origin=origin and context.origin(origin, name),
         cost=seen.cost,
         graphs=seen.graphs,
-        compiled=seen.compiled,
         diff=seen.diff,
         memory=seen.memory,
         ops=seen.ops,
@@ -62,3 +61,14 @@ def worded(
         cures=why.cures,
         guesses=why.guesses,
     )
+
+
+def _unclear_owner(context: Context, seen: Observation[Any]) -> Iterator[str]:
+    frame: Frame | None = seen.place.library
+    if frame and not context.stacks.has_seen(frame) and paths.is_common_name(frame.file):
+        user = seen.place.user
+        otherwise = f"; otherwise look at what {user.place} calls" if user else ""
+        yield (
+            f"The log gives only the name {frame.place}, which may be torch's file or one of "
+            f"yours. If it is yours, change that line{otherwise}."
+        )

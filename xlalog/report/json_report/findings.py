@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from xlalog.model.diagnosis import Cure, Root
 from xlalog.model.diff import DiffNode, GraphDiff
 from xlalog.model.finding import Finding
 from xlalog.model.origin import Origin
@@ -43,6 +44,22 @@ def finding_json(finding: Finding) -> Object:
             for line in finding.library_lines
         ],
         "ops": finding.ops,
+        "root": _root(finding.root) if finding.root else None,
+        "cure": _cure(finding.cure) if finding.cure else None,
+    }
+
+
+def _root(root: Root) -> Object:
+    return {"kind": root.kind, "name": root.name, "location": frame_json(root.frame)}
+
+
+def _cure(cure: Cure) -> Object:
+    edit = cure.edit
+    return {
+        "id": cure.id,
+        "keeps_results": cure.keeps_results,
+        "tried": cure.tried,
+        "edit": edit and {"file": edit.file, "line": edit.line, "text": edit.text},
     }
 
 

@@ -87,12 +87,14 @@ def _finding(finding: FindingView) -> Iterator[str]:
     )
     if finding.advice:
         yield f"**What to do:** {prose(finding.advice)}"
+    if new := finding.rewritten:
+        yield _joined([f"{code(new.place)} {new.label}:", fenced([new.source], "python")])
     if finding.cost:
         yield f"**Cost:** {prose(', '.join(finding.cost))}."
     yield "\n".join(f"- {prose(evidence)}" for evidence in finding.evidence.items)
     yield finding.evidence.note
     if finding.symptoms:
-        yield "**It also causes:**"
+        yield "**With the same cause:**"
         yield "\n".join(map(_symptom, finding.symptoms.items))
         yield finding.symptoms.note
     yield _folded("Memory", *map(_table, finding.memory))

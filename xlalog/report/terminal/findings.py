@@ -8,7 +8,13 @@ from xlalog.model.finding import Finding
 from xlalog.model.wording import shorten
 from xlalog.report.terminal.screen import Screen
 from xlalog.report.view import phrases
-from xlalog.report.view.findings import cost_phrases, symptoms_worth_showing, title_library, trail
+from xlalog.report.view.findings import (
+    cost_phrases,
+    rewritten,
+    symptoms_worth_showing,
+    title_library,
+    trail,
+)
 from xlalog.report.view.limits import Limits
 
 LIMITS = Limits(findings=10, rows=12, frames=8, items=5, message=900, width=400)
@@ -50,10 +56,12 @@ def print_group(screen: Screen, group: Sequence[Finding], same_cure: bool = Fals
         if cost := cost_phrases(brief, LIMITS):
             screen.paragraph(f"Cost: {', '.join(cost)}.", 2, style="dim")
     for symptom in symptoms[:_SYMPTOMS]:
-        screen.paragraph(_symptom(symptom), 2, 2, style="dim")
+        screen.paragraph(_symptom(symptom, finding), 2, 2, style="dim")
     screen.shown(_SYMPTOMS, len(symptoms), "symptoms", 2)
     advice = "Same fix as above." if same_cure else finding.advice
     screen.paragraph(advice, 2, style="green" if finding.is_problem else "dim")
+    if new := rewritten(finding, LIMITS):
+        screen.columns([(f"{new.place} {new.label}", "cyan"), (new.source, "green")], 4)
 
 
 def _trail(screen: Screen, finding: Finding) -> None:
@@ -66,9 +74,14 @@ def _trail(screen: Screen, finding: Finding) -> None:
         screen.columns([(start, "cyan"), (shown, "")], 4, clip=True)
 
 
-def _symptom(finding: Finding) -> str:
-    """`It also causes host-sync at train.py:16 (10 reads).`"""
+def _symptom(finding: Finding, cause: Finding) -> str:
+    """`It also causes host-sync at train.py:16 (10 reads).` No kind also causes itself."""
     place = phrases.user_place(finding, LIMITS) or phrases.library_place(finding, LIMITS)
     cost = ", ".join(cost_phrases(finding.cost._replace(per_step=None, trend=None), LIMITS))
-    what = " ".join([finding.kind, *finding.ops[:2]])
-    return f"It also causes {what}{place and f' at {place}'}{cost and f' ({cost})'}."
+    if finding.kind != cause.kind:
+        what = " ".join(["It also causes", finding.kind, *finding.ops[:2]])
+    elif (finding.file, finding.line) == (cause.file, cause.line):
+        return f"That line costs more for the same reason: {cost}."
+    else:
+        what = "The same happens"
+    return f"{what}{place and f' at {place}'}{cost and f' ({cost})'}."

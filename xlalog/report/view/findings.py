@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from xlalog.model.diff import DiffNode, GraphDiff
 from xlalog.model.finding import Cost, Finding
+from xlalog.model.graph import Frame
 from xlalog.model.origin import LibraryLine, Origin
 from xlalog.model.wording import listing
 from xlalog.report.view import phrases, tables
 from xlalog.report.view.limits import Limits, Part, first
 from xlalog.report.view.phrases import StackLine, quantity
 
-_TRENDS = {"growing": "still growing", "bounded": "stopped before the end"}
+_TRENDS = {"growing": "still going on at the end", "bounded": "stopped before the end"}
 _HASH_LENGTH = 12
 _MOST_SYMPTOMS = 8
 _MOST_LIBRARY_LINES = 3
@@ -71,6 +72,7 @@ class FindingView(NamedTuple):
     library: str
     message: str
     advice: str
+    rewritten: Step | None
     cost: Sequence[str]
     evidence: Part[str]
     code: Part[CodeLine]
@@ -100,6 +102,7 @@ def group_view(group: Sequence[Finding], limits: Limits) -> FindingView:
         library=title_library(finding, limits),
         message=limits.paragraph(finding.message),
         advice=limits.paragraph(finding.advice),
+        rewritten=rewritten(finding, limits),
         cost=cost_phrases(finding.cost, limits),
         evidence=first(finding.evidence, limits.items, "pieces of evidence", limits.paragraph),
         code=_code(named, limits),
@@ -122,6 +125,16 @@ def symptoms_worth_showing(group: Sequence[Finding]) -> list[Finding]:
     cause, *symptoms = group
     same = cause.kind, cause.file, cause.line
     return [one for one in symptoms if one.cost.times or (one.kind, one.file, one.line) != same]
+
+
+def rewritten(finding: Finding, limits: Limits) -> Step | None:
+    """The user's line as the best cure would have it."""
+    edit = finding.cure.edit if finding.cure else None
+    if not (edit and edit.text):
+        return None
+    return Step(
+        "would read", phrases.place(Frame("", edit.file, edit.line), limits), limits.line(edit.text)
+    )
 
 
 def title_library(finding: Finding, limits: Limits) -> str:
@@ -162,7 +175,7 @@ def cost_phrases(cost: Cost, limits: Limits) -> list[str]:
         parts.append(f"{quantity(cost.per_step)}{noun} per step")
     if cost.compile_seconds:
         parts.append(f"{quantity(cost.compile_seconds, 's')} compiling")
-    if cost.trend in _TRENDS:
+    if parts and cost.trend in _TRENDS:
         parts.append(_TRENDS[cost.trend])
     return parts
 

@@ -1,0 +1,67 @@
+"""Python source as syntax trees. It may be a stranger's, or a fragment, and is never run."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections.abc import Iterator
+
+_LONGEST = 1_000_000
+# What makes a whole statement of a line that is only the start, the middle or the end of one.
+_COMPLETIONS = ("{}", "{}\n pass", "if 0: pass\n{}\n pass", "_({}\n)", "{}\n)", "{{{}\n}}", "_({}")
+
+
+def tree(text: str) -> ast.Module | None:
+    if len(text) > _LONGEST:
+        return None
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def parsed(line: str | None) -> ast.stmt | None:
+    """The statement that one line is, or is part of."""
+    trees = (tree(form.format(line.strip())) for form in _COMPLETIONS) if line else ()
+    return next((found.body[0] for found in trees if found and found.body), None)
+
+
+def nodes(statement: ast.AST | None) -> Iterator[ast.AST]:
+    return ast.walk(statement) if statement else iter(())
+
+
+def name_of(node: ast.AST) -> str:
+    """`self.cache` for that expression, and nothing for one that is more than names and dots."""
+    parts = []
+    while isinstance(node, ast.Attribute):
+        parts.append(node.attr)
+        node = node.value
+    return ".".join([node.id, *reversed(parts)]) if isinstance(node, ast.Name) else ""
+
+
+def called(node: ast.AST) -> str:
+    """`item` for `loss.mean().item()`, and nothing if the node is no call."""
+    function = node.func if isinstance(node, ast.Call) else None
+    return getattr(function, "attr", None) or getattr(function, "id", "")
+
+
+def calls(statement: ast.AST | None, *names: str) -> list[ast.Call]:
+    return [n for n in nodes(statement) if isinstance(n, ast.Call) and called(n) in names]
+
+
+def assigned(statement: ast.AST | None) -> list[str]:
+    stored = (n for n in nodes(statement) if isinstance(getattr(n, "ctx", None), ast.Store))
+    return list(filter(None, map(name_of, stored)))
+
+
+def used(statement: ast.AST | None) -> list[str]:
+    loaded = (n for n in nodes(statement) if isinstance(getattr(n, "ctx", None), ast.Load))
+    return list(filter(None, map(name_of, loaded)))
+
+
+def spliced(line: str, start: int, end: int | None, text: str) -> str:
+    """The line with `text` between two of a tree's columns, which count bytes."""
+    raw = line.encode(errors="replace")
+    return f"{raw[:start].decode(errors='replace')}{text}{raw[end:].decode(errors='replace')}"

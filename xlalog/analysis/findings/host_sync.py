@@ -1,0 +1,189 @@
+"""Findings for reads: from the timelines, the tracker's stacks, or the totals alone."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from xlalog.analysis.context import Context, SiteKey
+from xlalog.analysis.finder import Finder
+from xlalog.analysis.reads import Reads, reads_by_site, splits_steps
+from xlalog.analysis.repeats.judge import severity
+from xlalog.analysis.roots.libraries import in_a_library, known_cure
+from xlalog.analysis.roots.rules import FOR_ROUND_TRIPS
+from xlalog.analysis.thresholds import round_trips as limits
+from xlalog.analysis.wording import round_trips
+from xlalog.model.diagnosis import Cost, Diagnosis, Observation, Place
+from xlalog.model.graph import Frame
+from xlalog.model.run import SCALAR_READ
+from xlalog.model.terms import Cause, Kind, Severity
+
+_NOTED_WAITS = 3
+_OTHER_STACKS = 8
+
+
+class Reading(NamedTuple):
+    """`when` says where the reads lie with respect to the step's sync.
+
+    `other_lines` are more lines of the same library that read. `first_step` is that from which
+    most steps read, if that begins late. `waited` is the seconds that all reads took.
+    """
+
+    when: Literal["before", "after", "no sync", "unknown"]
+    steps: int
+    other_lines: tuple[Frame, ...] = ()
+    first_step: int | None = None
+    waited: float = 0
+
+
+def find(context: Context) -> Iterator[Observation[Reading]]:
+    on_each_rank: dict[SiteKey, list[Reads]] = defaultdict(list)
+    for group in context.groups:
+        for site, reads in reads_by_site(group):
+            on_each_rank[site].append(reads)
+    worst = {
+        site: max(each, key=lambda reads: (splits_steps(context, reads), reads))
+        for site, each in on_each_rank.items()
+    }
+    # One call into a library can read at several lines of one file, and has one cure.
+    together: dict[object, list[tuple[SiteKey, Reads]]] = defaultdict(list)
+    for site, reads in sorted(worst.items(), key=lambda item: -item[1].times):
+        if not context.sites[site].place.in_step_closure:
+            library = site.library and site.library.file
+            together[site.user, library, splits_steps(context, reads)].append((site, reads))
+    findings = [_observed(context, *first, rest) for first, *rest in together.values()]
+    yield from findings
+    logged = sum(tally.executions for tally in context.sites.values())
+    is_excerpt = logged < limits.FEWEST_COUNTED_READS or (context.run.executions or 0) > 2 * logged
+    if is_excerpt and not findings and not context.has_whole_timeline:
+        yield from _from_totals(context)
+    else:
+        yield from _waits(context)
+
+
+def _observed(
+    context: Context, site: SiteKey, reads: Reads, others: list[tuple[SiteKey, Reads]]
+) -> Observation[Reading]:
+    is_problem, dense = splits_steps(context, reads), reads.densest
+    times = reads.times + sum(more.times for _, more in others)
+    facts = Reading(
+        "before" if reads.steps else "no sync",
+        reads.steps and max(context.steps or 0, reads.steps),
+        tuple(other.library for other, _ in others if other.library),
+        dense.first if is_problem and dense.is_lasting and dense.first > dense.steps else None,
+    )
+    # The reads of a note go on, but what they cost does not build up to a problem.
+    trend = "bounded" if not reads.lasts_to_the_end else "growing" if is_problem else None
+    place = context.sites[site].place
+    stacks = (frames for one, _ in [(site, reads), *others] for frames in context.sites[one].stacks)
+    return Observation(
+        Kind.HOST_SYNC,
+        facts,
+        place,
+        severity(is_problem),
+        cost=Cost(times, "reads", context.per_step(times), None, trend),
+        graphs=tuple(context.sites[site].graphs)[:2],
+        stacks=tuple(one for one in stacks if one != place.frames)[:_OTHER_STACKS],
+    )
+
+
+def _tracked_reads(context: Context) -> Counter[Place]:
+    """`.item()` calls by line. One line is often reached by several stacks."""
+    cpu = {call.place for call in context.cpu_calls}
+    first: dict[object, Place] = {}
+    reads: Counter[Place] = Counter()
+    for fallback in context.run.fallbacks:
+        place = context.stacks.place(fallback.frames)
+        if fallback.op in (SCALAR_READ, None) and place not in cpu:
+            line = place.user, place.library, place.in_step_closure
+            reads[first.setdefault(line, place)] += fallback.calls
+    return reads
+
+
+def _waits(context: Context) -> Iterator[Observation[Reading]]:
+    """Reads just after the sync run no graph, so only the tracker sees them."""
+    forcing = {(site.user, site.library) for site in context.sites if site.cause == Cause.READ}
+    steps = context.steps or 0
+    for place, calls in _tracked_reads(context).most_common(_NOTED_WAITS):
+        times = calls // max(1, len(context.run.timelines))
+        every_step = times >= max(limits.FEWEST_READS, limits.READ_SHARE * steps) and steps
+        if every_step and not place.in_step_closure and (place.user, place.library) not in forcing:
+            cost = Cost(times, "reads", context.per_step(times))
+            yield Observation(
+                Kind.HOST_SYNC, Reading("after", steps), place, Severity.INFO, cost=cost
+            )
+
+
+def _from_totals(context: Context) -> Iterator[Observation[Reading]]:
+    """Metrics and profiler lines count reads; the tracker or its summary may say where."""
+    run = context.run
+    totals, complaint = run.totals, run.totals.frequent_reads
+    total = (complaint and complaint.times) or max(totals.reads or 0, totals.scalar_reads or 0)
+    steps = (complaint and complaint.steps) or totals.syncs or 0
+    executions = run.executions or 0
+    tracked = _tracked_reads(context)
+    places = [
+        (place, times)
+        for place, times in tracked.most_common()
+        if times >= max(limits.FEWEST_READS, limits.READ_SHARE * steps)
+        and not place.in_step_closure
+    ]
+    in_most_steps = total > limits.READ_SHARE * (steps or executions)
+    frequent = complaint or (total >= limits.FEWEST_COUNTED_READS and in_most_steps)
+    if frequent and not places and tracked.total() < total / 2:
+        places = [(Place(), total)]
+    # A read after the sync, as in a step closure, runs no graph of its own.
+    most = limits.SPLIT_STEP_EXECUTIONS * steps or total / limits.READS_PER_EXECUTION
+    facts = Reading("unknown", steps, waited=totals.read_seconds or 0)
+    for place, times in places:
+        cost = Cost(times, "reads", times / steps if steps else None)
+        yield Observation(
+            Kind.HOST_SYNC, facts, place, severity(not 0 < executions <= most), cost=cost
+        )
+
+
+def _needs_no_rewrite(context: Context, seen: Observation[Reading]) -> Diagnosis | None:
+    """A read after the sync is worth curing only where a library's known cure makes that easy."""
+    if seen.is_problem:
+        return None if seen.place.frames else Diagnosis()
+    if seen.facts.when != "after":
+        return Diagnosis()
+    found = known_cure(context, seen) or in_a_library(context, seen)
+    is_easy = (
+        found and found.cures and found.cures[0].id not in ("call-after-sync", "choose-with-where")
+    )
+    return found if is_easy else Diagnosis()
+
+
+def could_show(context: Context) -> bool:
+    """In eager mode every op runs a graph, so a read looks like any other op."""
+    is_eager = any(site.cause == Cause.EAGER for site in context.sites)
+    return bool(context.run.executions or context.run.totals.frequent_reads) and not is_eager
+
+
+def doubt(context: Context) -> str | None:
+    """Metrics alone, whose last steps each read and run one more graph. An evaluation may too."""
+    rises = [] if context.sites else context.rises("device_reads", "executions")
+    reading = [
+        steps for steps, _, _ in itertools.takewhile(lambda rise: _splits(*rise), reversed(rises))
+    ]
+    if len(reading) > 1 and sum(reading) >= limits.LATEST_READING_STEPS:
+        return f"the last {sum(reading):,.0f} steps read values. `xlalog capture` says where"
+    return None
+
+
+def _splits(steps: float, reads: float, executions: float) -> bool:
+    return reads > limits.READ_SHARE * steps and executions > limits.SPLIT_STEP_EXECUTIONS * steps
+
+
+FINDER = Finder(
+    Kind.HOST_SYNC,
+    find,
+    could_show,
+    unit_seconds=0.05,
+    doubt=doubt,
+    rules=(_needs_no_rewrite, *FOR_ROUND_TRIPS),
+    word=round_trips.reads,
+)

@@ -1,0 +1,113 @@
+"""The library code between the user's line and the line at which something happens."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from xlalog.analysis.code import paths
+from xlalog.analysis.context import Context
+from xlalog.model.code import UPLOAD, Code, CodeLine, Condition
+from xlalog.model.diagnosis import Diagnosis
+from xlalog.model.graph import Frame, Stack
+from xlalog.model.origin import LibraryLine
+
+_UNTELLING = re.compile(r"(?:wrap\w*|inner|forward|__call__)\(\)")
+_HANDS_ON = "(*args, **kwargs)"
+
+
+class RecordedCode(NamedTuple):
+    """What all the processes recorded of their code. Empty without a capture."""
+
+    lines: Mapping[Frame, CodeLine]
+    options: Mapping[str, Mapping[str, str]]
+
+
+def recorded(context: Context) -> RecordedCode:
+    facts = context.run.facts(Code)
+    lines = sorted((line for one in facts for line in one.lines), key=lambda line: len(line.values))
+    options = {name: taken for one in facts for name, taken in one.options.items()}
+    return RecordedCode({line.frame: line for line in lines}, options)
+
+
+class Step(NamedTuple):
+    """One library frame. The path of `frame` starts at its package.
+
+    `subject` is what a user knows it by: the nearest class, or else the function that they call.
+    """
+
+    frame: Frame
+    code: CodeLine
+    is_third_party: bool
+    subject: str
+
+    @property
+    def name(self) -> str:
+        """`torch/optim/asgd.py:step`."""
+        return f"{self.frame.file}:{self.frame.function}"
+
+    @property
+    def label(self) -> str:
+        """What known cures match: the name, then the class if it is known."""
+        return f"{self.name} {self.code.owner or ''}"
+
+    def quote(self, condition: Condition | None = None) -> LibraryLine:
+        if condition is None:
+            return LibraryLine(self.frame, self.code.source or None, self.code.owner)
+        frame = self.frame._replace(line=condition.line)
+        return LibraryLine(frame, condition.source, self.code.owner)
+
+
+Trail = tuple[Step, ...]
+"""Innermost first."""
+
+
+def trail_of(context: Context, frames: Stack) -> Trail:
+    stacks, lines = context.stacks, context.once(recorded).lines
+    steps: list[Step] = []
+    for frame in reversed(stacks.library_frames(frames)):
+        code = lines.get(frame) or CodeLine(frame)
+        outer = steps[-1].subject if steps else f"{frame.function}()"
+        if code.owner or _UNTELLING.fullmatch(outer):
+            outer = code.owner or f"{frame.function}()"
+        steps.append(Step(stacks.short(frame), code, stacks.is_third_party(frame), outer))
+    return tuple(reversed(steps))
+
+
+def main_step(trail: Trail) -> Step | None:
+    """The one that says most: a third party's, or else a module or an optimizer of torch's.
+
+    A wrapper that only hands its arguments on, as PeftModel does, says least.
+    """
+    return min(
+        trail,
+        key=lambda step: (
+            _HANDS_ON in step.code.source,
+            not step.is_third_party,
+            paths.is_functional(step.frame.file),
+        ),
+        default=None,
+    )
+
+
+def quoting(
+    found: Diagnosis, trail: Trail, step: Step | None = None, condition: Condition | None = None
+) -> Diagnosis:
+    """With the trail's main line, and a condition of one of its steps with the line it guards."""
+    if (main := main_step(trail)) is None:
+        return found
+    shown = [main, trail[0]] if step and trail.index(step) < trail.index(main) else [main]
+    lines = []
+    for one in reversed(trail):
+        lines += [one.quote(condition)] * (one is step) + [one.quote()] * (one in shown)
+    # A condition over several lines may be both the guard and the line that it guards.
+    by_text = {(line.frame.file, line.source): line for line in lines if line.source}
+    return found._replace(library_frame=main.frame, library_lines=tuple(by_text.values()))
+
+
+def is_upload_line(context: Context, frame: Frame) -> bool:
+    """A bundle lacks most of the user's source, so the probe's record comes first."""
+    if line := context.once(recorded).lines.get(frame):
+        return bool(UPLOAD.search(line.source))
+    return context.stacks.is_user(frame) and bool(UPLOAD.search(context.sources.line(frame) or ""))
