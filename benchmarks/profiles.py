@@ -34,13 +34,14 @@ DEVICES = 4
 
 
 def write_profile(path: Path) -> None:
-    """Four chips that run 5,000 ops a step, a tenth of them in a loop."""
+    """Four chips that run 5,000 ops a step, a tenth of them in a loop and 1% collectives."""
     from built_profiles import Op, profile
 
     draw = random.Random(0).randint
     ops = [
         Op(f"fusion.{n}", draw(1, 400), draw(1, 300), draw(0, 10**9), 10**6) for n in range(5000)
     ]
+    ops[::100] = [Op(f"all-reduce.{n}", 50) for n in range(50)]
     step = [*ops[500:], Op("while.1", 5, body=tuple(ops[:500]))]
     path.write_bytes(profile(*[step] * DEVICES, steps=262))
 

@@ -23,7 +23,7 @@ PEAK_FLOPS, PEAK_BYTES = 200e12, 800e9
 _STATS = (
     "device_type_string peak_teraflops_per_second peak_hbm_bw_gigabytes_per_second hlo_category "
     "program_id symbol_id flops bytes_accessed source source_stack device_offset_ps "
-    "device_duration_ps"
+    "device_duration_ps all_reduce_unique_id"
 ).split()
 
 
@@ -74,9 +74,12 @@ def profile(*devices, steps=1, has_clock=True):
         line, ids, now = plane.lines.add(id=3, name="XLA Ops"), {}, MICROSECOND
         for op in ops * steps:
             now = _run(plane, line, ids, op, now)
+        odd_kinds = {id for (_, name), id in ids.items() if name.startswith("all-reduce")}
         for event in line.events:
             if has_clock:
                 _add_stats(event, device_offset_ps=event.start, device_duration_ps=event.length)
+                if event.kind in odd_kinds:
+                    _add_stats(event, all_reduce_unique_id=9)
                 event.start, event.length = 2 * event.start, 2 * event.length
         # Copies in flight overlap the ops, and are no part of the device's time.
         plane.lines.add(id=4, name="Async XLA Ops").events.add(kind=1, start=1, length=now)

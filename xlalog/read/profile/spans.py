@@ -6,7 +6,7 @@ A line may hold millions of events, so they are handled as columns.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,10 @@ from xlalog.read import limits
 from xlalog.store.xplane_schema import message_class
 
 Column = NDArray[np.int64]
+Clock = tuple[int | None, int | None]
+"""The ids of the stats that give an event's start and length by the device's own clock."""
+
+_BATCH = 50_000
 
 
 class Spans(NamedTuple):
@@ -39,28 +43,41 @@ class Total(NamedTuple):
     calls: bool
 
 
-def device_spans(line: bytes, clock: tuple[int | None, int | None]) -> Spans:
-    """`clock` names the stats with the start and length by the device's own clock.
+def device_spans(line: bytes, clock: Clock) -> Spans:
+    """The device's clock wins over an event's own times, which are stretched to the host's."""
+    events = message_class("RawLine").FromString(line).events
+    batches = (events[at : at + _BATCH] for at in range(0, len(events), _BATCH))
+    return Spans(*np.hstack([Spans.of(()), *(_batch_spans(batch, clock) for batch in batches)]))
 
-    They win over the event's own times, which are stretched to fit the host's clock.
+
+def _batch_spans(events: list[bytes], clock: Clock) -> Spans:
+    """Protobuf merges messages that are joined, which gives a column for each field.
+
+    A divider of -1 in each field marks where an event's values end. The few events that are not
+    laid out as most are, with the clock first, are decoded one by one.
     """
-    # Protobuf merges the repeats of a field that is declared single. That gives columns, which are
-    # in step if each event has the same stats.
-    merged = message_class("MergedLine").FromString(line).events
-    kinds, names, values = map(_column, (merged.kind, merged.stats.name, merged.stats.unsigned))
-    if len(kinds) and len(values) == 2 * len(kinds) and len(names) % len(kinds) == 0:
-        names = names.reshape(len(kinds), -1)
-        if tuple(names[0, :2]) == clock and (names == names[0]).all():
-            return Spans(kinds, values[::2], values[1::2])
-    events = message_class("Line").FromString(line).events
-    return Spans.of(_span(event, clock) for event in events)
+    columns = message_class("Columns")
+    divider = columns(kind=[-1], stats={"name": [-1], "unsigned": [-1]}).SerializeToString()
+    merged = columns.FromString(divider.join([*events, b"", b""]))
+    is_usual = np.ones(len(events), bool)
+    leading = []
+    for field, wanted in ((merged.kind, 1), (merged.stats.name, 2), (merged.stats.unsigned, 2)):
+        column = np.array(field, np.int64)
+        ends = np.flatnonzero(column == -1)[:-1]
+        if len(ends) != len(events):
+            return Spans.of(_span(event, clock) for event in events)
+        starts = np.append(0, ends[:-1] + 1)
+        is_usual &= ends - starts == max(wanted, np.median(ends - starts))
+        leading += [column[starts + at] for at in range(wanted)]
+    kinds, first_name, second_name, starts, lengths = leading
+    is_usual &= (first_name == clock[0]) & (second_name == clock[1])
+    for at in np.flatnonzero(~is_usual).tolist():
+        kinds[at], starts[at], lengths[at] = _span(events[at], clock)
+    return Spans(kinds, starts, lengths)
 
 
-def _column(values: Any) -> Column:
-    return np.fromiter(values, np.int64, len(values))
-
-
-def _span(event: Any, clock: tuple[int | None, int | None]) -> tuple[int, int, int]:
+def _span(raw: bytes, clock: Clock) -> tuple[int, int, int]:
+    event = message_class("Event").FromString(raw)
     stats = {stat.name: stat.unsigned or stat.signed for stat in event.stats}
     return event.kind, stats.get(clock[0], event.start), stats.get(clock[1], event.picoseconds)
 

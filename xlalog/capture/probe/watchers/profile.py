@@ -7,11 +7,13 @@ from collections.abc import Callable, Hashable
 from types import FrameType
 from typing import Any
 
+from ..shield import shielded
+from ..stacks import own_stack
 from ..watcher import Process, Watcher
 
 STEPS = 5
 _MOST_SYNCS = 200
-_LONGEST_WAIT = 120.0
+_PATIENCE = 30.0
 _FILE = "profile.xplane.pb"
 
 
@@ -31,9 +33,9 @@ class Profile(Watcher):
         self._steps = self._syncs = 0
         self._devices = 1
         if process.settings.profile:
-            self._attempt(self._give_way_to_the_job)
+            self._attempt(self._watch_the_jobs_profiler)
 
-    def _give_way_to_the_job(self) -> None:
+    def _watch_the_jobs_profiler(self) -> None:
         """Only one profile can run at a time, so ours ends before the job starts its own."""
         profiler = self.process.torch_xla._XLAC.profiler
         if not hasattr(profiler, "TslProfilerSessionWrapper"):
@@ -43,15 +45,20 @@ class Profile(Watcher):
             setattr(profiler, name, self._after_giving_way(getattr(profiler, name)))
 
     def _after_giving_way(self, theirs: Callable[..., Any]) -> Callable[..., Any]:
+        give_way = shielded(self._give_way)
+
         def start(*args: Any, **kwargs: Any) -> Any:
-            session, self._session = self._session, None
-            if self._outcome == "unsettled":
-                self._outcome = "job-profiles"
-            if session is not None:
-                self._attempt(session.stop)
+            give_way()
             return theirs(*args, **kwargs)
 
         return start
+
+    def _give_way(self) -> None:
+        session, self._session = self._session, None
+        if self._outcome == "unsettled":
+            self._outcome = "job-profiles"
+        if session is not None:
+            self._attempt(session.stop)
 
     def _attempt(self, action: Callable[[], object]) -> None:
         """The bindings raise RuntimeError. A failed profile is no fault of the capture's."""
@@ -63,7 +70,7 @@ class Profile(Watcher):
     def at_sync(self, count: int, caller: FrameType | None) -> None:
         if not self.process.settings.profile or self._outcome != "unsettled":
             return
-        sync = _identity(caller)
+        sync = own_stack()
         if self._session is not None:
             self._syncs += 1
             self._steps += sync == self._first
@@ -78,11 +85,11 @@ class Profile(Watcher):
 
     def _start(self) -> None:
         # The host runs ahead of the device, so both ends wait for it.
-        self.process.runtime.wait_for_device(_LONGEST_WAIT)
+        self.process.runtime.wait_for_device(_PATIENCE)
         self._session = self._new_session()
 
     def _stop(self) -> None:
-        self.process.runtime.wait_for_device(_LONGEST_WAIT)
+        self.process.runtime.wait_for_device(_PATIENCE)
         session, self._session = self._session, None
         data = session.stop()
         if self._steps:
@@ -106,14 +113,6 @@ class Profile(Watcher):
             "devices": self._devices,
             "error": self._error,
         }
-
-
-def _identity(frame: FrameType | None) -> Hashable:
-    lines = []
-    while frame is not None:
-        lines.append((frame.f_code, frame.f_lineno))
-        frame = frame.f_back
-    return tuple(lines)
 
 
 WATCHER = Profile
