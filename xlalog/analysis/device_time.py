@@ -39,6 +39,9 @@ _WHY_NO_PROFILE = {
     "nothing. Cure its recompiles, or run more steps",
     ProfileOutcome.JOB_PROFILES: "the job uses the profiler itself. Add the folder that it writes "
     "to the inputs of `xlalog analyze`",
+    ProfileOutcome.REPLICA_THREADS: "replicas share a process, as on TPU v2 and v3, and waiting "
+    "for one could block the others. Profile one replica: torch_xla.launch(..., "
+    "debug_single_process=True)",
 }
 
 

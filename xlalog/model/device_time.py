@@ -54,6 +54,7 @@ class ProfileOutcome(Term):
     TAKEN = "taken"
     UNSETTLED = "unsettled"
     JOB_PROFILES = "job-profiles"
+    REPLICA_THREADS = "replica-threads"
     FAILED = "failed"
 
 

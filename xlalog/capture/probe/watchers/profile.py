@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Hashable
 from types import FrameType
 from typing import Any
 
+from ..runtime import is_on
 from ..shield import shielded
 from ..stacks import own_stack
 from ..watcher import Process, Watcher
@@ -39,7 +41,7 @@ class Profile(Watcher):
         """Only one profile can run at a time, so ours ends before the job starts its own."""
         profiler = self.process.torch_xla._XLAC.profiler
         if not hasattr(profiler, "TslProfilerSessionWrapper"):
-            raise RuntimeError("it needs torch_xla 2.7 or later")
+            raise RuntimeError("this release of torch_xla has no start_trace")
         self._new_session = profiler.TslProfilerSessionWrapper
         for name in ("TslProfilerSessionWrapper", "trace"):
             setattr(profiler, name, self._after_giving_way(getattr(profiler, name)))
@@ -84,6 +86,13 @@ class Profile(Watcher):
         self._misses_at[sync] = misses
 
     def _start(self) -> None:
+        self._devices = len(self.process.torch_xla._XLAC._xla_get_runtime_devices())
+        if not is_on("XLA_USE_SPMD"):
+            if self._devices > 1 and threading.current_thread() is not threading.main_thread():
+                # Waiting here would keep the other replica from the collective that we wait for.
+                self._outcome = "replica-threads"
+                return
+            self._devices = 1
         # The host runs ahead of the device, so both ends wait for it.
         self.process.runtime.wait_for_device(_PATIENCE)
         self._session = self._new_session()
