@@ -1,0 +1,1 @@
+"""Cures as edits to the source. Each is exact by construction, or is not offered."""

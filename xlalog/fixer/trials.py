@@ -1,0 +1,159 @@
+"""Runs a draft of the job for a few steps in the scratch copy, and diagnoses it."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from xlalog.analysis.build import build_report
+from xlalog.analysis.code.stacks import StackOptions
+from xlalog.capture.family import TOKEN_VARIABLE, Family
+from xlalog.fixer import helpers
+from xlalog.fixer.draft import Draft
+from xlalog.fixer.scratch import Scratch
+from xlalog.model.errors import CaptureError
+from xlalog.model.fix import Counts, Stop
+from xlalog.model.report import Report
+from xlalog.model.run import SCALAR_READ, Run
+from xlalog.model.terms import Kind
+from xlalog.read.files.worktree import Worktree
+from xlalog.read.load import load
+
+MOST_RUNS = 30
+_TICK = 0.1
+# A cure that makes the job hang must not use up all the time that there is.
+_PATIENCE, _LEAST_PATIENCE = 10, 300.0
+_PRODUCT = re.compile(r"xla::(?:b?mm|\w*addb?mm|matmul|einsum|convolution\w*)")
+_FATAL = (Kind.CRASH, Kind.OUT_OF_MEMORY, Kind.HANG)
+_STACKS = StackOptions(True, None, (), (f"*/{helpers.MODULE}*.py",))
+
+
+class Stopped(Exception):
+    """No more trials can be run."""
+
+    def __init__(self, why: Stop, detail: str = "") -> None:
+        self.why = why
+        self.detail = detail
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One run of a draft."""
+
+    draft: Draft
+    run: Run
+    report: Report
+
+    @property
+    def counts(self) -> Counts:
+        ops = (op for op in self.run.counters if "::" in op and not op.startswith("xla::"))
+        fallbacks = sum(self.run.counters[op] for op in ops if op != SCALAR_READ)
+        return Counts(self.run.compilations or 0, self.run.executions or 0, fallbacks)
+
+    @property
+    def products(self) -> int:
+        """The matrix products and convolutions that were given to the device."""
+        return sum(count for op, count in self.run.counters.items() if _PRODUCT.fullmatch(op))
+
+    @property
+    def failure(self) -> str | None:
+        """What the job died of, if it did."""
+        fatal = next((one for one in self.report.problems if one.kind in _FATAL), None)
+        ended = self.run.environment
+        if fatal:
+            return fatal.message
+        if ended.ended in ("signal", "unknown"):
+            return f"It was ended by {ended.signal or 'a signal'}."
+        return f"It exited with status {ended.exit_status}." if ended.exit_status else None
+
+
+class Trials:
+    """`folder` holds the scratch copy and the captures, and is the caller's to remove."""
+
+    def __init__(
+        self, command: Sequence[str], project: Path, folder: Path, steps: int, time_limit: float
+    ) -> None:
+        self.scratch = Scratch(project, folder / "copy")
+        self.steps = steps
+        self.runs = 0
+        self._command = [command[0], *map(self.scratch.moved, command[1:])]
+        self._folder = folder
+        self._deadline = time.monotonic() + time_limit
+        self._patience = float("inf")
+
+    def run(self, draft: Draft) -> Trial:
+        while True:
+            if self.runs == MOST_RUNS:
+                raise Stopped(Stop.RUN_LIMIT)
+            self.runs += 1
+            capture = self._folder / f"run-{self.runs}"
+            with self.scratch.fresh(draft.files()):
+                if self._capture(capture):
+                    run = load([str(capture)], 1, None, None)
+                    sources = Worktree(str(self.scratch.path)).text
+                    return Trial(draft, run, build_report(run, _STACKS, sources, False))
+
+    def _capture(self, capture: Path) -> bool:
+        """False if the job had to be ended because it was about to write to a linked file."""
+        family, started = Family(), time.monotonic()
+        if started > self._deadline:
+            raise Stopped(Stop.TIME_LIMIT)
+        errors = self._folder / "errors.txt"
+        with errors.open("wb") as stderr:
+            runner = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-m",
+                    "xlalog.fixer.runner",
+                    capture,
+                    str(self.steps),
+                    *self._command,
+                ],
+                cwd=Path(__file__).parents[2],
+                env=self._environment() | {TOKEN_VARIABLE: family.token},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=stderr,
+                start_new_session=True,
+            )
+        try:
+            while runner.poll() is None:
+                if self.scratch.has_blocked_writer():
+                    return False
+                if time.monotonic() > self._deadline:
+                    raise Stopped(Stop.TIME_LIMIT)
+                if time.monotonic() > started + self._patience:
+                    return True
+                time.sleep(_TICK)
+        finally:
+            while family.members():
+                family.kill()
+            runner.wait()
+        if runner.returncode:
+            last_line = errors.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise CaptureError(last_line or "the job could not be started.")
+        if self._patience == float("inf"):
+            self._patience = max(_LEAST_PATIENCE, _PATIENCE * (time.monotonic() - started))
+        return True
+
+    def _environment(self) -> dict[str, str]:
+        scratch = self.scratch
+        # Programs stay where they are: an interpreter finds its packages from its own path.
+        kept = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "LD_LIBRARY_PATH")
+        environ = {k: v if k in kept else scratch.moved(v) for k, v in os.environ.items()}
+        return (
+            {"PYTHONHASHSEED": "0", "WANDB_MODE": "disabled"}
+            | environ
+            | {
+                "PWD": str(scratch.path),
+                "XLALOG_PYTHONPATH": environ.get("PYTHONPATH", ""),
+                "XLALOG_SCRATCH": str(scratch.root),
+                "XLALOG_PROJECT": str(scratch.project),
+            }
+        )
