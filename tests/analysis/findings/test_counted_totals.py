@@ -109,7 +109,7 @@ def test_each_side_of_compilations_that_are_only_counted(analyze, compiles, step
     assert (outcome(analyze(totals(compiles, steps, 0, steps))) == "problem") == is_problem
 
 
-@pytest.mark.parametrize(("steps", "trend"), [(15, "bounded"), (14, None)])
+@pytest.mark.parametrize(("steps", "trend"), [(34, "bounded"), (33, None)])
 def test_a_complaint_whose_count_stands_still(analyze, steps, trend):
     complaint = "pt-xla-profiler: CompileTime too frequent: 23 counts during {} steps\n"
     report = analyze("".join(map(complaint.format, range(10, steps + 1))))

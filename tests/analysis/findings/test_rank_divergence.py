@@ -27,7 +27,7 @@ def test_a_rank_with_another_shape(tmp_path):
     (finding,) = ranks(tmp_path, STEADY, STEADY, odd).problems
     assert finding.line == 10
     assert (
-        "rank 2 ran a different graph from ranks 0-1. An input changes from f32[4,8]"
+        "rank 2 ran a different graph from ranks 0-1. An input changes from float32[4, 8]"
         in finding.message
     )
 

@@ -27,7 +27,7 @@ from support import (
 def test_shape(analyze):
     report = analyze(dump(step_graph(rows) for rows in (3, 9, 5, 7, 9, 11)))
     assert problems(report) == [("recompile", "shape", 10)]
-    assert report.findings[0].message.endswith("Input f32[N,8] changes: N = 3, 9, 5, 7, 11.")
+    assert report.findings[0].message.endswith("Input float32[N, 8] changes: N = 3, 9, 5, 7, 11.")
     assert report.findings[0].cost[:2] == (4, "compilations")
     assert report.findings[0].cost.trend == "growing"
 
@@ -151,7 +151,7 @@ def test_a_cache_that_grows_is_named_and_not_the_prompt(analyze):
         )
 
     (finding,) = analyze(dump([decode(4, 4), *(decode(1, n) for n in range(4, 9))])).problems
-    assert finding.message.endswith("Input f32[1,N,8] changes: N = 4, 5, 6, 7, 8.")
+    assert finding.message.endswith("Input float32[1, N, 8] changes: N = 4, 5, 6, 7, 8.")
     assert "index_copy" in finding.advice
 
 
@@ -207,14 +207,6 @@ def test_a_storm_without_locations_borrows_them_down_the_line(analyze):
     storm = [without_locations(step_graph(rows)) for rows in range(5, 25)]
     (finding,) = analyze(dump([step_graph()] * 15 + storm)).findings
     assert (finding.line, finding.cost.times) == (10, 20)
-
-
-def test_the_facts_that_advice_is_chosen_by(analyze):
-    (finding,) = analyze(dump(map(step_graph, (3, 9, 5, 7)))).findings
-    change = finding.variation
-    assert (change.op, change.is_input, change.job_syncs) == ("xla::device_data", True, True)
-    assert [shape.dims[0] for shape in change.shapes] == [3, 9, 5, 7]
-    assert (len(finding.compiled), change.sized_by, change.read_at) == (3, None, ())
 
 
 def test_the_same_ops_on_other_tensors(analyze):

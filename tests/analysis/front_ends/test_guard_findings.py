@@ -62,7 +62,7 @@ def test_how_many_versions_are_a_problem(count, severities, verdict):
     assert ([one.severity for one in report.findings], report.verdict) == (severities, verdict)
 
 
-@pytest.mark.parametrize(("last_at", "trend"), [(49, "bounded"), (50, "growing")])
+@pytest.mark.parametrize(("last_at", "trend"), [(75, "bounded"), (76, "growing")])
 def test_buckets_that_have_settled_are_a_note(last_at, trend):
     (finding,) = analyze(versions(6, last_at=last_at), executions=100).findings
     assert (finding.cost.trend, finding.is_problem) == (trend, trend == "growing")
@@ -122,3 +122,11 @@ def test_which_graph_breaks_are_problems(graph_break, count, severities):
 def test_a_graph_break_costs_the_graphs_that_resume_after_it():
     (finding,) = analyze(breaks=(BRANCH, BRANCH), events=calls(6)).problems
     assert (finding.line, finding.cost.times, finding.cost.per_step) == (USE.line, 6, 1)
+
+
+@pytest.mark.parametrize("count", range(3, 8))
+@pytest.mark.parametrize("last_at", [10, 99])
+def test_nothing_is_both_growing_and_harmless(count, last_at):
+    (finding,) = analyze(versions(count, last_at=last_at), executions=100).findings
+    assert (finding.cost.trend == "growing") == finding.is_problem
+    assert not (finding.is_problem and "harmless" in finding.advice)

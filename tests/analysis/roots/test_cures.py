@@ -43,7 +43,7 @@ def test_torchs_own_code_is_named_past_its_dispatch_frames(tmp_path):
     "frame",
     [
         ("step", "torch/optim/lr_scheduler.py:1343"),
-        ("_compute", "torchmetrics/functional/image/ssim.py:114"),
+        ("forward", "torch_geometric/nn/conv/gat_conv.py:114"),
         ("_run_epoch", "transformers/trainer.py:1900"),
     ],
 )

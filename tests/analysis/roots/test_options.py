@@ -88,47 +88,62 @@ def analysed(tmp_path, monkeypatch):
     return run
 
 
+def guess(finding):
+    """The option, and the other value that is kept for a trial."""
+    return finding.root.name, finding.guesses[0].edit.value if finding.guesses else None
+
+
 @pytest.mark.parametrize(
-    ("body", "built", "advice"),
+    ("body", "built", "fact", "other"),
     [
-        ("if self.check:\n    x.item()", "Meter()", "Set check=False in Meter"),
-        ("if not self.check:\n    return\nx.item()", "Meter()", "Set check=False in Meter"),
-        ("helper(x, check=self.first)", "Meter(first=True)", "Set first=False to"),
-        ("helper(x, self.check)", "Meter()", "Set check=False in Meter"),
-        ("if self.check and not x.item():\n    raise ValueError", "Meter()", "check=False"),
-        ('if self._mode != "off":\n    x.item()', "Meter()", "Set mode='off' in Meter"),
-        ('if self._mode == "slow":\n    x.item()', 'Meter(mode="slow")', "Set mode='exact' to"),
-        ("if self.limit is not None:\n    x.item()", "Meter(limit=3)", "Set limit=None to"),
-        ("if self.limit is None:\n    x.item()", "Meter()", "Give limit a value in Meter"),
+        ("if self.check:\n    x.item()", "Meter()", "check=True", "False"),
+        ("if not self.check:\n    return\nx.item()", "Meter()", "check=True", "False"),
+        ("helper(x, check=self.first)", "Meter(first=True)", "first=True", "False"),
+        ("helper(x, self.check)", "Meter()", "check=True", "False"),
+        ("if self.check and not x.item():\n    raise ValueError", "Meter()", "check=True", "False"),
+        ('if self._mode != "off":\n    x.item()', "Meter()", "mode='exact'", "'off'"),
+        ('if self._mode == "slow":\n    x.item()', 'Meter(mode="slow")', "mode='slow'", "'exact'"),
+        ("if self.limit is not None:\n    x.item()", "Meter(limit=3)", "limit=3", "None"),
+        ("if self.limit is None:\n    x.item()", "Meter()", "limit=None", None),
         (
             "on = self.training and self.rate > 0\nif on:\n    x.item()",
             "Meter(rate=0.2)",
-            "rate=0.0",
+            "rate=0.2",
+            "0.0",
         ),
     ],
 )
-def test_the_option_is_named_with_the_line_that_sets_it(analysed, body, built, advice):
+def test_an_option_is_a_fact_and_its_other_value_only_a_guess(analysed, body, built, fact, other):
     (finding,) = analysed(body, built).problems
-    assert advice in finding.advice
+    name = fact.partition("=")[0]
+    assert guess(finding) == (name, other)
+    assert f"because of {fact}. Another value changes what it computes" in finding.advice
+    assert finding.advice.count(f"{name}=") == 1
+    assert all(cure.keeps_results and not cure.edit for cure in finding.cures)
+    assert not any(cure.keeps_results or cure.tried for cure in finding.guesses)
     assert (finding.line, finding.origin.line, finding.origin.source) == (4, 3, f"meter = {built}")
     assert finding.library_lines[0].source.startswith("if ")
 
 
-def test_an_argument_that_the_function_fills_in_is_named(analysed):
-    (finding,) = analysed("if size is None:\n    size = x.item()").problems
-    assert "Give size a value in this call" in finding.advice
-    assert finding.origin is None
-
-
-def test_an_argument_to_pass_is_preferred_to_an_option_to_turn_off(analysed):
-    body = "if size is None and self.limit is not None:\n    x.item()"
-    (finding,) = analysed(body, "Meter(limit=3)").problems
-    assert "Give size a value" in finding.advice
+@pytest.mark.parametrize("condition", ["size is None", "size is None and self.limit is not None"])
+def test_an_argument_that_the_function_fills_in_is_named(analysed, condition):
+    (finding,) = analysed(f"if {condition}:\n    size = x.item()", "Meter(limit=3)").problems
+    assert (guess(finding), finding.origin) == (("size", None), None)
 
 
 def test_an_option_is_found_in_a_step_that_was_never_traced(analysed):
     (finding,) = analysed("if self.check:\n    x.item()", traced=False).problems
-    assert "Set check=False in Meter" in finding.advice
+    assert finding.guesses[0].edit.text == "meter = Meter(check=False)"
+
+
+@pytest.mark.parametrize("traced", [True, False])
+def test_a_wrapped_call_to_another_class_is_not_the_origin(analysed, traced):
+    """As SGD's momentum is not BatchNorm's."""
+    other = "class Other(dict): pass\nsteps = 9\nother = Other(\n    limit=steps,\n)"
+    built = "Meter(\n    limit=steps,\n)"
+    body = "if self.limit:\n    x.item()" if traced else "if self.limit != 0:\n    x.item()"
+    (finding,) = analysed(body, built, before=other, traced=traced).problems
+    assert (finding.origin and finding.origin.line) == (8 if traced else None)
 
 
 def test_another_objects_option_of_the_same_name_is_not_the_origin(analysed):
@@ -146,17 +161,18 @@ def test_another_objects_option_of_the_same_name_is_not_the_origin(analysed):
         "if weights is not None:\n    x.item()",
         "if self.first:\n    y = x.item()\nelse:\n    y = -x.item()",
         "if self.check or len(self._mode):\n    x.item()",
+        "if self.first:\n    return\n(lambda: x.item())()",
     ],
 )
 def test_no_option_is_offered_that_would_not_help(analysed, body):
     (finding,) = analysed(body, call="y = meter.update(x, weights=[1])").problems
-    assert "found no option" in finding.advice
+    assert (finding.root.kind, finding.guesses) == ("function", ())
     assert finding.origin is None
 
 
 def test_a_call_that_only_reads_its_argument_can_follow_the_sync(analysed):
     (finding,) = analysed("self.last = x.item()").problems
-    assert "reads the `x` that you give it. Move this call after" in finding.advice
+    assert (finding.cure.id, dict(finding.cure.arguments)["name"]) == ("call-after-sync", "x")
 
 
 def test_a_cited_packages_version_is_reported(analysed):

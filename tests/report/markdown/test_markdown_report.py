@@ -28,7 +28,7 @@ def test_shows_the_whole_report():
         "Input `s64[4,N]` changes: N = 47, 44.",
         f"  25  for batch in loader:\n> 26      {SOURCE}\n",
         "**What to do:** Pad batches to one length, with `padding='max_length'`.",
-        "10 compilations, 0.5 per step, 138 s compiling, still growing.",
+        "10 compilations, 0.5 per step, 138 s compiling, still going on at the end.",
         "| command | `python train.py --name 'two words'` |",
         "| `XLA_IR_DEBUG` | `1` |",
         "| `train.py:26 > masking_utils.py:353` | 20 | 2 | 2 | 2.5 s | tensor value read |",
@@ -118,7 +118,11 @@ def test_log_text_never_comes_alive(prefix, suffix):
             assert OUR_HTML.fullmatch(token.content)
         for at, child in enumerate(token.children or ()):
             if child.type == "strong_open":
-                assert token.children[at + 1].content in ("What to do:", "Cost:", "It also causes:")
+                assert token.children[at + 1].content in (
+                    "What to do:",
+                    "Cost:",
+                    "With the same cause:",
+                )
             elif child.type != "code_inline":
                 assert child.type in ("text", "strong_close")
                 assert not LIVE.search(child.content)

@@ -7,9 +7,11 @@ import pytest
 from built_reports import CONDITION, FULL, OPTION, ORIGIN_SOURCE, PEAK, READ, RECOMPILE, STEP, TIME
 
 import xlalog
+from xlalog.model.diagnosis import Cost, Cure, Edit
 from xlalog.model.step_time import Parts, StepTime
 from xlalog.report import html, markdown
 from xlalog.report.terminal import print_report
+from xlalog.report.terminal.screen import Screen
 
 
 def text(**changes):
@@ -34,7 +36,7 @@ def test_a_problem_leads_with_its_origin_and_carries_its_symptoms():
 def test_the_other_screens_show_one_problem_too(render, mark):
     page = render(dataclasses.replace(FULL, findings=(OPTION, READ)))
     assert page.count(mark) == 1
-    assert all(words in page for words in ("train.py:12", "reached from", "It also causes"))
+    assert all(words in page for words in ("train.py:12", "reached from", "With the same cause"))
     assert READ.advice not in page
 
 
@@ -101,5 +103,32 @@ def test_compare_gives_times_and_memory_and_counts_causes():
 
 def test_a_symptom_that_only_repeats_its_cause_is_not_shown():
     echo = dataclasses.replace(OPTION, is_symptom=True, cost=OPTION.cost._replace(times=0))
-    assert "It also causes" not in text(findings=(OPTION, echo))
-    assert "It also causes" in text(findings=(OPTION, dataclasses.replace(echo, line=40)))
+    assert "same" not in text(findings=(OPTION, echo)).partition("Where a step")[0]
+    elsewhere = text(findings=(OPTION, dataclasses.replace(echo, line=40)))
+    assert "The same happens at train.py:40" in elsewhere
+
+
+def test_no_problem_also_causes_itself():
+    more = dataclasses.replace(OPTION, is_symptom=True)
+    assert "also causes" not in text(findings=(OPTION, more))
+
+
+def test_a_trend_is_no_cost():
+    assert "Cost:" not in text(findings=(dataclasses.replace(OPTION, cost=Cost(trend="growing")),))
+
+
+def test_the_line_is_shown_as_the_cure_rewrites_it():
+    edit = Edit("/app/train.py", 12, "norm = BatchNorm1d(8, momentum=0.1)")
+    cured = dataclasses.replace(OPTION, cures=(Cure("fixed-momentum", edit=edit),))
+    assert "train.py:12 would read  norm = BatchNorm1d(8, momentum=0.1)" in text(findings=(cured,))
+
+
+def test_a_table_loses_nothing_at_80_columns():
+    row = "256.00 KiB", "1", f"{'long_' * 9}name.py:17", "input f32[1024,1024]", "split 4x1"
+    out = io.StringIO()
+    Screen(out).table(("bytes", "count", "line", "tensor", "sharding"), [row], numeric=2)
+    lines = out.getvalue().splitlines()
+    assert max(map(len, lines)) <= 80
+    assert lines[0].split() == ["bytes", "count", "line", "tensor", "sharding"]
+    assert sorted("".join(lines[1:]).replace(" ", "")) == sorted("".join(row).replace(" ", ""))
+    assert all(cell in lines[1] for cell in (row[0], row[3], row[4]))

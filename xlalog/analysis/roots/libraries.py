@@ -12,7 +12,15 @@ from xlalog.analysis.repeats.variation import Variation
 from xlalog.analysis.roots.conditions import Vague
 from xlalog.analysis.roots.options import Option, option_behind
 from xlalog.analysis.roots.own_code import rewrites
-from xlalog.analysis.roots.trail import Step, Trail, main_step, quoting, recorded, trail_of
+from xlalog.analysis.roots.trail import (
+    Step,
+    Trail,
+    built_at,
+    main_step,
+    quoting,
+    recorded,
+    trail_of,
+)
 from xlalog.analysis.roots.user_source import UserSource
 from xlalog.model.code import DEVICE_COUNTER
 from xlalog.model.diagnosis import Cure, Diagnosis, Edit, Observation, Root, RootKind
@@ -68,6 +76,7 @@ def known_cure(context: Context, seen: Observation[Any]) -> Diagnosis | None:
         )
     call, frame = (setting.call, setting.frame) if setting else (call, call and call.frame)
     edit = source.edit(call, row.option, row.value) if call and row.option and row.value else None
+    frame = frame or (built_at(trail) if row.option else None)
     root = Root(RootKind.FUNCTION, id, frame or near)
     if row.option:
         root = Root(RootKind.OPTION, row.option, frame or near)
@@ -116,9 +125,9 @@ def in_a_library(context: Context, seen: Observation[Any]) -> Diagnosis | None:
     cures, needs_a_copy = _library_cures(context, seen, trail, step)
     # A module's own work has one cure, from however many lines it is called.
     is_a_module = seen.kind != Kind.RECOMPILE and needs_a_copy and any(s.code.owner for s in trail)
-    root = Root(RootKind.FUNCTION, f"{step.name} {step.subject}", None if is_a_module else near)
+    root = Root(RootKind.FUNCTION, f"{trail[0].name} {step.subject}", None if is_a_module else near)
     is_called_directly = len(trail) == 1 or not step.is_third_party
-    built = context.once(UserSource).call_to([re.escape(step.subject)], near)
+    built = context.once(UserSource).call_to([re.escape(step.subject)], built_at(trail) or near)
     is_replaced = seen.kind != Kind.HOST_SYNC and is_called_directly
     origin = (
         built.frame if built and (is_replaced or cures[:1] == [cure("another-optimizer")]) else None
@@ -195,8 +204,9 @@ def _blaming(
     if option.setting:
         call, frame = option.setting.call, option.setting.frame
     elif not option.is_argument:
-        call = source.call_to(list(map(re.escape, option.takers)), near)
-        frame = call.frame if call else None
+        built = built_at(option.trail)
+        call = source.call_to(list(map(re.escape, option.takers)), built or near)
+        frame = call.frame if call else built
     guesses: tuple[Cure, ...] = ()
     if not isinstance(option.other, Vague):
         value, at = repr(option.other), frame or near

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.roots.conditions import Test, Vague, argument_for, literal
-from xlalog.analysis.roots.trail import Step, Trail, recorded
+from xlalog.analysis.roots.trail import Step, Trail, built_at, recorded
 from xlalog.analysis.roots.user_source import Setting, UserSource
 from xlalog.model.code import Condition
 from xlalog.model.graph import Frame
@@ -48,8 +48,11 @@ def option_behind(
     context: Context, trails: Sequence[Trail], near: Frame | None, varying: bool = False
 ) -> Option | None:
     """One that the user set, or else the innermost. `varying` asks about random branches."""
-    found = (one for trail in trails for one in _options(context, trail, near, varying))
-    return max(found, key=lambda one: (bool(one.setting), one.other != Vague.OTHER), default=None)
+    found = [one for trail in trails for one in _options(context, trail, near, varying)]
+    best = max(found, key=lambda one: (bool(one.setting), one.other != Vague.OTHER), default=None)
+    # An argument that the library has to work out says more than the option that makes it do so.
+    left_out = (one for one in found if one.is_argument and one.value is None)
+    return next((one for one in left_out if best and one.condition == best.condition), best)
 
 
 def _options(context: Context, trail: Trail, near: Frame | None, varying: bool) -> Iterator[Option]:
@@ -94,7 +97,7 @@ def _option(
     called = next((at.code.parameters for at in trail[::-1] if at.code.parameters[1:]), ())
     is_argument, is_parameter = "." not in dotted and name in called, dotted in step.code.parameters
 
-    setting = source.setting(name, values, takers, near)
+    setting = source.setting(name, values, takers, built_at(trail[depth:]) or near)
     if not values and setting and not isinstance(setting.value, Vague):
         agrees = test.outcome({dotted: setting.value}) is not other_way
         setting, values = (setting, (setting.value,)) if agrees else (None, ())

@@ -22,13 +22,15 @@ class RecordedCode(NamedTuple):
 
     lines: Mapping[Frame, CodeLine]
     options: Mapping[str, Mapping[str, str]]
+    uploads: frozenset[tuple[str, int]]
 
 
 def recorded(context: Context) -> RecordedCode:
     facts = context.run.facts(Code)
     lines = sorted((line for one in facts for line in one.lines), key=lambda line: len(line.values))
     options = {name: taken for one in facts for name, taken in one.options.items()}
-    return RecordedCode({line.frame: line for line in lines}, options)
+    uploads = frozenset(frame[1:] for one in facts for frame in one.uploads)
+    return RecordedCode({line.frame: line for line in lines}, options, uploads)
 
 
 class Step(NamedTuple):
@@ -107,7 +109,14 @@ def quoting(
 
 
 def is_upload_line(context: Context, frame: Frame) -> bool:
-    """A bundle lacks most of the user's source, so the probe's record comes first."""
-    if line := context.once(recorded).lines.get(frame):
-        return bool(UPLOAD.search(line.source))
-    return context.stacks.is_user(frame) and bool(UPLOAD.search(context.sources.line(frame) or ""))
+    """The probe follows only the first steps, so for any other line its text has to tell."""
+    code = context.once(recorded)
+    text = code.lines[frame].source if frame in code.lines else ""
+    if not text and context.stacks.is_user(frame):
+        text = context.sources.line(frame) or ""
+    return frame[1:] in code.uploads or bool(UPLOAD.search(text))
+
+
+def built_at(trail: Trail) -> Frame | None:
+    """The user's line that built the innermost module on a trail."""
+    return next((step.code.built_at for step in trail if step.code.built_at), None)

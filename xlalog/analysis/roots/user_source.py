@@ -33,6 +33,11 @@ class Call(NamedTuple):
         is_factory = len(parts) > 1 and parts[-1].startswith("from_")
         return parts[-2] if is_factory else statements.called(self.node)
 
+    def is_at(self, frame: Frame | None) -> bool:
+        last = self.node.end_lineno if self.is_exact else None
+        lines = range(self.node.lineno, (last or self.node.lineno) + 1)
+        return frame is not None and frame.file == self.file and frame.line in lines
+
     def matches(self, pattern: str) -> bool:
         names = self.callee, statements.name_of(self.node.func)
         return any(re.fullmatch(pattern, name) for name in names)
@@ -72,12 +77,15 @@ class UserSource:
                 yield from ((file, node, is_exact) for node in nodes)
 
     def call_to(self, patterns: Sequence[str], near: Frame | None) -> Call | None:
-        """The first call whose callee matches the first of the patterns that any does."""
+        """A call whose callee matches the first of the patterns that any does.
+
+        It is the one at the line of `near`, if there is one there, and else the first.
+        """
         for pattern in patterns:
-            for file, node, is_exact in self._nodes(pattern, near):
-                call = Call(file, node, is_exact) if isinstance(node, ast.Call) else None
-                if call and call.matches(pattern):
-                    return call
+            nodes = self._nodes(pattern, near)
+            calls = (Call(file, n, exact) for file, n, exact in nodes if isinstance(n, ast.Call))
+            if matching := [call for call in calls if call.matches(pattern)]:
+                return max(matching, key=lambda call: call.is_at(near))
         return None
 
     def settings(self, word: str, near: Frame | None) -> Iterator[Setting]:
@@ -102,8 +110,11 @@ class UserSource:
             is_of_a_class = one.call is not None and one.call.callee[:1].isupper()
             return is_theirs(one) or not (is_of_a_class and classes)
 
+        def fitness(one: Setting) -> tuple[bool, ...]:
+            return bool(one.call and one.call.is_at(near)), is_theirs(one), one.value in values
+
         named = (one for one in self.settings(name, near) if one.name == name and fits(one))
-        return min(named, key=lambda s: (not is_theirs(s), s.value not in values), default=None)
+        return max(named, key=fitness, default=None)
 
     def edit(self, call: Call, option: str, value: str) -> Edit:
         """Gives a call `option=value`, in place of any that it has."""

@@ -14,6 +14,7 @@ from xlalog.model.wording import printable
 from xlalog.report.view.limits import showing
 
 _PIPE_WIDTH, _WIDEST, _NARROWEST = 80, 100, 40
+_LAST_COLUMN = 16
 
 
 def _columns(terminal: TextIO) -> int:
@@ -93,13 +94,17 @@ class Screen:
                 self.paragraph(text.plain, indent + 4, style=str(text.style))
 
     def table(self, columns: Sequence[str], rows: Sequence[Sequence[str]], numeric: int) -> None:
-        """The first `numeric` columns align right, and the last one wraps."""
+        """The first `numeric` columns align right. Cells wrap, and none is cut."""
         from rich.table import Table
 
         table = Table(box=None, pad_edge=False, header_style="dim")
+        widths = [max(map(cell_len, cells)) for cells in zip(columns, *rows, strict=False)]
+        # The last column wraps alone if that leaves it room. Otherwise the widest texts do.
+        needed = sum(width + 2 for width in widths[:-1]) + min(widths[-1], _LAST_COLUMN)
+        whole = len(columns) - 1 if needed <= self.width - 2 else numeric
         for at, name in enumerate(columns):
             side: Literal["left", "right"] = "right" if at < numeric else "left"
-            table.add_column(name, justify=side, no_wrap=at < len(columns) - 1, overflow="fold")
+            table.add_column(name, justify=side, no_wrap=at < whole, overflow="fold")
         for row in rows:
             table.add_row(*(Text(self._plain(cell)) for cell in row))
         room = self._console.options.update_width(self.width - 2)
