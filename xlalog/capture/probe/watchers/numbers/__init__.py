@@ -1,4 +1,4 @@
-"""Records whether the job computes the right thing, and what it computes."""
+"""Records whether the job computes the right thing, and on request what it computes."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ from types import FrameType
 
 from ...watcher import Process, Watcher
 from .chance import Chance
+from .checks import Checks
 from .device import Device
 from .digests import Digests
+from .ending import Ending
 from .models import Models
 from .taps import Taps
+from .wiring import Wiring
 
 
 class Numbers(Watcher):
@@ -17,30 +20,58 @@ class Numbers(Watcher):
 
     def __init__(self, process: Process) -> None:
         super().__init__(process)
-        self._taps = taps = Taps()
-        self._digests: Digests | None = None
-        device, models = Device(process), Models()
-        if process.settings.results:
-            self.needs_every_sync = True
-            self._digests = Digests(device, taps, models, Chance(process, taps))
-            self._digests.plots_gradients = process.settings.numbers
+        settings = process.settings
+        self.needs_every_sync = settings.results or settings.numbers
+        self._taps = Taps()
+        parts = Device(process), self._taps, Models()
+        self._wiring, self._ending = Wiring(*parts), Ending(*parts)
+        self._checks = Checks(*parts) if settings.numbers else None
+        self._digests = Digests(*parts, Chance(process, self._taps)) if settings.results else None
+        if self._digests:
+            self._digests.plots_gradients = settings.numbers
+        self._at_sync = self._taps.guarded(self._note_sync)
+        self._saved: dict[str, object] = {}
 
     def at_sync(self, count: int, caller: FrameType | None) -> None:
-        if self._digests:
-            self._digests.at_sync()
+        self._at_sync(count)
+
+    def _note_sync(self, count: int) -> None:
+        self._wiring.at_sync(count)
+        for part in filter(None, (self._checks, self._digests)):
+            part.at_sync()
+
+    def after_cell(self) -> None:
+        """A notebook's capture is read while it goes on."""
+        if self._checks:
+            self._taps.guarded(self._checks.catch_up)()
 
     def in_forked_child(self) -> None:
         self._taps.is_open = False
 
     def after_counts(self) -> None:
-        if self._digests:
-            self._taps.guarded(self._digests.at_end)()
+        if self.process.runtime.has_started():
+            for part in filter(None, (self._checks, self._digests, self._ending)):
+                self._taps.guarded(part.at_end)()
         self._taps.is_open = False
 
+    def _findings(self) -> dict[str, object]:
+        found = {
+            "untied": self._wiring.untied,
+            "stale": self._wiring.stale,
+            "at_end": self._ending.found,
+            "failed": self._taps.has_failed,
+        }
+        if checks := self._checks:
+            found["checked"] = "some" if checks.is_partial else "all"
+            found.update(onset=checks.onset, out_of_range=checks.out_of_range)
+        return found
+
     def facts(self) -> dict[str, object] | None:
-        if self._digests is None or self._digests.is_saved:
+        found, digests = self._findings(), self._digests
+        if found == self._saved and (digests is None or digests.is_saved):
             return None
-        return {"digests": self._digests.facts(), "failed": self._taps.has_failed}
+        self._saved = found
+        return {**found, "digests": digests and digests.facts()}
 
 
 WATCHER = Numbers

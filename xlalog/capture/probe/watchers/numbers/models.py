@@ -15,12 +15,12 @@ class Models:
     """A model is a module that is no part of another. It keeps the name that it first got."""
 
     def __init__(self) -> None:
-        self._module = sys.modules["torch"].nn.Module
+        self.base = sys.modules["torch"].nn.Module
         self._names: dict[int, tuple[Any, str]] = {}
 
     def find(self) -> list[Any]:
         """It walks the heap, which takes a few tenths of a second."""
-        found = (reference() for reference in weak_references_to(_with_subclasses(self._module)))
+        found = (reference() for reference in weak_references_to(_with_subclasses(self.base)))
         modules = [one for one in found if isinstance(stored_attributes(one).get("_modules"), dict)]
         children = {id(child) for module in modules for child in vars(module)["_modules"].values()}
         return [module for module in modules if id(module) not in children]
@@ -37,10 +37,13 @@ class Models:
             self._names[id(model)] = weakref.ref(model), name
         return name
 
-    def modules(self, model: Any, name: str | None = None) -> Iterator[tuple[str, Any]]:
+    def modules(self, model: Any) -> Iterator[tuple[str, Any]]:
         """Each of its modules, with a full name."""
-        prefix = self.name(model) if name is None else name
-        return iter(self._module.named_modules(model, prefix=prefix))
+        return iter(self.base.named_modules(model, prefix=self.name(model)))
+
+    def paths(self) -> dict[int, str]:
+        """The full name of every module, by its id."""
+        return {id(module): path for model in self.find() for path, module in self.modules(model)}
 
     def tensors(self, models: list[Any], kind: str) -> dict[int, tuple[str, Any]]:
         """By id, the name and tensor of each of the `_parameters`, or of the saved `_buffers`."""

@@ -11,10 +11,13 @@ import itertools
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .....model.paths import is_ours
 from ...shield import outside_dynamo, shielded, torch_hook
+
+if TYPE_CHECKING:
+    Note = Callable[[Any], None]
 
 
 class Taps:
@@ -37,7 +40,7 @@ class Taps:
 
         return torch_hook(shielded(take))
 
-    def before_method(self, owner: type, name: str, note: Callable[[Any], None]) -> None:
+    def before_method(self, owner: type, name: str, note: Note) -> None:
         """`note` is given the instance."""
         guarded = self.guarded(note)
 
@@ -85,13 +88,15 @@ class Taps:
 
         setattr(module, name, noted)
 
-    def around_steps(self, before: Callable[[Any], None], after: Callable[[Any], None]) -> None:
+    def around_steps(self, before: Note | None, after: Note | None) -> None:
         """Each is given the optimizer."""
         hooks = sys.modules["torch.optim.optimizer"]
-        hooks.register_optimizer_step_pre_hook(self.guarded(lambda one, *_: before(one)))
-        hooks.register_optimizer_step_post_hook(self.guarded(lambda one, *_: after(one)))
+        if before:
+            hooks.register_optimizer_step_pre_hook(self.guarded(lambda one, *_: before(one)))
+        if after:
+            hooks.register_optimizer_step_post_hook(self.guarded(lambda one, *_: after(one)))
 
-    def before_backward(self, note: Callable[[Any], None]) -> None:
+    def before_backward(self, note: Note) -> None:
         """`note` is given each tensor that `backward` is called on, outside another `backward`."""
 
         def each(outputs: Any, *_: Any) -> None:
