@@ -9,6 +9,12 @@ from xlalog.model.facts import Name, Source, fact
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.memory import Memory
 
+_PROGRAM_ENTRIES = ("<module>", "_run_module_as_main")
+_WORKER_ENTRIES = (
+    *("_bootstrap", "_bootstrap_inner", "_process_worker", "_wrap", "_start_fn", "_mp_start_fn"),
+    "worker",
+)
+
 
 class Crash(NamedTuple):
     """One error as printed.
@@ -49,6 +55,16 @@ class Crash(NamedTuple):
     def text(self) -> str:
         """`ValueError: bad rank`."""
         return f"{self.error}: {self.message}" if self.message else self.error
+
+    @property
+    def left_the_script(self) -> bool:
+        """Whether its traceback reaches the top of the program, as an uncaught error's does."""
+        return bool(self.frames) and self.frames[-1].function in _PROGRAM_ENTRIES
+
+    @property
+    def ended_a_worker(self) -> bool:
+        """Whether its traceback reaches the top of a thread or of a worker process."""
+        return bool(self.frames) and self.frames[-1].function in _WORKER_ENTRIES
 
 
 @fact("forewarning")

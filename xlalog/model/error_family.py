@@ -1,4 +1,4 @@
-"""The families of errors. Errors of one family have the same cause and the same cure."""
+"""The families of errors. Errors of one family have the same causes and cures."""
 
 from xlalog.model.terms import Term
 
@@ -8,17 +8,22 @@ class Family(Term):
 
     # Installing and starting.
     RUNTIME_MISMATCH = "runtime-mismatch"
+    LIBTPU_MISMATCH = "libtpu-mismatch"
     TORCH_MISMATCH = "torch-mismatch"
     NO_LIBPYTHON = "no-libpython"
     MOVED_ORDINAL_API = "moved-ordinal-api"
     MISSING_API = "missing-api"
     XRT_SETUP = "xrt-setup"
     NO_DEVICE = "no-device"
+    BAD_DEVICE = "bad-device"
     NO_TPU = "no-tpu"
+    NO_CHIPS = "no-chips"
     NO_DRIVER = "no-driver"
     TPU_BUSY = "tpu-busy"
+    WRONG_LAUNCHER = "wrong-launcher"
     NEURON_BUSY = "neuron-busy"
     PROCESS_ADDRESSES = "process-addresses"
+    TOPOLOGY = "topology"
     HOSTS_MISSING = "hosts-missing"
     TPU_START = "tpu-start"
     BAD_FLAG = "bad-flag"
@@ -32,6 +37,12 @@ class Family(Term):
 
     # Raised by the line that is at fault.
     CPU_OPERAND = "cpu-operand"
+    WRAPPED_TENSOR = "wrapped-tensor"
+    NOT_XLA_DEVICE = "not-xla-device"
+    MEMORY_INFO = "memory-info"
+    AUTOCAST = "autocast"
+    EVICTED_GRAPH = "evicted-graph"
+    PAYLOAD = "payload"
     TWO_DEVICES = "two-devices"
     SHAPES = "shapes"
     BAD_ARGUMENT = "bad-argument"
@@ -104,6 +115,7 @@ class Family(Term):
     STOPPED_WAITING = "stopped-waiting"
     NOTEBOOK_DIED = "notebook-died"
     WORKER_DIED = "worker-died"
+    THREADS_TIMED_OUT = "threads-timed-out"
     PEER_FAILED = "peer-failed"
     PEER_LOST = "peer-lost"
     INTERRUPTED = "interrupted"

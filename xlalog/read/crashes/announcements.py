@@ -19,18 +19,21 @@ _NOTEBOOK_DEATH = (
     r"The Kernel crashed|Your session crashed|The kernel (?:for .{1,200} )?appears to have died"
     r"|Kernel died while waiting|Your notebook tried to allocate more memory"
 )
+_FATAL_PREFIX = r"(?:[\d-]{10} [\d:.]{8,20} )?F(?:\d{4} [\d:.]+)? +(?:\d+ +)?\S+:\d+\] (?=\S)"
+_ABORTS = re.compile(rf"{_FATAL_PREFIX}|Non-OK-status: |what\(\)|Exception in device=")
 
 # The words that announce an error, and what to call it. The message is the group `only` if there
 # is one, and otherwise the rest of the line.
 _ANNOUNCED = [
     (re.compile(pattern), name)
     for pattern, name in (
-        (r"(?:[\d-]{10} [\d:.]{8,20} )?F(?:\d{4} [\d:.]+)? +(?:\d+ +)?\S+:\d+\] (?=\S)", FATAL),
+        (_FATAL_PREFIX, FATAL),
         (r"(?=Non-OK-status: )", FATAL),
         (r"(?=(?:\S+:\d+ : )?Check failed: )", FATAL),
-        (r".{0,80}?(?<= )(?=(?:torch_xla|tensorflow)/\S+:\d+ : Check failed: )", FATAL),
         (r"what\(\): +", "C++ exception"),
         (r"Exception in device=\S+ +", "Exception"),
+        (r".{0,160}?(?<= )(?=\S{0,80}?(?:torch_xla|tensorflow)/\S+:\d+ : Check failed: )", FATAL),
+        (r".{0,160}?(?=Bad StatusOr access: )", STATUS),
         (r"Status: (?=[A-Z][A-Z_]{5,}: |[A-Z][a-z]+(?: [a-z]+)?: )", STATUS),
         (
             r"(?=(?:RESOURCE_EXHAUSTED|INTERNAL|INVALID_ARGUMENT|UNIMPLEMENTED): ?.{0,200}"
@@ -54,6 +57,7 @@ _PLUGIN_CLUES = (
 CLUES = (
     *("F ", "Non-OK-status", "Check failed", "what():", "Exception", "Status: ", "Fatal Python"),
     *("RESOURCE_EXHAUSTED:", "INTERNAL:", "INVALID_ARGUMENT:", "UNIMPLEMENTED:", "Core halted"),
+    "Bad StatusOr",
     *("XLA:TPU", "Segmentation fault", "Aborted", "Bus error", "Illegal instruction", "Killed"),
     *("Floating point exception", "*** SIG", "(SIG", "Kernel crashed", "session crashed"),
     *("appears to have died", "Kernel died", "Your notebook"),
@@ -99,6 +103,11 @@ def announced(text: str) -> tuple[str, str] | None:
             if found := pattern.match(text):
                 return name, found["only"] if found.lastgroup else text[found.end() :]
     return None
+
+
+def may_be_quoted(name: str, line: str) -> bool:
+    """Whether an announced error may be an exception's text, which the job caught and printed."""
+    return name in (FATAL, STATUS) and not _ABORTS.match(line)
 
 
 def complaint(text: str) -> Complaint | None:

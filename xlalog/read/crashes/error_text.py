@@ -26,6 +26,10 @@ _OTHER_OUTPUT = re.compile(
     r"|Exception in thread |Error in atexit|Output is truncated|Python Frames:"
     r"|\S+:\d+: \w*Warning: |Computation hash: "
 )
+_PROGRESS = re.compile(
+    r"(?i)(?:\b|_)(?:loss|acc(?:uracy)?)\W{1,4}\d*\.\d|\b(?:epoch|step|iter|iteration)\W{1,3}\d"
+    r"|\bbatch\W{1,3}\d+ ?/ ?\d"
+)
 _PYTEST_PLACE = re.compile(r"(\S+\.py:\d+:) (\w+)$")
 _MESSAGE_LINES = 12
 _DETAIL_LINES = 1000
@@ -36,7 +40,7 @@ _STRAY_LINES = 20
 
 class ErrorText:
     """`lines` is the message, `details` the body of an out-of-memory report, and `native` the
-    C++ stack."""
+    C++ stack. `progress_lines` counts the lines of training progress that followed it."""
 
     def __init__(self, name: str, message: str, traceback: Traceback | None) -> None:
         self.name = name
@@ -50,6 +54,7 @@ class ErrorText:
         self._in_native = False
         self._message_ended = name == SIGNAL
         self._strays = 0
+        self.progress_lines = 0
 
     @property
     def stack(self) -> Stack:
@@ -87,7 +92,9 @@ class ErrorText:
         if self.is_over:
             return False
         taken = self.threads.take(text) if self.threads else self._take(text)
-        self._strays += bool(text) and not taken
+        if text and not taken:
+            self._strays += 1
+            self.progress_lines += bool(_PROGRESS.search(text))
         return taken
 
     def _take(self, text: str) -> bool:
@@ -149,7 +156,9 @@ class ErrorText:
             return not (self.lines and self.lines[-1].startswith("Non-OK-status"))
         if self.lines and self.lines[-1].endswith("raised:"):
             return False  # Dynamo quotes the real error on the next line.
-        if _OTHER_OUTPUT.match(text) or (self.traceback and self.traceback.repeats(text)):
+        if _OTHER_OUTPUT.match(text) or (self.lines and _PROGRESS.search(text)):
+            return True
+        if self.traceback and self.traceback.repeats(text):
             return True
         found = EXCEPTION.match(text)
         is_exception = found and found[1].endswith(EXCEPTION_ENDINGS)

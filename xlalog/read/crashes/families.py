@@ -2,17 +2,22 @@
 
 import re
 
+from xlalog.model.crash import Crash
 from xlalog.model.error_family import Family
 
 # Each is searched for in `Error: message`.
 _BY_MESSAGE = {
     Family.INTERRUPTED: r"^(?:KeyboardInterrupt|SystemExit|GeneratorExit)\b",
+    Family.PAYLOAD: r"(?:[Rr]eceived|[Ss]ent|send) message larger than max"
+    r"|rendezvous.{0,200}(?:[Mm]essage too large|exceeded maximum protobuf size)",
     Family.PEER_FAILED: r"Failed to meet rendezvous|See root cause above|Cancelled by TearDown"
     r"|EngineDeadError|Connection (?:closed|reset) by peer|another task (?:died|failed)"
     r"|tasks are unhealthy \(stopped sending heartbeats\)",
     Family.NOTEBOOK_DIED: r"^Signal: (?:The [Kk]ernel|Your session|Kernel died)",
+    Family.LIBTPU_MISMATCH: r"not available in this library|GetPjrtApi not found|PJRT API version"
+    r"|libtpu[\w.]*: undefined symbol|undefined symbol: (?:Tf)?Tpu|undefined symbol: GetPjrtApi"
+    r"|[Mm]ismatched PJRT|Unexpected PJRT_\w+ size|requires a libtpu version",
     Family.RUNTIME_MISMATCH: r"Could not find registered platform|Op type not registered"
-    r"|PJRT API version|[Mm]ismatched PJRT|Unexpected PJRT_\w+ size|requires a libtpu version"
     r"|Failed to deserialize the Mosaic module|Unsupported version: expected <=",
     Family.TORCH_MISMATCH: r"undefined symbol",
     Family.NO_LIBPYTHON: r"libpython[\d.]+m?\.so",
@@ -22,16 +27,20 @@ _BY_MESSAGE = {
     r"|No module named 'torch_xla\.|cannot import name '\w+' from 'torch_xla",
     Family.XRT_SETUP: r"KeyError: '(?:COLAB_TPU_ADDR|TPU_NAME|XRT_TPU_CONFIG)'"
     r"|TPU_LEGACY client is no longer",
-    Family.NO_DEVICE: r"Missing XLA configuration|PJRT_DEVICE is not set|Unknown \$?PJRT_DEVICE",
+    Family.NO_DEVICE: r"Missing XLA configuration|PJRT_DEVICE is not set",
+    Family.BAD_DEVICE: r"No PjRtPlugin registered for|Unknown \$?PJRT_DEVICE",
     Family.TPU_BUSY: r"Device or resource busy|already in use by|libtpu_lockfile"
-    r"|libtpu multi-process lock|/dev/(?:accel|vfio/)\d+\): Operation not permitted",
+    r"|libtpu multi-process lock|/dev/(?:accel|vfio/)\d+\W{1,3}Operation not permitted"
+    r"|Couldn't open iommu group",
     Family.NO_DRIVER: r"!\(num_devices > 0\)|Unable to determine Neuron Driver",
     Family.NEURON_BUSY: r"Neuron ?Core\(?s\)? not available|Neuron Runtime could not be init",
     Family.PROCESS_ADDRESSES: r"slice_builder_worker_addresses",
+    Family.TOPOLOGY: r"(?:Failed|Unable) to (?:get|fetch|query) (?:the )?(?:global )?TPU topology",
     Family.HOSTS_MISSING: r"SESSION_BARRIER|waiting for barrier|Barrier timed out|SliceBuilder"
-    r"|Failed to get global TPU topology|Mesh build failed|Failed to connect to client mesh",
+    r"|Mesh build failed|Failed to connect to client mesh",
     Family.NO_TPU: r"libtpu not found|Failed to get TPU metadata|No (?:\w+ )?devices? found"
     r"|Failed to open \S*libtpu|libtpu\.so: cannot open",
+    Family.NO_CHIPS: r"No TPU (?:chips|devices|cores) (?:were )?(?:found|available|detected)",
     Family.TPU_START: r"TPU (?:platform )?initialization failed",
     Family.BAD_FLAG: r"Unknown (?:command line )?flags? (?:in (?:TF_)?XLA_FLAGS|')"
     r"|Flag parsing failed",
@@ -39,6 +48,10 @@ _BY_MESSAGE = {
     Family.SPMD_TOO_LATE: r"SPMD device data should already be|spmd_config_is_locked"
     r"|Resharding requires PjRtShardedData|Use of SPMD .{0,40}after",
     Family.SPMD_OFF: r"Please enable SPMD via",
+    Family.MEMORY_INFO: r"MemoryInfo not supported for SPMD|GetAllocatorStats is not supported",
+    Family.AUTOCAST: r"'autocast' object has no attribute '(?:device|fast_dtype|_\w+)'",
+    Family.EVICTED_GRAPH: r"Failed to get computation by hash",
+    Family.THREADS_TIMED_OUT: r"Termination timeout for .{1,2000} exceeded",
     Family.SPMD_UNSUPPORTED: r"not support(?:ed for)? SPMD|PartitionId instruction is not supp",
     Family.USED_BEFORE_SPAWN: r"Runtime is already initialized|Cannot replicate if number of dev"
     r"|ComputationClient (?:already initialized|can only be init)|can only be called once"
@@ -117,6 +130,9 @@ _BY_MESSAGE = {
     r"|Number of device IDs|per-host batch size must be divisible|Input shard shape must",
     Family.DYNAMIC_SHAPE: r"XLA tensor with symbolic|expected concrete sizes|unbounded dynamic"
     r"|SymIntArrayRef expected to contain only concrete",
+    Family.WRAPPED_TENSOR: r"(?:XLA tensor:|XLA tensors?\b.{0,200}Got:) (?:XLA\w+Type|torch\.xla\.)"
+    r"|`tensor` is not an actual XLA tensor",
+    Family.NOT_XLA_DEVICE: r"device\.type\(\) == at::kXLA",
     Family.CPU_OPERAND: r"not an XLA tensor|Expected XLA tensor|XLAFloatType\) and weight type"
     r"|[Ee]xpected all tensors to be (?:on the same device|XLA)|and weight type \(XLA"
     r"|indices should be either on cpu or on the same device",
@@ -139,6 +155,27 @@ _BY_MESSAGE = {
     Family.PEER_LOST: r"DEADLINE_EXCEEDED|Socket closed|[Cc]onnection (?:reset|closed|refused)"
     r"|[Ff]ailed to connect|Timed out waiting \d+ms for",
 }
+_NO_WORKERS = re.compile(
+    r"max_workers must be greater than 0|Number of processes must be at least 1|^ZeroDivisionError"
+)
+_COUNTS_CHIPS = re.compile(r"torch_xla/(?:_internal|experimental)/(?:pjrt|tpu)\.py$")
+_XLA_LAUNCHER = re.compile(r"torch_xla/.*(?:pjrt|xla_multiprocessing|rendezvous)\.py$")
+_OTHER_LAUNCHER = re.compile(
+    r"multiprocessing/(?:spawn|process|pool)\.py$|futures/process\.py$|/(?:joblib|loky)/"
+)
+
+
+def by_stack(crash: Crash, family: Family | None) -> Family | None:
+    """The family, where the traceback tells more than the words that gave `family`."""
+    files = [frame.file for frame in crash.frames]
+    if family is None and _NO_WORKERS.search(crash.text):
+        inner = (file for file in files if "futures/" not in file and "/multiprocessing/" not in file)
+        return Family.NO_CHIPS if _COUNTS_CHIPS.search(next(inner, "")) else None
+    if family == Family.TPU_BUSY and any(map(_OTHER_LAUNCHER.search, files)):
+        return family if any(map(_XLA_LAUNCHER.search, files)) else Family.WRONG_LAUNCHER
+    if family == Family.NO_STORAGE and files and files[0].endswith("nn/modules/rnn.py"):
+        return Family.PACKED_SEQUENCE
+    return family
 
 
 def family_of(text: str) -> Family | None:

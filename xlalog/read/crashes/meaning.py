@@ -10,7 +10,7 @@ from xlalog.model.error_family import Family
 from xlalog.model.graph import Stack
 from xlalog.read.crashes import memory
 from xlalog.read.crashes.announcements import FAULT, SIGNAL
-from xlalog.read.crashes.families import family_of
+from xlalog.read.crashes.families import by_stack, family_of
 from xlalog.read.crashes.op_words import op_words
 from xlalog.read.graphs.grammar import source_frames
 
@@ -18,6 +18,12 @@ RUNTIME_WORDS = re.compile(
     r"torch_xla|\bxla\b|XLA|TPU|libtpu|PJRT|pjrt|XRT|Check failed|StatusOr|RESOURCE_EXHAUSTED"
     r"|Resource exhausted|while lowering|INVALID_ARGUMENT|libpython|Mosaic|\bHLO\b|\bhlo\b|HBM"
     r"|RET_CHECK|[Nn]euron|Error code: \d+$|TT_FATAL|TT_THROW"
+)
+# These families' messages need hold none of those words.
+_ONLY_FROM_XLA = (
+    *(Family.USED_BEFORE_SPAWN, Family.BAD_NPROCS, Family.BAD_DEVICE, Family.EVICTED_GRAPH),
+    *(Family.MEMORY_INFO, Family.PAYLOAD, Family.MIXED_PRECISION, Family.AUTOCAST),
+    *(Family.TOO_MANY_INPUTS, Family.LIBTPU_MISMATCH),
 )
 _STATUS = re.compile(r"\b(?:INTERNAL|UNKNOWN|ABORTED|NOT_FOUND|FAILED_PRECONDITION|UNAVAILABLE): ")
 _PLAIN_PYTHON = re.compile(
@@ -56,7 +62,7 @@ _RPC_PADDING = re.compile(
     r"|If you're using (?:torch\.compile/export|Caffe2)"
 )
 _PREAMBLE = re.compile(
-    r"(?:\(\d+\) |\S+:\d+ ?: |Bad StatusOr access: |Status: |From /job:\S+ ?|[A-Z][A-Z_]{5,}: "
+    r"(?:\(\d+\) |\S+:\d+ ?: |.{0,160}?Bad StatusOr access: |Status: |From /job:\S+ ?|[A-Z][A-Z_]{5,}: "
     r"|(?:Not found|Internal|Invalid argument|Resource exhausted|Unavailable|Unknown|Aborted"
     r"|Failed precondition|Unimplemented): |Non-OK-status: .{0,200}? status: |Non-OK-status: \S+$"
     r"|Check failed: .{0,300}?(?:OK|Ok)(?:Status)?\(\)? ?\(|\w+Error: )*"
@@ -78,18 +84,27 @@ def interpreted(crash: Crash, native_stack: str = "", reason: str = "") -> Crash
     `native_stack` holds its C++ frames. `reason` is the line that a plugin logged above it.
     """
     crash = crash._replace(message=_tidied(crash.message))
-    out_of_memory = bool(crash.memory) or memory.is_exhausted(crash.error, crash.message)
     signal = _signal(crash)
-    family = Family.OUT_OF_MEMORY if out_of_memory else _family(crash, signal, native_stack)
+    family = _family(crash, signal, native_stack)
+    # gRPC, too, calls a message that is too long RESOURCE_EXHAUSTED.
+    is_exhausted = family != Family.PAYLOAD and memory.is_exhausted(crash.error, crash.message)
+    out_of_memory = bool(crash.memory) or is_exhausted
     op_frames = crash.op_frames or (() if out_of_memory else _op_location(crash.message))
     return crash._replace(
         message=_OP_METADATA.sub("", crash.message),
         out_of_memory=out_of_memory,
-        family=family,
+        family=Family.OUT_OF_MEMORY if out_of_memory else family,
         gist=_digest(_first_words(reason or crash.message) or crash.error),
         signal=signal,
         op_frames=op_frames,
         op_words=op_words(crash.message),
+    )
+
+
+def is_from_xla(text: str) -> bool:
+    """Whether an error's own name and words show that, with no traceback to go by."""
+    return bool(RUNTIME_WORDS.search(text.partition(":")[2])) or (
+        family_of(text) in _ONLY_FROM_XLA
     )
 
 
@@ -123,9 +138,8 @@ def _signal(crash: Crash) -> str | None:
 def _family(crash: Crash, signal: str | None, native_stack: str) -> Family:
     if signal:
         return _family_of_signal(signal, native_stack)
-    if family := family_of(crash.text):
-        in_rnn = any(frame.file.endswith("nn/modules/rnn.py") for frame in crash.frames[:1])
-        return Family.PACKED_SEQUENCE if in_rnn and family == Family.NO_STORAGE else family
+    if family := by_stack(crash, family_of(crash.text)):
+        return family
     if _WORKER_DIED.match(crash.text):
         return Family.WORKER_DIED
     if crash.error in (SIGNAL, FAULT):

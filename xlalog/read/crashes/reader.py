@@ -11,7 +11,7 @@ from xlalog.read import limits
 from xlalog.read.crashes import announcements, memory
 from xlalog.read.crashes.announcements import FATAL, STATUS, Complaint
 from xlalog.read.crashes.error_text import EXCEPTION, EXCEPTION_ENDINGS, ErrorText
-from xlalog.read.crashes.meaning import RUNTIME_WORDS, interpreted
+from xlalog.read.crashes.meaning import RUNTIME_WORDS, interpreted, is_from_xla
 from xlalog.read.crashes.tracebacks import FRAME_CLUES, Traceback, may_be_frame
 from xlalog.read.records import FileSummary, Stream
 from xlalog.read.text.reader import Reader
@@ -19,6 +19,8 @@ from xlalog.read.text.reader import Reader
 _HEADING = "Traceback (most recent call last)"
 _CHAINS = ("The above exception was the direct", "During handling of the above exception")
 _CLASS_NAME = re.compile(r"_?[A-Z][a-z]+[A-Z]\w*|.*\.[A-Z]\w+")
+# The names of torch.compile's errors do not all end as others do.
+_COMPILER_ERRORS = ("torch._dynamo.exc.", "torch._inductor.exc.", "torch._subclasses.", "torch.fx.")
 _NOT_EXCEPTIONS = ("StackTrace", "OutputShape")
 _ABOUT_TORCH = re.compile(r"[/\\]torch(?:_xla)?[/\\]|\b(?:torch|xm|xmp)\.|\b[a-z]+\d\d\[[\d,]*\]")
 _ABOUT_GPUS = re.compile(r"CUDA|cuDNN|CUBLAS|NCCL|MPS backend")
@@ -42,6 +44,8 @@ _ERROR_REACH = 3
 """A class name that does not end like an exception's counts only this close to a frame."""
 _RUNS_TO_SURVIVE = 5
 """After this many more executions the job has gone on. Other ranks may run a few as one dies."""
+_PROGRESS_TO_SURVIVE = 3
+"""The same, in lines that report a step or a loss."""
 
 
 class _Position(NamedTuple):
@@ -56,6 +60,7 @@ class CrashReader(Reader):
 
     ANCHORS = (
         *(_HEADING, *_CHAINS, *EXCEPTION_ENDINGS, *FRAME_CLUES, *_SIGNS_OF_XLA, _LATE_SPMD),
+        *_COMPILER_ERRORS,
         *announcements.CLUES,
         *memory.CLUES,
     )
@@ -69,7 +74,8 @@ class CrashReader(Reader):
         self._previous = ("", -1)
         self._error: ErrorText | None = None
         self._error_position = _Position()
-        self._error_is_chained = False
+        self._error_is_chained = self._error_has_heading = False
+        self._error_is_quoted = self._follows_words = False
         self._error_reason = ""
         self._next_is_chained = False
         self._is_ignored = False
@@ -102,6 +108,7 @@ class CrashReader(Reader):
         Such a line comes in two parts with one number, since a frame always starts a part.
         """
         (before, its_number), self._previous = self._previous, (text, number)
+        self._follows_words = its_number == number
         if its_number == number and text.startswith('File "') and not may_be_frame(before):
             pieces = map(re.escape, _DIGITS.sub("0", before[:_LONGEST_PREFIX]).split())
             self._prefix = re.compile(r"\s+".join(pieces).replace("0", r"\d+") + r"\s*")
@@ -137,19 +144,24 @@ class CrashReader(Reader):
         if (found := EXCEPTION.match(text)) and self._is_exception(found[1], text):
             traceback, self._traceback = self._traceback, None
             self._begin(found[1], text[found.end() :], traceback)
+            self._error_is_quoted = self._follows_words
         elif complaint := announcements.complaint(text):
             self._note_complaint(complaint)
         elif error := announcements.announced(text):
             self._begin(*error, None)
+            self._error_is_quoted = announcements.may_be_quoted(error[0], text)
         elif any(map(text.__contains__, memory.CLUES)) and memory.ANNOUNCES.search(text):
             self._begin(STATUS, text, None)
+            self._error_is_quoted = True
         else:
             return False
         return True
 
     def _is_exception(self, name: str, text: str) -> bool:
+        if name.startswith(_COMPILER_ERRORS) and _CLASS_NAME.fullmatch(name):
+            return bool(self._traceback) or name != text.rstrip(":")
         if self._traceback is None:
-            return name.endswith(EXCEPTION_ENDINGS) and bool(RUNTIME_WORDS.search(text, len(name)))
+            return name.endswith(EXCEPTION_ENDINGS) and is_from_xla(text)
         if name.endswith(EXCEPTION_ENDINGS):
             return not name.rpartition(".")[2].islower()
         is_near = self._since_frame <= _ERROR_REACH and name not in _NOT_EXCEPTIONS
@@ -165,6 +177,7 @@ class CrashReader(Reader):
         self._finish()
         self._error = ErrorText(name, message, traceback)
         self._error_position = self._position()
+        self._error_has_heading = self._has_heading
         self._error_is_chained = self._next_is_chained and traceback is not None
         self._next_is_chained = False
         self._error_reason = ""
@@ -211,12 +224,24 @@ class CrashReader(Reader):
         )
         about_xla = bool(error.xla_stack) or _is_about_xla(crash)
         self.summary.mentions_xla |= about_xla
-        # People paste an error and then the job's log. That is told from a job that went on by
-        # the executions before the error, or by a traceback that stops short of the script.
-        is_in_order = position.runs or (crash.frames and crash.frames[-1].function != "<module>")
-        handled = crash.frames and self._went_on_since(position) and (is_in_order or not about_xla)
+        handled = self._was_handled(crash, error, about_xla)
         if not is_ignored:
-            self._keep(interpreted(crash._replace(handled=bool(handled)), error.xla_stack, reason))
+            self._keep(interpreted(crash._replace(handled=handled), error.xla_stack, reason))
+
+    def _was_handled(self, crash: Crash, error: ErrorText, about_xla: bool) -> bool:
+        """Whether the log shows the job going on after the error.
+
+        People paste an error and then the job's log, and a dying job prints its buffered output
+        after its traceback. So what follows counts only if executions came before the error too,
+        or if the error looks caught: quoted by the job, or with a traceback short of the script.
+        """
+        position = self._error_position
+        looks_caught = not crash.left_the_script if crash.frames else self._error_is_quoted
+        if self._went_on_since(position):
+            return looks_caught or bool(crash.frames and (position.runs or not about_xla))
+        # A paste may have lost its outer frames, and one worker may die while others train on.
+        is_whole = not crash.frames or (self._error_has_heading and not crash.ended_a_worker)
+        return looks_caught and is_whole and error.progress_lines >= _PROGRESS_TO_SURVIVE
 
     def _keep(self, crash: Crash) -> None:
         crash, crashes = crash._replace(rank=self.stream.label or None), self.summary.crashes
@@ -248,7 +273,7 @@ class CrashReader(Reader):
 def _is_about_xla(crash: Crash) -> bool:
     """Any program can leave a traceback. This says whether a PyTorch/XLA job may have."""
     files = (frame.file for frame in crash.frames)
-    words = "\n".join([*files, *filter(None, crash.code), crash.message])
+    words = "\n".join([*files, *filter(None, crash.code), crash.text])
     about_torch = _ABOUT_TORCH.search(words) and not _ABOUT_GPUS.search(crash.message)
-    from_runtime = crash.error in (FATAL, STATUS) or crash.memory
+    from_runtime = crash.error in (FATAL, STATUS) or crash.memory or is_from_xla(crash.text)
     return bool(from_runtime or about_torch or RUNTIME_WORDS.search(words))

@@ -14,8 +14,6 @@ from xlalog.model.errors import InputError, LimitError
 from xlalog.read import limits
 from xlalog.read.records import FileSummary
 
-_CONTROLS = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
-_XLA_WORDS = (b"Analysis: ", b"TotalSamples: ", b"TensorsGraphInfo:", b"Traceback (most recent")
 _INVISIBLE = {character.encode(): b"" for character in "\0\ufffd\ufeff\u200b"}
 _INVISIBLE["\xa0".encode()] = b" "
 # Before `[` it is the escape byte of a colour code, which a browser replaced.
@@ -49,16 +47,9 @@ def plain_chunks(chunks: Iterable[str], summary: FileSummary) -> Iterator[bytes]
                 "invalid-bytes",
                 "zero bytes or bytes that are not UTF-8 were left out. If it is in another "
                 "encoding, such as UTF-16 with no byte-order mark, only its ASCII was read "
-                "rightly: save it as UTF-8.",
+                "rightly: save it as UTF-8. If it is binary, only the text in it was read.",
             )
         yield visible
-
-
-def is_binary(head: bytes) -> bool:
-    """Whether the start of a file has more control bytes than any log, and nothing of a log's."""
-    sample = head[:8192]
-    controls = len(sample) - len(sample.translate(None, _CONTROLS))
-    return controls > max(4, len(sample) // 50) and not any(word in head for word in _XLA_WORDS)
 
 
 def whole(chunks: Iterable[bytes], what: str) -> bytes:

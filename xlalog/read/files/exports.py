@@ -1,4 +1,4 @@
-"""Logs that a tool exported as records: notebooks, Docker's JSON, and Cloud Logging's three forms.
+"""Logs that a tool exported as records: notebooks, Kaggle's and Docker's JSON, and Cloud Logging's.
 
 Cloud Logging lists the newest entry first by default, and mixes the pods of a job.
 """
@@ -8,34 +8,49 @@ from __future__ import annotations
 import itertools
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from xlalog.model.errors import InputError, LimitError
 from xlalog.read import limits
 from xlalog.read.files.decode import load_json, plain, whole
+from xlalog.read.records import FileSummary
+from xlalog.read.text import binary, order
 
 _MESSAGE_KEYS = ("log", "textPayload", "message", "msg", "jsonPayload.message")
 _NOTEBOOK = re.compile(rb'\s*\{\s*"(?:cells|nbformat(?:_minor)?|metadata)"\s*:')
+_KAGGLE = re.compile(rb'[\s\[,]*\{[^{}]{0,9000}?"stream_name"\s*:')
 _ARRAY = re.compile(rb'\s*\[\s*\{\s*"')
+_BETWEEN_RECORDS = re.compile(r"[\s\[\],]*")
 _CSV_HEADER = re.compile(
     rb'(?:"?[\w./\-"]{1,200},){0,200}"?(?:textPayload|jsonPayload\.message)"?[,\r\n]'
+)
+_YAML = re.compile(rb"(?m)^(?:textPayload: |jsonPayload:\r?$)")
+_YAML_FIELD = re.compile(
+    r"(?m)^( *)(textPayload|message|timestamp|pod_name): .*(?:\n(?:\1 .*|'?\r?$))*"
 )
 _POD_NAME = re.compile(r"[\w.\-]{1,190}")
 
 
-def log_text(head: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
+def log_text(head: bytes, chunks: Iterator[bytes], summary: FileSummary) -> Iterator[bytes]:
     """The log that UTF-8 chunks hold, out of any wrapping. `head` is the first of them."""
     if _NOTEBOOK.match(head) and (b'"cell_type"' in head or b'"nbformat' in head):
-        return _outputs(load_json(chunks, "the notebook"))
+        return _cells(load_json(chunks, "the notebook"))
+    if _KAGGLE.match(head):
+        return _kaggle_lines(_array(chunks, summary))
     if _json_line(head.partition(b"\n")[0]).is_record:
         return _json_lines(head, chunks)
-    if _ARRAY.match(head) and (b'"textPayload"' in head or b'"jsonPayload"' in head):
-        records = load_json(chunks, "the export")
-        return _oldest_first(filter(None, map(_entry, records)))
-    if head.find(b"Payload", 0, 20_000) >= 0 and _CSV_HEADER.match(head):
-        return _oldest_first(_csv_rows(whole(chunks, "the export")))
-    return _returns_as_newlines(chunks)
+    if b"Payload" in head:
+        if _ARRAY.match(head):
+            return _oldest_first(filter(None, map(_entry, _array(chunks, summary))))
+        if _CSV_HEADER.match(head):
+            return _oldest_first(_csv_rows(whole(chunks, "the export")))
+        if b"\ntimestamp: " in head and _YAML.search(head):
+            return _oldest_first(_yaml_entries(whole(chunks, "the export"), summary))
+    if binary.is_framed(head):
+        return binary.unframed(chunks)
+    return order.oldest_first(head, _returns_as_newlines(chunks))
 
 
 def _returns_as_newlines(chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -53,8 +68,12 @@ def _items(value: Any, key: str) -> list[Any]:
     return found if isinstance(found, list) else [found] if found else []
 
 
-def _outputs(notebook: Any) -> Iterator[bytes]:
+def _cells(notebook: Any) -> Iterator[bytes]:
+    """The outputs, and the text cells: a kernel that dies leaves no output, so people paste one."""
     for cell in _items(notebook, "cells"):
+        if _items(cell, "cell_type") in (["markdown"], ["raw"]):
+            text = plain("".join(map(str, _items(cell, "source"))))
+            yield from order.oldest_first(text, iter([text]))
         for output in _items(cell, "outputs"):
             # A stream can be split mid-line between outputs, so nothing is put between them.
             yield plain("".join(map(str, _items(output, "text"))))
@@ -63,6 +82,37 @@ def _outputs(notebook: Any) -> Iterator[bytes]:
             if lines := _items(output, "traceback"):
                 yield plain("\n" + "\n".join(map(str, lines)) + "\n")
         yield b"\n\n"
+
+
+def _array(chunks: Iterable[bytes], summary: FileSummary) -> Iterator[Any]:
+    """The items of a JSON array. One that is downloaded while the job runs may lack its end."""
+    text, at, decoder = whole(chunks, "the export").decode(), 0, json.JSONDecoder()
+    while (gap := _BETWEEN_RECORDS.match(text, at)) and gap.end() < len(text):
+        try:
+            record, at = decoder.raw_decode(text, gap.end())
+        except (ValueError, RecursionError) as error:
+            if not at:
+                raise InputError(f"the export is not valid JSON ({error})") from None
+            summary.note("unreadable-input", f"its end is not valid JSON ({error}).")
+            return
+        yield record
+
+
+def _kaggle_lines(records: Iterable[Any]) -> Iterator[bytes]:
+    """A record is one write to stdout or stderr, which may hold part of a line."""
+    unfinished: dict[str | None, list[str]] = defaultdict(list)
+    lines: list[str] = []
+    for record in records:
+        pieces = unfinished[_field(record, "stream_name")]
+        ended, newline, rest = (_field(record, "data") or "").rpartition("\n")
+        if newline:
+            lines += [*pieces, ended, newline]
+            pieces.clear()
+        pieces.append(rest)
+        if len(lines) > 10_000:
+            yield plain("".join(lines))
+            lines.clear()
+    yield plain("".join(lines) + "\n".join(map("".join, unfinished.values())))
 
 
 class _Entry(NamedTuple):
@@ -100,9 +150,7 @@ def _json_line(line: bytes) -> _Entry:
 
 
 def _runs_backwards(entries: list[_Entry]) -> bool:
-    times = [entry.time for entry in entries if entry.time]
-    pairs = list(itertools.pairwise(times))
-    return sum(a > b for a, b in pairs) > sum(a < b for a, b in pairs)
+    return order.runs_backwards([entry.time for entry in entries if entry.time])
 
 
 def _oldest_first(entries: Iterable[_Entry]) -> Iterator[bytes]:
@@ -123,6 +171,22 @@ def _json_lines(head: bytes, chunks: Iterable[bytes]) -> Iterator[bytes]:
         if len(held) > limits.LINE_BYTES:
             raise LimitError(limits.long_line())
         yield b"".join(_json_line(line).text for line in lines)
+
+
+def _yaml_entries(data: bytes, summary: FileSummary) -> Iterator[_Entry]:
+    """What `gcloud logging read` prints by default. Only the fields that matter are parsed."""
+    import yaml
+
+    for document in re.split(r"(?m)^---\r?$", data.decode()):
+        record: dict[str, Any] = {}
+        # The entry's own fields win over nested ones of the same name.
+        for field in sorted(_YAML_FIELD.finditer(document), key=lambda found: -len(found[1])):
+            try:
+                record |= yaml.load(field[0] + "\n", yaml.BaseLoader)
+            except (yaml.YAMLError, RecursionError):
+                summary.note("unreadable-input", "some of its entries are not valid YAML.")
+        if entry := _entry(record | {"resource.labels.pod_name": record.get("pod_name")}):
+            yield entry
 
 
 def _csv_rows(data: bytes) -> Iterator[_Entry]:

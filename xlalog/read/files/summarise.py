@@ -18,7 +18,7 @@ from xlalog.read.graphs import proto
 from xlalog.read.graphs.forms import StoredGraph
 from xlalog.read.profile import xplane
 from xlalog.read.records import FileSummary, Module
-from xlalog.read.text import scan
+from xlalog.read.text import binary, scan
 
 _OURS = re.compile(rb'\s*\{\s*"format"\s*:\s*"xlalog-')
 _OUR_REPORT = re.compile(
@@ -115,7 +115,7 @@ def _file(name: str, source: Peeked, stored: _Stored) -> FileSummary:
     head, texts = decode.plain(start), itertools.chain([start], texts)
     if _OURS.match(head):
         summary.document = decode.load_json(map(str.encode, texts), "the file")
-    elif not decode.is_binary(head) and not _OUR_REPORT.match(head):
+    elif not binary.is_not_a_log(head) and not _OUR_REPORT.match(head):
         _read_text(head, decode.plain_chunks(texts, summary), summary)
     summary.is_empty = not head.strip()
     return summary
@@ -127,7 +127,7 @@ def _read_text(head: bytes, chunks: Iterator[bytes], summary: FileSummary) -> No
         if trace.looks_like_trace(head):
             trace.read(chunks, summary)
         else:
-            scan.scan(exports.log_text(head, chunks), summary)
+            scan.scan(exports.log_text(head, chunks, summary), summary)
     except LimitError as error:
         if not summary.has_records:
             raise

@@ -7,6 +7,7 @@ A tag is the part of a prefix that says which rank wrote the line.
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +30,7 @@ ZERO_DIGITS = bytes.maketrans(b"123456789", b"000000000")
 _OPENS_A_RECORD = re.compile(
     rb"(?:Metric: |Counter: |Traceback |IR \{|HloModule |\[[A-Z]|#loc|module @)|.{0,30}Analysis: ="
 )
+_ERROR_PREFIX = re.compile(rb"E(?:\d{4} [\d:.]+)? +(\d+) +[\w./\-]+\.(?:cc|cpp|h):\d+\]")
 _part: Callable[[bytes, slice], Any] = getitem
 _RAY_NOTICE = "Ray dropped repeated lines, so counts are low. Set RAY_DEDUP_LOGS=0."
 ANCHORS = (" across cluster]", *prefixes.ANCHORS)
@@ -54,6 +56,7 @@ class Cleaner:
         self._summary = summary
         self._decorations = Decorations()
         self._has_colour_remains = False
+        self._has_error_lines = False
         self._ranks = {b""}
         self._lines_to_learn_from = _FIRST_LINES
         self._keep: dict[bytes, slice] = {}
@@ -78,20 +81,25 @@ class Cleaner:
             self._lines_to_learn_from -= len(lines) - start
             end = len(lines)
         sightings = self._decorations.sightings
-        kept, tags = self._cut(lines[start:end])
+        window = lines[start:end]
+        kept, tags = self._cut(window)
         has_new_tags = not self._ranks.issuperset(tags)
         if end < len(lines) and (has_new_tags or self._decorations.sightings != sightings):
             return self.clean(lines, start, len(lines), first)
-        first += start
+        numbers: Sequence[int] = range(first + start, first + start + len(window))
+        if self._has_error_lines and (threads := _by_thread(window)):
+            # A blank line after each thread's lines keeps the next thread's out of its message.
+            kept = [line for one in threads for line in (*map(kept.__getitem__, one), b"")][:-1]
+            order = [at for one in threads for at in (*one, one[-1])][:-1]
+            tags, numbers = [tags[at] for at in order], [numbers[at] for at in order]
         is_one_rank = tags.count(tags[0]) == len(tags)
         if is_one_rank or (has_new_tags and _are_counters(tags)):
-            numbers = range(first, first + len(kept))
             ranks = [RankLines(tags[0] if is_one_rank else b"", b"\n".join([*kept, b""]), numbers)]
         else:
-            ranks = list(_by_rank(kept, tags, first))
+            ranks = list(_by_rank(kept, tags, numbers))
         if has_new_tags and len(self._ranks) <= limits.RANKS_PER_FILE:
             self._ranks.update(rank.tag for rank in ranks)
-        return ranks, start + len(kept)
+        return ranks, start + len(window)
 
     def _cut(self, lines: list[bytes]) -> tuple[list[bytes], list[bytes]]:
         """Each line without its decorations, and each line's tag."""
@@ -114,6 +122,7 @@ class Cleaner:
         text = b"\n".join([*unknown, b""])
         if b" across cluster]" in text:
             self._summary.note("lines-dropped", _RAY_NOTICE)
+        self._has_error_lines = self._has_error_lines or any(map(_error_thread, unknown))
         if self._decorations.learn([unknown[at] for at in self._anchors.lines(text)]):
             self._forget(list(self._keep))
             unknown = list(set(shapes))
@@ -131,7 +140,7 @@ class Cleaner:
             self._split_tags.pop(shape, None)
 
 
-def _by_rank(lines: list[bytes], tags: list[bytes], first: int) -> Iterator[RankLines]:
+def _by_rank(lines: list[bytes], tags: list[bytes], numbers: Sequence[int]) -> Iterator[RankLines]:
     if b"" in tags:
         _untag_first_lines(lines, tags)
     places: dict[bytes, list[int]] = defaultdict(list)
@@ -139,7 +148,31 @@ def _by_rank(lines: list[bytes], tags: list[bytes], first: int) -> Iterator[Rank
         places[tag].append(at)
     for tag, indexes in places.items():
         text = b"\n".join([*map(lines.__getitem__, indexes), b""])
-        yield RankLines(tag, text, [first + at for at in indexes])
+        yield RankLines(tag, text, list(map(numbers.__getitem__, indexes)))
+
+
+def _error_thread(line: bytes) -> bytes | None:
+    """The id of the thread that logged a line, if the runtime logged it as an error."""
+    found = _ERROR_PREFIX.search(line, 0, 200)
+    return found[1] if found else None
+
+
+def _by_thread(lines: list[bytes]) -> list[list[int]]:
+    """The lines' indexes, in groups that keep each thread's errors together. Empty if they are.
+
+    The runtime logs a long error line by line, and its other threads write in between.
+    """
+    groups: list[list[int]] = [[]]
+    ids = list(map(_error_thread, lines))
+    for _, stretch in itertools.groupby(range(len(lines)), lambda at: bool(ids[at])):
+        threads: dict[bytes | None, list[int]] = defaultdict(list)
+        for at in stretch:
+            threads[ids[at]].append(at)
+        # The thread that wrote last stays last: lines without a prefix may go on its message.
+        first, *others = sorted(threads.values(), key=lambda indexes: indexes[-1])
+        groups[-1] += first
+        groups += others
+    return groups if len(groups) > 1 else []
 
 
 def _are_counters(tags: list[bytes]) -> bool:

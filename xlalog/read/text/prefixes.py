@@ -31,9 +31,10 @@ _PLAIN = "|".join(
         _NATIVE_LOG,
         rf"\[?(?:{_DATE}[T ])?{_CLOCK}(?:Z|[+-]00:?00| UTC)?\]?:?(?: std(?:out|err) [FP])?",
         rf"\[ *0+\.0+\]|0+\.0s\s+0+(?=\s|$)|[A-Z][a-z][a-z] [ 0]0 {_CLOCK}",
+        r"[A-Z][a-z][a-z] 00?, 0000, 00?:00:00(?:.{1,3}[AP]M)?",  # Colab's runtime log
         rf"(?:- )?(?:[\w.\-]{{1,60}} - )?{_LEVEL} -(?: [\w.\-:]{{1,80}} -(?= |$))?",
         rf"\| {_LEVEL} *\| [\w.:<>]{{1,120}} -",
-        rf"\[{_LEVEL}(?:\|{_SOURCE})?\]:?|{_LEVEL}(?::[\w.\-]{{1,80}}:|:|(?= |$))",
+        rf"\[{_LEVEL}(?:\|{_SOURCE})?\]:?|{_LEVEL}(?::[\w.\-]{{1,80}}:|:|(?=\s|$))",
         rf"\[?{_SOURCE}\]:?|pt-xla-profiler:|>+(?= |$)|>(?=[A-Z\[#%>])",
         r"```(?:(?:python|py|text|txt|bash|sh|shell|console|log|mlir|llvm)$)?|`|~~~+\w*$",
         r"</?(?:pre|code|details|p)>",
@@ -48,7 +49,9 @@ _IDENTITY = "|".join(
         r"\([^()]{0,80}pid=0+[^()]{0,80}\)|\[pod/[^\]]{1,200}\]",
     ]
 )
-_PIECE = re.compile(rf" *(?:(?P<tags>{_IDENTITY})|(?P<native>{_NATIVE_LOG})|{_PLAIN}) ?".encode())
+_PIECE = re.compile(
+    rf"[ \t]*(?:(?P<tags>{_IDENTITY})|(?P<native>{_NATIVE_LOG})|{_PLAIN})[ \t]?".encode()
+)
 _ONLY_A_BAR = re.compile(rf"\s*(?:.{{0,80}}?{_BAR})?\s*".encode())
 _TRAILER = re.compile(
     rf"(?:`+|</(?:pre|code)>| \[repeated 0+x across cluster\].*| {_BAR})$".encode()

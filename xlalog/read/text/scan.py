@@ -23,6 +23,7 @@ from xlalog.read.records import FileSummary, Stream
 from xlalog.read.text import cleanup, framing, long_lines, pasted
 from xlalog.read.text.anchors import Anchors
 from xlalog.read.text.cleanup import Cleaner, RankLines
+from xlalog.read.text.order import Order
 from xlalog.read.text.reader import Reader
 from xlalog.read.torch_xla.blocks import BlockReader
 from xlalog.read.torch_xla.dump import DumpReader
@@ -74,6 +75,7 @@ class _Rank:
         self._last: Reader | None = None
         self._numbers: deque[tuple[int, Sequence[int]]] = deque()
         self._fed = 0
+        self._order = Order()
         self.framer = framing.Framer(self._take_cleaned, self._read_lines)
 
     def feed(self, text: bytes, numbers: Sequence[int]) -> None:
@@ -112,6 +114,7 @@ class _Rank:
         anchored = anchors().lines(text)
         if not anchored and self._readers_are_idle():
             return
+        self._order.see(text)
         lines = text.decode().split("\n")[:-1]
         at = 0
         for anchor in [*anchored, len(lines)]:
@@ -140,6 +143,12 @@ class _Rank:
         self.framer.flush()
         for reader in self._readers:
             reader.close()
+        if self._order.is_backwards:  # Its start did not show that, or it would have been turned.
+            self._summary.note(
+                "unreadable-input",
+                "its lines are newest first, so its records could not be read. Reverse them with "
+                "`tac`, or give `gcloud logging read` the flag --order=asc.",
+            )
 
 
 class _File:

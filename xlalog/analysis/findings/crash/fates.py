@@ -12,10 +12,6 @@ from xlalog.model.run import Environment
 
 _SHELLS = ("sh", "bash", "zsh", "dash")
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
-# The outermost frame of a traceback that ended a thread or a worker process.
-_WORKER_ENTRIES = frozenset(
-    {"_bootstrap", "_bootstrap_inner", "_process_worker", "_wrap", "_start_fn", "worker"}
-)
 # Functions that raise, in a launcher, the error that one of its workers caught and handed over.
 _LAUNCHERS = frozenset({"run_multiprocess", "start_processes", "launch_agent"})
 
@@ -55,7 +51,11 @@ def fates(context: Context) -> list[Fate]:
     crashes = context.run.crashes
     raised = root_errors(tuple(one for one in crashes if not one.signal), context.stacks)
     verdicts = (Fate(root, _survival(context, root, raised)) for root in raised)
-    survived = [fate for fate in verdicts if fate.harmless and fate.root.crash.frames]
+    survived = [
+        fate
+        for fate in verdicts
+        if fate.harmless and (fate.root.crash.frames or fate.root.crash.handled)
+    ]
     set_aside = {crash for fate in survived for crash in fate.root.members}
     roots = root_errors(tuple(one for one in crashes if one not in set_aside), context.stacks)
     if was_stopped(context.run.environment):
@@ -88,7 +88,7 @@ def _died_behind_a_pipe(context: Context, root: RootError) -> bool:
     """
     endings = context.run.facts_by_rank(Ending)
     if not context.run.timelines:
-        return root.ended_process or (not endings and _left_the_script(root.crash))
+        return root.ended_process or (not endings and root.crash.left_the_script)
     deaths = (crash for crash in context.run.crashes if crash.ended_process)
     if any(frame.function in _LAUNCHERS for crash in deaths for frame in crash.frames):
         return True
@@ -103,7 +103,7 @@ def _probe_saw_no_death(context: Context, root: RootError, roots: list[RootError
     has_probe = context.run.facts(Ending) or any(one.ended_process for one in context.run.crashes)
     if root.ended_process or root.is_death_notice or not has_probe:
         return False
-    if not root.crash.frames or any(map(_ended_a_worker, root.members)):
+    if not root.crash.frames or any(one.ended_a_worker for one in root.members):
         return False
     return (
         environment.ended in ("signal", "unknown")
@@ -118,12 +118,3 @@ def _log_goes_on(context: Context, root: RootError) -> bool:
         return False
     others = [one for one in context.run.crashes if not one.handled]
     return not others or not all(one.family in DEATH_NOTICES and not one.signal for one in others)
-
-
-def _left_the_script(crash: Crash) -> bool:
-    outermost = crash.frames[-1].function if crash.frames else ""
-    return outermost in ("<module>", "_run_module_as_main")
-
-
-def _ended_a_worker(crash: Crash) -> bool:
-    return bool(crash.frames) and crash.frames[-1].function in _WORKER_ENTRIES
