@@ -101,6 +101,3 @@ class Ending(NamedTuple):
     raised: bool
     tensors: tuple[NamedTensor, ...] = ()
     status: int | None = None
-
-    def without_source(self) -> Ending:
-        return self._replace(tensors=())

@@ -39,7 +39,7 @@ def crash(tmp_path):
             "lsof",
         ),
         ("RuntimeError: Error while lowering: [] aten::addmm, xla_shape=f32[2]", "other ops"),
-        ("mylib.errors.BadBatch: no rows", "without XLA"),
+        ("mylib.errors.BadBatch: no rows", "does not know this error"),
     ],
 )
 def test_advice(crash, error, advice):
@@ -216,7 +216,7 @@ def test_a_cuda_error_is_not_ours(tmp_path):
         (STACK + "concurrent.futures.process.BrokenProcessPool: died", "earlier in the log"),
         (f'{HEADER}  File "/w/a.py", line 2, in f\n    assert xm.ok\nAssertionError', "Your own"),
         (ERROR, "no line of yours"),
-        (STACK + ERROR, "report this to pytorch/xla"),
+        (STACK + ERROR, "has no cure for it"),
         (STACK + "RuntimeError: Trying to backward a second time", "does not know this error"),
         (STACK + "KeyError: 'COLAB_TPU_ADDR'", "old XRT runtime"),
     ],
@@ -338,7 +338,7 @@ def test_a_dead_kernel_counts_only_in_a_notebook_that_used_xla(crash, tmp_path):
 
 def test_a_failed_check_behind_a_label(crash):
     check = ERROR.removeprefix("RuntimeError: ")
-    assert crash(f"[warm-up] {check}\n{NATIVE}").message == f"Fatal error: {check}"
+    assert crash(f"[warm-up] {check}\n{NATIVE}").message == f"Error: {check}"
 
 
 def test_one_allocation_larger_than_the_device(crash):

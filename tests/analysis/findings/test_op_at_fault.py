@@ -14,7 +14,8 @@ from built_captures import (
 from support import FIXTURES, digest, ir, step_graph
 
 import xlalog
-from xlalog.analysis.thresholds.crashes import MOST_SUSPECT_LINES, ROUNDING_MARGIN
+from xlalog.analysis.findings.crash.failing_graph import ROUNDING_MARGIN
+from xlalog.analysis.findings.crash.op_at_fault import MOST_SUSPECT_LINES
 from xlalog.model.crash import NamedTensor
 
 RECORDED = {

@@ -6,7 +6,8 @@ import pytest
 from support import FIXTURES, SITE, analyze_text
 
 import xlalog
-from xlalog.analysis.advice.crash_cures import CURES
+from xlalog.analysis.cures import table
+from xlalog.analysis.roots.crash import CAUSES
 from xlalog.model.error_family import Family
 from xlalog.read import limits
 
@@ -84,10 +85,12 @@ def test_a_graph_break_under_fullgraph(tmp_path):
     assert crash.family == Family.GRAPH_BREAK
 
 
-def test_every_family_that_has_one_cause_has_a_cure():
+def test_every_known_family_has_a_cure():
     advised_by_place = {Family.PYTHON, Family.XLA, Family.UNKNOWN, Family.FATAL_SIGNAL}
     others = {Family.RUN_FAILED, Family.OUT_OF_MEMORY, Family.INTERRUPTED}
-    assert set(Family) - CURES.keys() == advised_by_place | others
+    cured = {family for family in Family if family.value in table() or family in CAUSES}
+    assert set(Family) - cured == advised_by_place | others
+    assert {cause for causes in CAUSES.values() for cause in causes} <= table().keys()
 
 
 GIB = 1 << 30

@@ -61,7 +61,10 @@ def contents(summary):
 
 
 def line_by_line(text, chunk_size=1 << 18):
-    with mock.patch.object(scan._Rank, "_readers_are_idle", lambda _: False):
+    with (
+        mock.patch.object(scan._File, "_is_idle", lambda _: False),
+        mock.patch.object(scan._Rank, "_readers_are_idle", lambda _: False),
+    ):
         return read(text, chunk_size)
 
 

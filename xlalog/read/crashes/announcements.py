@@ -11,6 +11,7 @@ FAULT = "Fatal Python error"
 SIGNAL = "Signal"
 FATAL = "Fatal error"
 STATUS = "Status"
+CHECK = "Error"
 
 _SHELL_SIGNAL = (
     r"(?:Segmentation fault|Aborted|Bus error|Illegal instruction|Floating point exception|Killed)"
@@ -20,7 +21,6 @@ _NOTEBOOK_DEATH = (
     r"|Kernel died while waiting|Your notebook tried to allocate more memory"
 )
 _FATAL_PREFIX = r"(?:[\d-]{10} [\d:.]{8,20} )?F(?:\d{4} [\d:.]+)? +(?:\d+ +)?\S+:\d+\] (?=\S)"
-_ABORTS = re.compile(rf"{_FATAL_PREFIX}|Non-OK-status: |what\(\)|Exception in device=")
 
 # The words that announce an error, and what to call it. The message is the group `only` if there
 # is one, and otherwise the rest of the line.
@@ -29,10 +29,10 @@ _ANNOUNCED = [
     for pattern, name in (
         (_FATAL_PREFIX, FATAL),
         (r"(?=Non-OK-status: )", FATAL),
-        (r"(?=(?:\S+:\d+ : )?Check failed: )", FATAL),
+        (r"(?=(?:\S+:\d+ : )?Check failed: )", CHECK),
         (r"what\(\): +", "C++ exception"),
         (r"Exception in device=\S+ +", "Exception"),
-        (r".{0,160}?(?<= )(?=\S{0,80}?(?:torch_xla|tensorflow)/\S+:\d+ : Check failed: )", FATAL),
+        (r".{0,160}?(?<= )(?=\S{0,80}?(?:torch_xla|tensorflow)/\S+:\d+ : Check failed: )", CHECK),
         (r".{0,160}?(?=Bad StatusOr access: )", STATUS),
         (r"Status: (?=[A-Z][A-Z_]{5,}: |[A-Z][a-z]+(?: [a-z]+)?: )", STATUS),
         (
@@ -103,11 +103,6 @@ def announced(text: str) -> tuple[str, str] | None:
             if found := pattern.match(text):
                 return name, found["only"] if found.lastgroup else text[found.end() :]
     return None
-
-
-def may_be_quoted(name: str, line: str) -> bool:
-    """Whether an announced error may be an exception's text, which the job caught and printed."""
-    return name in (FATAL, STATUS) and not _ABORTS.match(line)
 
 
 def complaint(text: str) -> Complaint | None:

@@ -24,7 +24,7 @@ _PROGRAM_COUNTER = re.compile(r"PC: @ +0x\w+ +\(unknown\) +(\w+::.{1,200})")
 _OTHER_OUTPUT = re.compile(
     r'File "|====|----|StackTrace:|"""|\*\*\* |https://symbolize|Process [\w:\-]+:$'
     r"|Exception in thread |Error in atexit|Output is truncated|Python Frames:"
-    r"|\S+:\d+: \w*Warning: |Computation hash: "
+    r"|\S+:\d+: \w*Warning: |Computation hash: |kernel \S+ restarted|KernelRestarter: "
 )
 _PROGRESS = re.compile(
     r"(?i)(?:\b|_)(?:loss|acc(?:uracy)?)\W{1,4}\d*\.\d|\b(?:epoch|step|iter|iteration)\W{1,3}\d"
@@ -60,12 +60,18 @@ class ErrorText:
     def stack(self) -> Stack:
         if self.threads:
             return self.threads.job_stack()
-        return self.traceback.stack() if self.traceback else ()
+        shown = self.traceback or self._dynamo_origin
+        return shown.stack() if shown else ()
+
+    @property
+    def code(self) -> tuple[str | None, ...]:
+        shown = self.traceback or self._dynamo_origin
+        return shown.code() if shown else ()
 
     @property
     def op_frames(self) -> Stack:
-        """The stack that made the failing op, where the error prints one."""
-        if self._dynamo_origin:
+        """The stack that made the failing op, where the error prints one besides its own."""
+        if self._dynamo_origin and self.traceback:
             return self._dynamo_origin.stack()
         return tuple(self._lowering_frames or ())
 

@@ -169,7 +169,9 @@ def by_stack(crash: Crash, family: Family | None) -> Family | None:
     """The family, where the traceback tells more than the words that gave `family`."""
     files = [frame.file for frame in crash.frames]
     if family is None and _NO_WORKERS.search(crash.text):
-        inner = (file for file in files if "futures/" not in file and "/multiprocessing/" not in file)
+        inner = (
+            file for file in files if "futures/" not in file and "/multiprocessing/" not in file
+        )
         return Family.NO_CHIPS if _COUNTS_CHIPS.search(next(inner, "")) else None
     if family == Family.TPU_BUSY and any(map(_OTHER_LAUNCHER.search, files)):
         return family if any(map(_XLA_LAUNCHER.search, files)) else Family.WRONG_LAUNCHER

@@ -62,7 +62,8 @@ _RPC_PADDING = re.compile(
     r"|If you're using (?:torch\.compile/export|Caffe2)"
 )
 _PREAMBLE = re.compile(
-    r"(?:\(\d+\) |\S+:\d+ ?: |.{0,160}?Bad StatusOr access: |Status: |From /job:\S+ ?|[A-Z][A-Z_]{5,}: "
+    r"(?:\(\d+\) |\S+:\d+ ?: |.{0,160}?Bad StatusOr access: |Status: |From /job:\S+ ?"
+    r"|[A-Z][A-Z_]{5,}: "
     r"|(?:Not found|Internal|Invalid argument|Resource exhausted|Unavailable|Unknown|Aborted"
     r"|Failed precondition|Unimplemented): |Non-OK-status: .{0,200}? status: |Non-OK-status: \S+$"
     r"|Check failed: .{0,300}?(?:OK|Ok)(?:Status)?\(\)? ?\(|\w+Error: )*"
@@ -103,9 +104,7 @@ def interpreted(crash: Crash, native_stack: str = "", reason: str = "") -> Crash
 
 def is_from_xla(text: str) -> bool:
     """Whether an error's own name and words show that, with no traceback to go by."""
-    return bool(RUNTIME_WORDS.search(text.partition(":")[2])) or (
-        family_of(text) in _ONLY_FROM_XLA
-    )
+    return bool(RUNTIME_WORDS.search(text.partition(":")[2])) or (family_of(text) in _ONLY_FROM_XLA)
 
 
 def _tidied(message: str) -> str:

@@ -9,7 +9,7 @@ from xlalog.model.crash import Crash, Forewarning
 from xlalog.model.error_family import Family
 from xlalog.read import limits
 from xlalog.read.crashes import announcements, memory
-from xlalog.read.crashes.announcements import FATAL, STATUS, Complaint
+from xlalog.read.crashes.announcements import CHECK, FATAL, STATUS, Complaint
 from xlalog.read.crashes.error_text import EXCEPTION, EXCEPTION_ENDINGS, ErrorText
 from xlalog.read.crashes.meaning import RUNTIME_WORDS, interpreted, is_from_xla
 from xlalog.read.crashes.tracebacks import FRAME_CLUES, Traceback, may_be_frame
@@ -149,7 +149,7 @@ class CrashReader(Reader):
             self._note_complaint(complaint)
         elif error := announcements.announced(text):
             self._begin(*error, None)
-            self._error_is_quoted = announcements.may_be_quoted(error[0], text)
+            self._error_is_quoted = error[0] in (CHECK, STATUS)
         elif any(map(text.__contains__, memory.CLUES)) and memory.ANNOUNCES.search(text):
             self._begin(STATUS, text, None)
             self._error_is_quoted = True
@@ -213,7 +213,7 @@ class CrashReader(Reader):
             error.name,
             message,
             error.stack,
-            error.traceback.code() if error.traceback else (),
+            error.code,
             native_frames=len(error.native),
             memory=memory.parse_memory(message, error.details),
             caused_by_previous=self._error_is_chained,
@@ -275,5 +275,5 @@ def _is_about_xla(crash: Crash) -> bool:
     files = (frame.file for frame in crash.frames)
     words = "\n".join([*files, *filter(None, crash.code), crash.text])
     about_torch = _ABOUT_TORCH.search(words) and not _ABOUT_GPUS.search(crash.message)
-    from_runtime = crash.error in (FATAL, STATUS) or crash.memory or is_from_xla(crash.text)
+    from_runtime = crash.error in (CHECK, FATAL, STATUS) or crash.memory or is_from_xla(crash.text)
     return bool(from_runtime or about_torch or RUNTIME_WORDS.search(words))

@@ -21,7 +21,7 @@ _START = (
     r"|((?:Unexpected Execution|Post Compilation|Compilation|Execution) Analysis: ={10,200}\n)"
     r"|(\[TAG \w{1,200} From Thread [0-9]{1,30}\]\n)"
     r"|(\[MetricsData; step=[0-9]{1,12}\]\n|Metric: \w{1,200}\n(?=  TotalSamples: ))"
-    r"|(IR \{\n)"
+    r"|(IR \{\n|ENTRY .{1,100000}\{\n)"
 )
 _ENDINGS = {BLOCK: b"==========\n", TRACKED: b"\n*** End stack trace ***\n", REPORT: b"\n\n"}
 _UNINDENTED = re.compile(rb"\n[^ ]")

@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
+import ast
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.findings.crash.fates import fates
 from xlalog.analysis.findings.crash.root_errors import RootError
-from xlalog.analysis.thresholds.crashes import GRAPHS_IN_FLIGHT, ROUNDING_MARGIN, WARM_UP_GRAPHS
 from xlalog.model.crash import Crash, Ending
 from xlalog.model.error_family import COMPILE_FAMILIES, RUN_FAMILIES, Family
+from xlalog.model.graph import Frame, Stack
 from xlalog.model.run import Event, Timeline
 from xlalog.model.terms import SYNC_CAUSES, Cause
 
-_NEVER_A_GRAPHS = (Family.FULL_GRAPH, Family.PYTHON, Family.PEER_FAILED, Family.PEER_LOST)
+_NOT_FROM_A_GRAPH = (
+    *(Family.FULL_GRAPH, Family.PYTHON, Family.PEER_FAILED, Family.PEER_LOST),
+    *(Family.THREADS_TIMED_OUT, Family.EVICTED_GRAPH, Family.PAYLOAD),
+)
+GRAPHS_AHEAD_OF_TPU = 32
+"""torch_xla's default for how many executions the host may queue."""
+GRAPHS_AHEAD_OF_CPU = 1
+WARM_UP_GRAPHS = 2
+"""A job's first graphs run only once by nature, so that is no reason to suspect them."""
+ROUNDING_MARGIN = 0.95
+"""Reported sizes are rounded, so a graph this near to an allocation may hold it."""
+_LOOPS = (ast.For, ast.While, ast.comprehension)
+_FRAMES_SEARCHED = 100
 
 
 class FailingGraph(NamedTuple):
@@ -58,7 +72,7 @@ def graph_of(context: Context, root: RootError) -> FailingGraph | None:
 def last_event(context: Context, root: RootError | None) -> Event | None:
     """What the rank that failed ran last before the error."""
     for timeline in _suspect_ranks(context, root):
-        if end := _end(timeline, root):
+        if end := _end(context, timeline, root):
             return _event(timeline, end - 1)
     return None
 
@@ -84,12 +98,52 @@ def _suspect_ranks(context: Context, root: RootError | None) -> list[Timeline]:
     return sorted(timelines, key=lambda one: not _is_first_run(one, len(one.order) - 1))
 
 
-def _end(timeline: Timeline, root: RootError | None) -> int:
+def _end(context: Context, timeline: Timeline, root: RootError | None) -> int:
     """How many events came before the error. A log may go on after it."""
     key = root.crash.last_graph if root else None
-    return (
-        _last_position(timeline, [one.graph == key for one in timeline.kinds]) if key else 0
-    ) or (len(timeline.order))
+    end = _last_position(timeline, [bool(key) and one.graph == key for one in timeline.kinds])
+    end = end or len(timeline.order)
+    # Clean-up code runs before the traceback is printed. It may have run in earlier steps too.
+    passed = list(dict.fromkeys(root.crash.frames if root else ()))[:_FRAMES_SEARCHED]
+    cleanups = [one for frame in passed for one in _cleanups(context, frame)]
+    seen: set[Stack] = set()
+    while end and cleanups:
+        frames = _event(timeline, end - 1).frames
+        loops = [one.loops for one in cleanups for frame in frames if one.holds(frame)]
+        if not loops or (frames in seen and not any(loops)):
+            break
+        seen.add(frames)
+        end -= 1
+    return end
+
+
+class _Cleanup(NamedTuple):
+    """Lines that run while an error passes through. `loops` says that they hold a loop."""
+
+    file: str
+    lines: range
+    loops: bool = False
+
+    def holds(self, frame: Frame) -> bool:
+        return frame.file == self.file and frame.line in self.lines
+
+
+def _cleanups(context: Context, frame: Frame) -> Iterator[_Cleanup]:
+    """The `except` and `finally` blocks, and the `with` lines, around a line of a traceback."""
+    try:
+        tree = ast.parse(context.run.sources.get(frame.file, ""))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.Try | ast.With):
+            continue
+        first, last = node.body[0].lineno, node.body[-1].end_lineno or 0
+        if first <= frame.line <= last and isinstance(node, ast.With):
+            yield _Cleanup(frame.file, range(node.lineno, first))
+        elif first <= frame.line <= last and isinstance(node, ast.Try):
+            for block in (*node.handlers, *node.finalbody):
+                loops = any(isinstance(one, _LOOPS) for one in ast.walk(block))
+                yield _Cleanup(frame.file, range(block.lineno, (block.end_lineno or 0) + 1), loops)
 
 
 def _last_position(timeline: Timeline, wanted: list[bool]) -> int:
@@ -105,10 +159,12 @@ def _is_first_run(timeline: Timeline, at: int) -> bool:
 
 def _failing_position(context: Context, root: RootError, timeline: Timeline) -> int | None:
     crash, family = root.crash, root.family
-    if family in _NEVER_A_GRAPHS:
+    if family in _NOT_FROM_A_GRAPH:
         return None
     trigger = _last_position(timeline, [_raised_by(root, context, one) for one in timeline.kinds])
-    last = (trigger or _end(timeline, root)) - 1
+    last = (trigger or _end(context, timeline, root)) - 1
+    if last < 0:
+        return None
     event, is_new = _event(timeline, last), _is_first_run(timeline, last)
     phase = crash.memory.phase if crash.memory else None
     if phase == "compile" or family in COMPILE_FAMILIES:
@@ -120,11 +176,27 @@ def _failing_position(context: Context, root: RootError, timeline: Timeline) -> 
     if family in RUN_FAMILIES:
         return _failed_as_it_ran(context, crash, timeline, last)
     if crash.in_runtime_thread:
-        in_flight = range(last, max(-1, last - GRAPHS_IN_FLIGHT), -1)
+        oldest = max(_since_last_read(timeline, last), last - _graphs_ahead(context))
+        in_flight = range(last, oldest - 1, -1)
         started = (at for at in in_flight if _did_start(context, _event(timeline, at)))
         return next((at for at in started if _is_first_run(timeline, at)), None)
     from_runtime = family == Family.XLA or event.cause in SYNC_CAUSES
     return last if trigger and is_new and from_runtime else None
+
+
+def _graphs_ahead(context: Context) -> int:
+    """How many graphs the job can have queued behind the one that the device is running."""
+    job = context.run.environment
+    chosen = job.variables.get("XLA_TPU_MAX_INFLIGHT_COMPUTATIONS", "")
+    if job.device == "CPU":
+        return GRAPHS_AHEAD_OF_CPU
+    return int(chosen[:6]) if chosen.isdecimal() else GRAPHS_AHEAD_OF_TPU
+
+
+def _since_last_read(timeline: Timeline, last: int) -> int:
+    """The first position after the last read before `last`. A read waits for all before it."""
+    reads = [event.cause == Cause.READ for event in timeline.kinds]
+    return _last_position(timeline._replace(order=timeline.order[:last]), reads)
 
 
 def _failed_as_it_ran(context: Context, crash: Crash, timeline: Timeline, last: int) -> int | None:
@@ -133,8 +205,7 @@ def _failed_as_it_ran(context: Context, crash: Crash, timeline: Timeline, last: 
     So any graph since the last read may be the one. The latest is taken that is large enough for
     the memory that was asked for, or else that ran only once, or else at all.
     """
-    reads = [event.cause == Cause.READ for event in timeline.kinds]
-    first = _last_position(timeline._replace(order=timeline.order[:last]), reads)
+    first = _since_last_read(timeline, last)
     latest_runs = {timeline.order[at]: at for at in range(first, last + 1)}
     first_runs = {_event(timeline, at).graph: at for at in range(last, -1, -1)}
     needed = crash.memory.needed if crash.memory else None

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import enum
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.findings.crash.root_errors import RootError, root_errors
-from xlalog.model.crash import Crash, Ending
+from xlalog.model.crash import Ending
 from xlalog.model.error_family import DEATH_NOTICES
 from xlalog.model.run import Environment
 
@@ -16,11 +17,17 @@ _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 _LAUNCHERS = frozenset({"run_multiprocess", "start_processes", "launch_agent"})
 
 
-class Fate(NamedTuple):
-    """`harmless` says why the error is not what ended the job, if it is not."""
+class Harmless(enum.Enum):
+    """Why an error is not what ended the job."""
 
+    EXITED_WELL = enum.auto()
+    WENT_ON = enum.auto()
+    FOLLOWS_A_PEER = enum.auto()
+
+
+class Fate(NamedTuple):
     root: RootError
-    harmless: str | None = None
+    harmless: Harmless | None = None
 
 
 def was_stopped(environment: Environment) -> bool:
@@ -63,22 +70,22 @@ def fates(context: Context) -> list[Fate]:
     return survived + [Fate(root, _harmless(context, root, roots)) for root in roots]
 
 
-def _harmless(context: Context, root: RootError, roots: list[RootError]) -> str | None:
+def _harmless(context: Context, root: RootError, roots: list[RootError]) -> Harmless | None:
     if survival := _survival(context, root, roots):
         return survival
     if root.follows_a_peer and len(roots) > 1:
-        return "This follows from another process's error. Fix that one."
+        return Harmless.FOLLOWS_A_PEER
     return None
 
 
-def _survival(context: Context, root: RootError, roots: list[RootError]) -> str | None:
+def _survival(context: Context, root: RootError, roots: list[RootError]) -> Harmless | None:
     """What shows that the job went on after an error."""
     environment = context.run.environment
     if environment.ended in ("exit", "steps") and not exit_status(context):
         died = _died_behind_a_pipe(context, root)
-        return None if died else "The job went on, and exited with status 0."
+        return None if died else Harmless.EXITED_WELL
     went_on = _probe_saw_no_death(context, root, roots) or _log_goes_on(context, root)
-    return "The job went on after it." if went_on else None
+    return Harmless.WENT_ON if went_on else None
 
 
 def _died_behind_a_pipe(context: Context, root: RootError) -> bool:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from xlalog.analysis.advice import crashes as advice
-from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context
 from xlalog.analysis.finder import Finder
-from xlalog.analysis.findings.crash import evidence
 from xlalog.analysis.findings.crash.failing_graph import FailingGraph, graph_of, last_event
 from xlalog.analysis.findings.crash.fates import (
     Fate,
+    Harmless,
     exit_status,
     fates,
     ran_in_a_shell,
@@ -21,149 +21,173 @@ from xlalog.analysis.findings.crash.fates import (
 from xlalog.analysis.findings.crash.op_at_fault import Suspect, op_at_fault
 from xlalog.analysis.findings.crash.root_errors import RootError
 from xlalog.analysis.findings.hang.finder import hangs
-from xlalog.model.crash import Crash, Ending, Forewarning
+from xlalog.analysis.roots.crash import diagnose_crash
+from xlalog.analysis.wording import worded
+from xlalog.analysis.wording.crash import word
+from xlalog.model.crash import Crash, Ending, Forewarning, NamedTensor
+from xlalog.model.diagnosis import Observation, Place
 from xlalog.model.error_family import ENDED_FROM_OUTSIDE, Family
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
+from xlalog.model.run import Environment, Event
 from xlalog.model.terms import Kind, Severity
-from xlalog.model.wording import shorten
 
-_MESSAGE_LENGTH = 3000
-_CHAINED_SHOWN = 2
+_KILLED_STATUS = 137  # How a shell reports SIGKILL.
 _UNEXPLAINED = (Family.FATAL_SIGNAL, Family.EARLIER_FAILURE, Family.TWO_DEVICES)
+_ABOUT_OPERANDS = (
+    *(Family.CPU_OPERAND, Family.TWO_DEVICES, Family.SHAPES, Family.BAD_ARGUMENT, Family.XLA),
+    *(Family.INDEX_DTYPE, Family.HALF_PRECISION, Family.DTYPE, Family.DTYPES_DIFFER),
+    Family.CPU_KERNEL_DTYPE,
+)
 
 
-def find(context: Context) -> Iterator[Finding]:
-    return (one for one, crash in context.once(errors) if not (crash and crash.out_of_memory))
+class CitedGraph(NamedTuple):
+    """`frame` is the user's line that ran it. `can_shrink` says that `xlalog repro` can take it."""
+
+    key: str
+    nodes: int | None
+    frame: Frame | None
+    can_shrink: bool
 
 
-def errors(context: Context) -> list[tuple[Finding, Crash | None]]:
-    """Each root error as a crash, whatever its kind, and the error itself if one was printed."""
+class Failure(NamedTuple):
+    """One error, or with no `root`, a death that printed none.
+
+    `failing` is the graph that the job died of, and `last` the one that ran last if none is known
+    to have failed. `warned_at` is the line of a call that the runtime warned about. `operands` are
+    the tensors that the failing lines name. `fallback` is the op that fell back to the CPU in the
+    call that raised.
+    """
+
+    job: Environment
+    family: Family
+    root: RootError | None = None
+    harmless: Harmless | None = None
+    exit_status: int | None = None
+    failing: CitedGraph | None = None
+    last: CitedGraph | None = None
+    suspect: Suspect | None = None
+    warned_at: Frame | None = None
+    operands: tuple[list[NamedTensor], ...] = ()
+    fallback: str | None = None
+
+
+def find(context: Context) -> Iterator[Observation[Failure]]:
+    return (one for one in context.once(failures) if one.facts.family != Family.OUT_OF_MEMORY)
+
+
+def failures(context: Context) -> list[Observation[Failure]]:
+    """Each root error as a crash, whatever its family."""
     known = context.once(fates)
-    has_hung = any(finding.is_problem for finding in context.once(hangs))
-    found: list[tuple[Finding, Crash | None]] = [
-        (_survived(context, fate) if fate.harmless else _fatal(context, fate.root), fate.root.crash)
+    has_hung = any(hang.is_problem for hang in context.once(hangs))
+    found = [
+        _survived(context, fate) if fate.harmless else _fatal(context, fate.root)
         for fate in known
         if not (has_hung and fate.root.family in ENDED_FROM_OUTSIDE)
     ]
-    if not has_hung and all(fate.harmless for fate in known) and (silent := _silent_death(context)):
-        found.append((silent, None))
+    if not has_hung and all(fate.harmless for fate in known):
+        found += _silent_death(context)
     return found
 
 
-def _silent_death(context: Context) -> Finding | None:
-    environment, status = context.run.environment, exit_status(context)
-    if was_stopped(environment) or not (environment.signal or status):
-        return None
-    if any(notice.code == "capture-killed" for notice in context.run.warnings):
-        return None
-    ending = (
-        f"was killed by {environment.signal}"
-        if environment.signal
-        else f"exited with status {status}"
-    )
-    last = last_event(context, None)
-    return context.finding(
-        Place(),
-        kind=Kind.CRASH,
-        severity=Severity.ERROR,
-        message=f"The job {ending}, and printed no error that xlalog knows.",
-        advice=advice.for_silent_death(environment),
-        evidence=(*evidence.hidden_status(context), *evidence.last_graph(context, last)),
-    )
+def errors(context: Context) -> list[tuple[Finding, Crash | None]]:
+    return [
+        (
+            worded(context, one, diagnose_crash(context, one), word),
+            one.facts.root and one.facts.root.crash,
+        )
+        for one in context.once(failures)
+    ]
 
 
-def _quoted(context: Context, root: RootError, place: Place, severity: Severity) -> Finding:
-    """The finding, with nothing but the error's own words."""
-    crash, text = root.crash, root.crash.text
-    others = {later.gist: later for later in root.chained if later.gist != crash.gist}
-    for later in list(others.values())[:_CHAINED_SHOWN]:
-        first_lines = " ".join(later.text.split("\n")[:2])
-        text += f"\nChained with {first_lines}"
-    code = dict(zip(crash.frames, crash.code, strict=False)).get(place.user) if place.user else None
-    return context.finding(
-        place,
-        kind=Kind.CRASH,
-        severity=severity,
-        message=shorten(text, _MESSAGE_LENGTH),
-        advice="",
-        source=context.sources.line(place.user) or code,
-        evidence=tuple(evidence.printings(root)),
-    )
+def _silent_death(context: Context) -> Iterator[Observation[Failure]]:
+    job, status = context.run.environment, exit_status(context)
+    was_killed_too = any(notice.code == "capture-killed" for notice in context.run.warnings)
+    if (job.signal or status) and not (was_stopped(job) or was_killed_too):
+        is_killed = job.signal == "SIGKILL" or job.exit_status == _KILLED_STATUS
+        family = Family.KILLED if is_killed else Family.UNKNOWN
+        last = _cited(context, last_event(context, None))
+        facts = Failure(job, family, exit_status=status, last=last)
+        yield Observation(Kind.CRASH, facts, severity=Severity.ERROR)
 
 
-def _survived(context: Context, fate: Fate) -> Finding:
-    finding = _quoted(context, fate.root, fate.root.place, Severity.INFO)
-    return dataclasses.replace(finding, advice=fate.harmless or "")
+def _survived(context: Context, fate: Fate) -> Observation[Failure]:
+    root = fate.root
+    facts = Failure(context.run.environment, root.family, root, fate.harmless)
+    source = _source(context, root.crash, root.place)
+    return Observation(Kind.CRASH, facts, root.place, Severity.INFO, source=source)
 
 
-def _fatal(context: Context, root: RootError) -> Finding:
-    failing = graph_of(context, root)
-    family = _family(context, root)
-    place = root.place
+def _fatal(context: Context, root: RootError) -> Observation[Failure]:
+    # An earlier warning of the runtime's explains an error that does not explain itself.
+    warnings = context.run.facts(Forewarning)
+    family = warnings[0].family if warnings and root.family in _UNEXPLAINED else root.family
+    warned = (context.stacks.place(one.frames).user for one in warnings if one.family == family)
+    failing, place = graph_of(context, root), root.place
     if failing and root.crash.in_runtime_thread and failing.event.frames:
         place = context.stacks.place(failing.event.frames)  # The job's thread did not wait for it.
-    finding = _quoted(context, root, place, Severity.ERROR)
-    needs_op = family not in (Family.OUT_OF_MEMORY, Family.SPMD_TOO_LATE)
-    suspect = op_at_fault(context, root, failing) if needs_op else None
-    blamed = _warned_line(context, family) or (suspect.place.user if suspect else None)
-    last = None if failing else last_event(context, root)
-    return dataclasses.replace(
-        finding,
-        advice=advice.for_crash(family, _situation(context, root, finding, failing, suspect)),
-        origin=context.origin(blamed) if blamed and blamed != place.user else None,
-        library_frame=(suspect and suspect.place.library) or finding.library_frame,
-        evidence=(
-            *evidence.op_at_fault(suspect),
-            *(() if failing else evidence.operands(context, root)),
-            *finding.evidence,
-            *evidence.hidden_status(context),
-            *evidence.failing_graph(context, failing if family != Family.SPMD_TOO_LATE else None),
-            *evidence.last_graph(context, last),
-        ),
-        graphs=_cited(failing) if failing else tuple(filter(None, [last and last.graph])),
+    last = None if failing else _cited(context, last_event(context, root))
+    blames_graph = family != Family.SPMD_TOO_LATE
+    blames_op = blames_graph and family != Family.OUT_OF_MEMORY
+    facts = Failure(
+        context.run.environment,
+        family,
+        root,
+        failing=_cited(context, failing.event, family) if failing and blames_graph else None,
+        last=last,
+        suspect=op_at_fault(context, root, failing) if blames_op else None,
+        warned_at=next(filter(None, warned), None),
+        operands=() if failing or family not in _ABOUT_OPERANDS else _operands(context, root),
+        fallback=None if failing else _fallback(context, root.place),
+    )
+    return Observation(
+        Kind.CRASH,
+        facts,
+        place,
+        Severity.ERROR,
+        source=_source(context, root.crash, place),
+        graphs=_keys(failing, last),
     )
 
 
-def _cited(failing: FailingGraph) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(filter(None, (failing.key, failing.worked))))
+def _source(context: Context, crash: Crash, place: Place) -> str | None:
+    printed = dict(zip(crash.frames, crash.code, strict=False))
+    return (context.sources.line(place.user) or printed.get(place.user)) if place.user else None
 
 
-def _family(context: Context, root: RootError) -> Family:
-    """An earlier warning of the runtime's explains an error that does not explain itself."""
-    warned = context.run.facts(Forewarning)
-    return warned[0].family if warned and root.family in _UNEXPLAINED else root.family
+def _cited(
+    context: Context, event: Event | None, family: Family | None = None
+) -> CitedGraph | None:
+    if not (event and event.graph):
+        return None
+    record, frame = context.run.graphs[event.graph], context.stacks.place(event.frames).user
+    can_shrink = record.detail or (record.body and family == Family.LOWERING)
+    return CitedGraph(event.graph, record.nodes, frame, bool(can_shrink))
 
 
-def _warned_line(context: Context, family: Family) -> Frame | None:
-    warnings = (one for one in context.run.facts(Forewarning) if one.family == family)
-    return next(filter(None, (context.stacks.place(one.frames).user for one in warnings)), None)
+def _keys(failing: FailingGraph | None, last: CitedGraph | None) -> tuple[str, ...]:
+    keys = (failing.key, failing.worked) if failing else (last.key if last else None,)
+    return tuple(dict.fromkeys(filter(None, keys)))
 
 
-def _situation(
-    context: Context,
-    root: RootError,
-    finding: Finding,
-    failing: FailingGraph | None,
-    suspect: Suspect | None,
-) -> advice.Situation:
-    place, environment = root.place, context.run.environment
-    calls = (call for call in context.cpu_calls if place.user and _is_same_call(call.place, place))
-    is_own = place.inner == place.user and (finding.source or "").startswith(("raise ", "assert "))
-    return advice.Situation(
-        has_line=place.user is not None,
-        is_captured=bool(environment.command),
-        ran_on_cpu=environment.device == "CPU",
-        at_a_sync=bool(failing or (place.inner and place.inner.function in ("mark_step", "sync"))),
-        knows_the_op=bool(suspect and suspect.place.user),
-        raised_by_user=is_own,
-        fallback=None if failing else next((call.op or "An op" for call in calls), None),
-        library=place.library,
-    )
+def _operands(context: Context, root: RootError) -> tuple[list[NamedTensor], ...]:
+    """The tensors that the user's line names, and those of the library's line that it reached."""
+    for ending in context.run.facts(Ending):
+        lines: dict[Frame | None, list[NamedTensor]] = defaultdict(list)
+        for tensor in ending.tensors:
+            lines[tensor.frame].append(tensor)
+        above = itertools.takewhile(lambda frame: frame != root.place.user, root.crash.frames)
+        inner = next((frame for frame in above if frame in lines), None)
+        if found := tuple(lines[frame] for frame in (root.place.user, inner) if frame in lines):
+            return found
+    return ()
 
 
-def _is_same_call(one: Place, other: Place) -> bool:
-    return (one.user, one.inner) == (other.user, other.inner)
+def _fallback(context: Context, place: Place) -> str | None:
+    for call in context.cpu_calls if place.user else ():
+        if (call.place.user, call.place.inner) == (place.user, place.inner):
+            return call.op or "An op"
+    return None
 
 
 def could_show(context: Context) -> bool:
@@ -190,4 +214,6 @@ def doubt(context: Context) -> str | None:
     return None
 
 
-FINDER = Finder(Kind.CRASH, find, could_show, ends_job=True, doubt=doubt)
+FINDER = Finder(
+    Kind.CRASH, find, could_show, ends_job=True, doubt=doubt, rules=(diagnose_crash,), word=word
+)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -10,10 +11,11 @@ from xlalog.analysis.context import Context
 from xlalog.analysis.findings.crash.failing_graph import FailingGraph
 from xlalog.analysis.findings.crash.root_errors import RootError
 from xlalog.analysis.forward_lines import Attribution, attributions
-from xlalog.analysis.thresholds.crashes import MOST_SUSPECT_LINES
 from xlalog.model.error_family import Family
 from xlalog.model.graph import Frame, Graph, Node, Stack
 
+MOST_SUSPECT_LINES = 3
+"""With suspect ops from more lines than this, naming the first would be a guess."""
 _KERNEL_FAMILIES = frozenset(
     {
         Family.UNKNOWN_KERNEL,
@@ -33,17 +35,28 @@ _GLUE_OPS = frozenset(
 _COMMON_DTYPES = frozenset({"f32", "s32", "s64", "pred", "tuple"})
 
 
+class Clue(enum.Enum):
+    """What points to an op."""
+
+    NAMED = enum.auto()
+    IS_KERNEL = enum.auto()
+    OP_NAMED = enum.auto()
+    DTYPE_NAMED = enum.auto()
+    SHAPE_NAMED = enum.auto()
+    NEW_OP = enum.auto()
+    NEW_SHAPE = enum.auto()
+
+
 class Suspect(NamedTuple):
     """The op at fault. `op` is empty if only its stack is known.
 
-    `is_certain` is false where it was inferred, and `others` then lists the runners-up. An op
+    One that was inferred has `clues`, and `others` then lists the runners-up. An op
     that `is_backward` has the place of the forward op that it belongs to.
     """
 
     place: Place
     op: str = ""
-    why: str = ""
-    is_certain: bool = True
+    clues: tuple[Clue, ...] = ()
     others: tuple[Frame, ...] = ()
     is_backward: bool = False
 
@@ -92,24 +105,22 @@ def _is_at(node: Node, frame: Frame) -> bool:
     return node.location is not None and node.location.place == frame.place
 
 
-class _Clue(NamedTuple):
-    why: str
-    fits: Callable[[Node], bool]
+_Test = tuple[Clue, Callable[[Node], bool]]
 
 
 def _clues(
     context: Context, family: Family, words: set[str], failing: FailingGraph
-) -> Iterator[_Clue]:
+) -> Iterator[_Test]:
     """Strongest first."""
-    yield _Clue("the error names it", lambda node: node.attribute("custom_call_target") in words)
+    yield Clue.NAMED, lambda node: node.attribute("custom_call_target") in words
     if family in _KERNEL_FAMILIES:
-        yield _Clue("the error is a kernel's", lambda node: node.op.endswith(_CUSTOM_CALLS))
-    yield _Clue("the error names its op", lambda node: _is_op_in(node, words))
+        yield Clue.IS_KERNEL, lambda node: node.op.endswith(_CUSTOM_CALLS)
+    yield Clue.OP_NAMED, lambda node: _is_op_in(node, words)
     wide = ("f64", "c128") if family == Family.WIDE_TYPE else ()
     dtypes = {word.partition("[")[0] for word in words}.union(wide) - _COMMON_DTYPES
-    yield _Clue("the error names its dtype", lambda node: node.shape.dtype in dtypes)
-    yield _Clue(
-        "the error names its shape",
+    yield Clue.DTYPE_NAMED, lambda node: node.shape.dtype in dtypes
+    yield (
+        Clue.SHAPE_NAMED,
         lambda node: bool(node.shape.dims) and node.shape.text(layout=False) in words,
     )
     pair = context.graphs.pair(failing.worked, failing.key) if failing.worked else None
@@ -121,7 +132,7 @@ def _is_op_in(node: Node, words: set[str]) -> bool:
     return node.op in words or node.label.rpartition(" ")[2] in words
 
 
-def _novelties(context: Context, worked: Graph) -> Iterator[_Clue]:
+def _novelties(context: Context, worked: Graph) -> Iterator[_Test]:
     """What the last graph that worked did not have: a kind of op, an op at a line, or a shape."""
 
     def kind(node: Node) -> object:
@@ -138,19 +149,19 @@ def _novelties(context: Context, worked: Graph) -> Iterator[_Clue]:
         return lambda node: node.op not in _GLUE_OPS and trait(node) not in known
 
     for trait in (kind, kind_at_line):
-        yield _Clue("the last graph that worked does not have it", is_new(trait))
-    yield _Clue("its shape is new since the last graph that worked", is_new(shape))
+        yield Clue.NEW_OP, is_new(trait)
+    yield Clue.NEW_SHAPE, is_new(shape)
 
 
-def _narrowed(context: Context, nodes: list[Node], clues: Iterator[_Clue]) -> Suspect | None:
+def _narrowed(context: Context, nodes: list[Node], clues: Iterator[_Test]) -> Suspect | None:
     """Apply each clue that leaves some op, until the ops that are left come from one line."""
-    reasons: list[str] = []
+    reasons: list[Clue] = []
     lines: dict[Frame | None, Node] = {}
-    for clue in clues:
-        if not (fitting := list(filter(clue.fits, nodes))):
+    for clue, fits in clues:
+        if not (fitting := list(filter(fits, nodes))):
             continue
         nodes, lines = fitting, {}
-        reasons.append(clue.why)
+        reasons.append(clue)
         for node in nodes:
             lines.setdefault(context.stacks.node_place(node.frames).user, node)
         if len(lines) == 1:
@@ -159,5 +170,5 @@ def _narrowed(context: Context, nodes: list[Node], clues: Iterator[_Clue]) -> Su
         return None
     first, *_ = lines.values()
     others = tuple(filter(None, list(lines)[1:]))
-    why = " and ".join(list(dict.fromkeys(reasons))[:2])
-    return Suspect(context.stacks.node_place(first.frames), _name(first), why, False, others)
+    place = context.stacks.node_place(first.frames)
+    return Suspect(place, _name(first), tuple(dict.fromkeys(reasons)), others)
