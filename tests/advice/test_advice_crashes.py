@@ -132,6 +132,13 @@ CASES = [
         {"loss = model(x)": "with torch.autocast('xla'): loss = model(x)"},
     ),
     crash(
+        "autocast",
+        "\n    import torch_xla.amp"
+        + loop("with torch_xla.amp.autocast(device): loss = model(x).sum()"),
+        "torch.autocast('xla', dtype=torch.bfloat16)",
+        {"torch_xla.amp.autocast(device)": "torch.autocast('xla', dtype=torch.bfloat16)"},
+    ),
+    crash(
         "set-data",
         loop(x="torch.randn(2, 4).to(device); model.bias.data = torch.zeros(4)"),
         "tensor.data.copy_(value)",

@@ -19,6 +19,14 @@ HALTED = "INTERNAL: Accelerator device halted prematurely. Node 0 halted unexpec
 MOSAIC = "INTERNAL: Mosaic failed to compile TPU kernel:"
 MESSAGES = {
     Family.RUNTIME_MISMATCH: "Failed to deserialize the Mosaic module",
+    Family.LIBTPU_MISMATCH: "INTERNAL: GetPjrtApi not found in /lib/libtpu.so",
+    Family.BAD_DEVICE: "No PjRtPlugin registered for: CUDA. Make sure the environment variable",
+    Family.TOPOLOGY: "Bad StatusOr access: INTERNAL: Failed to get global TPU topology.",
+    Family.PAYLOAD: "RESOURCE_EXHAUSTED: Sent message larger than max (9000000 vs. 4194304)",
+    Family.WRAPPED_TENSOR: "Check failed: xtensor: Input tensor is not an XLA tensor: XLAHalfType",
+    Family.CPU_OPERAND: "Expected XLA tensor. Got: torch.FloatTensor",
+    Family.MEMORY_INFO: "Check failed: (SPMD:0 vs. SPMD:0)MemoryInfo not supported for SPMD",
+    Family.EVICTED_GRAPH: "Check failed: cachedComputation: Failed to get computation by hash 19dc",
     Family.MISSING_API: "No module named 'torch_xla.experimental.pjrt'",
     Family.NO_DEVICE: "$PJRT_DEVICE is not set.",
     Family.NO_TPU: "TPU initialization failed: No jellyfish device found.",

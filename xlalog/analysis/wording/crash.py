@@ -24,6 +24,7 @@ _HARMLESS = {
     Harmless.EXITED_WELL: "The job went on, and exited with status 0.",
     Harmless.WENT_ON: "The job went on after it.",
     Harmless.FOLLOWS_A_PEER: "This follows from another process's error. Fix that one.",
+    Harmless.AT_EXIT: "torch_xla raises this at exit after it failed to start. Fix that error.",
 }
 _CLUES = {
     Clue.NAMED: "the error names it",

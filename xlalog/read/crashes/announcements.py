@@ -33,7 +33,6 @@ _ANNOUNCED = [
         (r"what\(\): +", "C++ exception"),
         (r"Exception in device=\S+ +", "Exception"),
         (r".{0,160}?(?<= )(?=\S{0,80}?(?:torch_xla|tensorflow)/\S+:\d+ : Check failed: )", CHECK),
-        (r".{0,160}?(?=Bad StatusOr access: )", STATUS),
         (r"Status: (?=[A-Z][A-Z_]{5,}: |[A-Z][a-z]+(?: [a-z]+)?: )", STATUS),
         (
             r"(?=(?:RESOURCE_EXHAUSTED|INTERNAL|INVALID_ARGUMENT|UNIMPLEMENTED): ?.{0,200}"
@@ -57,7 +56,6 @@ _PLUGIN_CLUES = (
 CLUES = (
     *("F ", "Non-OK-status", "Check failed", "what():", "Exception", "Status: ", "Fatal Python"),
     *("RESOURCE_EXHAUSTED:", "INTERNAL:", "INVALID_ARGUMENT:", "UNIMPLEMENTED:", "Core halted"),
-    "Bad StatusOr",
     *("XLA:TPU", "Segmentation fault", "Aborted", "Bus error", "Illegal instruction", "Killed"),
     *("Floating point exception", "*** SIG", "(SIG", "Kernel crashed", "session crashed"),
     *("appears to have died", "Kernel died", "Your notebook"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 
 from xlalog.model.graph import Frame, Stack
 from xlalog.read import limits
@@ -30,6 +31,9 @@ _PROGRESS = re.compile(
     r"(?i)(?:\b|_)(?:loss|acc(?:uracy)?)\W{1,4}\d*\.\d|\b(?:epoch|step|iter|iteration)\W{1,3}\d"
     r"|\bbatch\W{1,3}\d+ ?/ ?\d"
 )
+_FIGURE = re.compile(r"(?<![\w.])\d+[./]\d+(?![\d.])")
+_DIGITS = re.compile(r"[\d ]+")
+_PROGRESS_LINES = 3
 _PYTEST_PLACE = re.compile(r"(\S+\.py:\d+:) (\w+)$")
 _MESSAGE_LINES = 12
 _DETAIL_LINES = 1000
@@ -40,7 +44,7 @@ _STRAY_LINES = 20
 
 class ErrorText:
     """`lines` is the message, `details` the body of an out-of-memory report, and `native` the
-    C++ stack. `progress_lines` counts the lines of training progress that followed it."""
+    C++ stack."""
 
     def __init__(self, name: str, message: str, traceback: Traceback | None) -> None:
         self.name = name
@@ -54,7 +58,8 @@ class ErrorText:
         self._in_native = False
         self._message_ended = name == SIGNAL
         self._strays = 0
-        self.progress_lines = 0
+        self._progress: set[str] = set()
+        self._figures: dict[str, set[str]] = defaultdict(set)
 
     @property
     def stack(self) -> Stack:
@@ -87,6 +92,12 @@ class ErrorText:
         return self._strays >= _STRAY_LINES
 
     @property
+    def is_followed_by_progress(self) -> bool:
+        """Whether lines follow that report a step or a loss, or that differ only in figures."""
+        alike = max(map(len, self._figures.values()), default=0)
+        return len(self._progress) >= _PROGRESS_LINES or alike >= 2 * _PROGRESS_LINES
+
+    @property
     def _is_out_of_memory(self) -> bool:
         return any(memory.ANNOUNCES.search(line) for line in self.lines)
 
@@ -100,7 +111,10 @@ class ErrorText:
         taken = self.threads.take(text) if self.threads else self._take(text)
         if text and not taken:
             self._strays += 1
-            self.progress_lines += bool(_PROGRESS.search(text))
+            if _PROGRESS.search(text):
+                self._progress.add(text)
+            elif _FIGURE.search(text):
+                self._figures[_DIGITS.sub("", text)].add(text)
         return taken
 
     def _take(self, text: str) -> bool:

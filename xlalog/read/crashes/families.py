@@ -159,6 +159,8 @@ _NO_WORKERS = re.compile(
     r"max_workers must be greater than 0|Number of processes must be at least 1|^ZeroDivisionError"
 )
 _COUNTS_CHIPS = re.compile(r"torch_xla/(?:_internal|experimental)/(?:pjrt|tpu)\.py$")
+_POOL = re.compile(r"concurrent/futures/|multiprocessing/(?:pool|context)\.py$")
+_SPAWNS = re.compile(r"\b(?:xmp\.spawn|(?:torch_)?xla\.launch)\(")
 _XLA_LAUNCHER = re.compile(r"torch_xla/.*(?:pjrt|xla_multiprocessing|rendezvous)\.py$")
 _OTHER_LAUNCHER = re.compile(
     r"multiprocessing/(?:spawn|process|pool)\.py$|futures/process\.py$|/(?:joblib|loky)/"
@@ -169,10 +171,15 @@ def by_stack(crash: Crash, family: Family | None) -> Family | None:
     """The family, where the traceback tells more than the words that gave `family`."""
     files = [frame.file for frame in crash.frames]
     if family is None and _NO_WORKERS.search(crash.text):
-        inner = (
-            file for file in files if "futures/" not in file and "/multiprocessing/" not in file
+        # Colab folds away the frames between the user's call and the pool that refused.
+        outside = (at for at, file in enumerate(files) if not _POOL.search(file))
+        at = next(outside, 0)
+        is_spawn = at and _SPAWNS.search("".join(filter(None, crash.code[at : at + 1])))
+        return (
+            Family.NO_CHIPS
+            if is_spawn or _COUNTS_CHIPS.search("".join(files[at : at + 1]))
+            else None
         )
-        return Family.NO_CHIPS if _COUNTS_CHIPS.search(next(inner, "")) else None
     if family == Family.TPU_BUSY and any(map(_OTHER_LAUNCHER.search, files)):
         return family if any(map(_XLA_LAUNCHER.search, files)) else Family.WRONG_LAUNCHER
     if family == Family.NO_STORAGE and files and files[0].endswith("nn/modules/rnn.py"):

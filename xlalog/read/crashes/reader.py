@@ -44,8 +44,6 @@ _ERROR_REACH = 3
 """A class name that does not end like an exception's counts only this close to a frame."""
 _RUNS_TO_SURVIVE = 5
 """After this many more executions the job has gone on. Other ranks may run a few as one dies."""
-_PROGRESS_TO_SURVIVE = 3
-"""The same, in lines that report a step or a loss."""
 
 
 class _Position(NamedTuple):
@@ -241,7 +239,7 @@ class CrashReader(Reader):
             return looks_caught or bool(crash.frames and (position.runs or not about_xla))
         # A paste may have lost its outer frames, and one worker may die while others train on.
         is_whole = not crash.frames or (self._error_has_heading and not crash.ended_a_worker)
-        return looks_caught and is_whole and error.progress_lines >= _PROGRESS_TO_SURVIVE
+        return looks_caught and is_whole and error.is_followed_by_progress
 
     def _keep(self, crash: Crash) -> None:
         crash, crashes = crash._replace(rank=self.stream.label or None), self.summary.crashes

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from xlalog.analysis.code import statements
 from xlalog.analysis.context import Context
 from xlalog.analysis.findings.crash.fates import fates
 from xlalog.analysis.findings.crash.root_errors import RootError
@@ -130,11 +131,7 @@ class _Cleanup(NamedTuple):
 
 def _cleanups(context: Context, frame: Frame) -> Iterator[_Cleanup]:
     """The `except` and `finally` blocks, and the `with` lines, around a line of a traceback."""
-    try:
-        tree = ast.parse(context.run.sources.get(frame.file, ""))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return
-    for node in ast.walk(tree):
+    for node in statements.nodes(statements.tree(context.run.sources.get(frame.file, ""))):
         if not isinstance(node, ast.Try | ast.With):
             continue
         first, last = node.body[0].lineno, node.body[-1].end_lineno or 0

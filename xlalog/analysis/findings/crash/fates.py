@@ -8,7 +8,7 @@ from typing import NamedTuple
 from xlalog.analysis.context import Context
 from xlalog.analysis.findings.crash.root_errors import RootError, root_errors
 from xlalog.model.crash import Ending
-from xlalog.model.error_family import DEATH_NOTICES
+from xlalog.model.error_family import DEATH_NOTICES, Family
 from xlalog.model.run import Environment
 
 _SHELLS = ("sh", "bash", "zsh", "dash")
@@ -23,6 +23,7 @@ class Harmless(enum.Enum):
     EXITED_WELL = enum.auto()
     WENT_ON = enum.auto()
     FOLLOWS_A_PEER = enum.auto()
+    AT_EXIT = enum.auto()
 
 
 class Fate(NamedTuple):
@@ -75,6 +76,10 @@ def _harmless(context: Context, root: RootError, roots: list[RootError]) -> Harm
         return survival
     if root.follows_a_peer and len(roots) > 1:
         return Harmless.FOLLOWS_A_PEER
+    # A runtime that failed to start fails again, in other words, in torch_xla's exit handler.
+    at_exit = root.crash.frames and root.crash.frames[-1].function == "_prepare_to_exit"
+    if at_exit and root.family == Family.USED_BEFORE_SPAWN and len(roots) > 1:
+        return Harmless.AT_EXIT
     return None
 
 

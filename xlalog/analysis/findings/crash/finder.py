@@ -91,12 +91,10 @@ def failures(context: Context) -> list[Observation[Failure]]:
 
 
 def errors(context: Context) -> list[tuple[Finding, Crash | None]]:
+    whys = [(one, diagnose_crash(context, one)) for one in context.once(failures)]
     return [
-        (
-            worded(context, one, diagnose_crash(context, one), word),
-            one.facts.root and one.facts.root.crash,
-        )
-        for one in context.once(failures)
+        (worded(context, one, why, word(one, why)), one.facts.root and one.facts.root.crash)
+        for one, why in whys
     ]
 
 
