@@ -1,4 +1,4 @@
-"""Find the line that makes a PyTorch/XLA job recompile, stall or crash.
+"""Find the line that makes a PyTorch/XLA job slow, wrong, hang or crash, and cure it.
 
     report = xlalog.analyze("xlalog-capture")
     for finding in report.problems:
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from xlalog.api.comparisons import Comparison as Comparison
     from xlalog.api.comparisons import compare as compare
     from xlalog.api.expectations import expect as expect
+    from xlalog.api.fixes import Fix as Fix
+    from xlalog.api.fixes import fix as fix
     from xlalog.api.graphs import Diff as Diff
     from xlalog.api.graphs import diff as diff
     from xlalog.api.graphs import graph as graph
@@ -40,6 +42,7 @@ _NAMES = {
     "api.bundles": "Bundle bundle",
     "api.comparisons": "Comparison compare",
     "api.expectations": "expect",
+    "api.fixes": "Fix fix",
     "api.graphs": "Diff diff graph",
     "api.reports": "Report analyze",
     "api.repro": "Reproducer repro",

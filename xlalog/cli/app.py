@@ -12,7 +12,7 @@ from xlalog.cli.outputs import say, silence_stdout
 from xlalog.model.errors import XlalogError
 from xlalog.model.version import VERSION
 
-COMMANDS = ("capture", "analyze", "graph", "diff", "compare", "bundle", "repro", "export", "doctor")
+COMMANDS = "capture fix analyze compare graph diff bundle repro export doctor".split()
 """Each is a function in the module of the same name."""
 
 app = typer.Typer(
@@ -35,11 +35,12 @@ def _root(
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Find the line that makes a PyTorch/XLA job recompile, stall or crash.
+    """Find the line that makes a PyTorch/XLA job slow, wrong, hang or crash, and cure it.
 
     \b
     Start with:
       xlalog capture train.py
+      xlalog fix train.py
       xlalog analyze xlalog-capture
 
     Exit status: 0 a report was made, 1 an error, 2 wrong usage, 3 a gate failed.

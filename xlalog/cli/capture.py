@@ -20,8 +20,9 @@ from xlalog.model.wording import plural, printable
 
 if TYPE_CHECKING:
     from xlalog.capture.supervisor import Outcome
+    from xlalog.model.report import Report
 
-_OPTIONS_WITH_A_VALUE = {"-o", "--output", "--python", "--ir", "--steps"}
+_OPTIONS_WITH_A_VALUE = {"-o", "--output", "--python", "--ir", "--steps", "--time-limit"}
 
 
 class GraphFormat(str, enum.Enum):
@@ -126,7 +127,7 @@ def capture(
         profile=profile,
     )
     with contextlib.suppress(KeyboardInterrupt, OSError):
-        _summarize(outcome, steps)
+        _summarize(outcome, steps, [*(["--python", python] if python else []), *job])
     _exit_like(outcome.status)
 
 
@@ -135,7 +136,10 @@ def _say(message: str) -> None:
         print(f"xlalog: {printable(message)}", file=sys.stderr, flush=True)
 
 
-def _summarize(outcome: Outcome, steps: int | None) -> None:
+def _summarize(outcome: Outcome, steps: int | None, job: list[str]) -> None:
+    """`job` holds the words that name the job to `xlalog fix`."""
+    from xlalog.model.fix import may_be_curable
+
     folder = shlex.quote(str(outcome.folder))
     if outcome.ended == "steps":
         ending = f"was stopped after {plural(steps or 0, 'sync')}"
@@ -148,22 +152,24 @@ def _summarize(outcome: Outcome, steps: int | None) -> None:
     notes = {note.code: note.message for note in outcome.notes}
     silence = notes.get("no-xla-activity")
     # Whoever sends us SIGTERM or SIGHUP is waiting for us to leave, not for a report.
-    has_printed = not outcome.told_to_leave and _print_findings(outcome.folder, bool(silence))
-    if silence and not has_printed:
+    report = None if outcome.told_to_leave else _print_findings(outcome.folder, bool(silence))
+    if report and any(map(may_be_curable, report.problems)):
+        print(f"Try cures on a scratch copy: xlalog fix {shlex.join(job)}", file=sys.stderr)
+    if silence and not report:
         _say(f"no XLA activity. {silence}")
         print("Next: xlalog doctor", file=sys.stderr)
     else:
         print(f"Next: xlalog analyze {folder}", file=sys.stderr)
 
 
-def _print_findings(folder: Path, ran_no_graph: bool) -> bool:
-    """True if it printed them. A job that ran no graph has news only if it failed at some line."""
+def _print_findings(folder: Path, ran_no_graph: bool) -> Report | None:
+    """The report, if it was printed. A job that ran no graph has news only if a line failed."""
     try:
         import xlalog
 
         report = xlalog.analyze(folder)
         if ran_no_graph and not any(finding.line for finding in report.problems):
-            return False
+            return None
         print(file=sys.stderr)
         report.print(sys.stderr, brief=True)
         print(file=sys.stderr)
@@ -172,8 +178,8 @@ def _print_findings(folder: Path, ran_no_graph: bool) -> bool:
     except Exception as error:  # Whatever went wrong here, the exit status stays the job's.
         _say(f"no summary: {type(error).__name__}: {error}")
     else:
-        return True
-    return False
+        return report
+    return None
 
 
 def _exit_like(status: int) -> NoReturn:

@@ -14,7 +14,7 @@ from xlalog.report.terminal.findings import LIMITS, print_group, where
 from xlalog.report.terminal.screen import Screen
 from xlalog.report.view import phrases
 from xlalog.report.view.limits import Limits
-from xlalog.report.view.report import sections
+from xlalog.report.view.report import sections, unchecked
 from xlalog.report.view.section import Section
 from xlalog.report.view.tables import Table
 
@@ -34,8 +34,8 @@ def print_report(report: Report, file: TextIO, brief: bool = False) -> None:
     for section in measured:
         if section.lead:
             screen.paragraph(section.lead)
-    if unchecked := phrases.unchecked(report, LIMITS):
-        screen.paragraph(unchecked, style="dim")
+    if caveat := unchecked(report, LIMITS):
+        screen.paragraph(caveat, style="dim")
     groups = [group for group in report.groups if group[0].is_problem or not brief]
     _index(screen, [group for group in groups if group[0].is_problem][:_TOP_PROBLEMS])
     _findings(screen, groups)

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xlalog.model.report import Report, Summary
+from xlalog.model.terms import Verdict
 from xlalog.model.version import VERSION
 from xlalog.model.wording import listing
 from xlalog.report.view import device_time, tables
 from xlalog.report.view.findings import FindingView, group_view
 from xlalog.report.view.limits import Limits, Part, first
 from xlalog.report.view.peak_memory import memory_view
-from xlalog.report.view.phrases import quantity, unchecked
+from xlalog.report.view.phrases import quantity
 from xlalog.report.view.section import Section
 from xlalog.report.view.step_time import time_view
 from xlalog.report.view.tables import Table
@@ -98,6 +99,18 @@ def sections(report: Report, limits: Limits) -> list[Section]:
         ),
     )
     return [section for section in found if section]
+
+
+def unchecked(report: Report, limits: Limits) -> str:
+    """What the input could not have shown. A crash has its answer, and needs no such caveat."""
+    found = {finding.kind for finding in report.findings}
+    blind_to = [limits.line(kind) for kind in report.blind_to if kind not in found]
+    if not blind_to or not report.checked or report.verdict == Verdict.CRASHED:
+        return ""
+    # Only torch_xla's logs count executions, and only its jobs can be captured.
+    are_loose_logs = report.summary.executions is not None and not report.environment.command
+    hint = " `xlalog capture` checks more." if are_loose_logs else ""
+    return f"Not checked: {listing(blind_to, 16)}.{hint}"
 
 
 def _totals(summary: Summary) -> list[tuple[str, str]]:
