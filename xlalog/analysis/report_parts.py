@@ -5,6 +5,7 @@ import dataclasses
 from xlalog.analysis import device_time, step_time
 from xlalog.analysis.context import Context
 from xlalog.analysis.memory import peak_memory
+from xlalog.analysis.results.curves import values
 from xlalog.model.report import Report
 
 
@@ -14,5 +15,6 @@ def with_measurements(report: Report, context: Context) -> Report:
         time=step_time.measure(context, list(report.findings)),
         device_time=device_time.device_time(context),
         warnings=(*report.warnings, *device_time.warnings(context)),
+        values=values(context.run),
         peak_memory=peak_memory(context),
     )

@@ -9,6 +9,7 @@ from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.memory import PeakMemory
 from xlalog.model.metrics import Metric, Series
+from xlalog.model.numbers import Values
 from xlalog.model.run import Environment, Notice
 from xlalog.model.step_time import StepTime
 from xlalog.model.terms import Kind
@@ -147,6 +148,7 @@ class Report:
     time: StepTime | None = None
     device_time: DeviceTime | None = None
     peak_memory: PeakMemory | None = None
+    values: Values | None = None
     complete: bool = True
     full_stacks: bool = False
 

@@ -17,6 +17,7 @@ from xlalog.model.version import REPORT_SCHEMA, VERSION
 from xlalog.report.json_report.device_time import device_time_json
 from xlalog.report.json_report.findings import finding_json
 from xlalog.report.json_report.memory import peak_memory_json
+from xlalog.report.json_report.numbers import values_json
 from xlalog.report.json_report.places import Object, frame_json, frames_json, place_json
 from xlalog.report.json_report.time import time_json
 
@@ -55,6 +56,7 @@ def to_dict(report: Report) -> Object:
         "checked": report.checked,
         "time": time_json(report.time) if report.time else None,
         "device_time": report.device_time and device_time_json(report.device_time),
+        "values": report.values and values_json(report.values),
         "peak_memory": peak_memory_json(report.peak_memory) if report.peak_memory else None,
     }
     return {key: _strict(value) for key, value in document.items()}

@@ -9,7 +9,7 @@ from xlalog.model.report import Report, Summary
 from xlalog.model.terms import Verdict
 from xlalog.model.version import VERSION
 from xlalog.model.wording import listing
-from xlalog.report.view import device_time, tables
+from xlalog.report.view import device_time, numbers, tables
 from xlalog.report.view.findings import FindingView, group_view
 from xlalog.report.view.limits import Limits, Part, first
 from xlalog.report.view.peak_memory import memory_view
@@ -17,6 +17,8 @@ from xlalog.report.view.phrases import quantity
 from xlalog.report.view.section import Section
 from xlalog.report.view.step_time import time_view
 from xlalog.report.view.tables import Table
+
+_NO_VALUES = "Values were not checked op by op; `xlalog capture --numbers` does that."
 
 
 class ReportView(NamedTuple):
@@ -80,6 +82,7 @@ def sections(report: Report, limits: Limits) -> list[Section]:
     time, memory = time_view(report.time, limits), memory_view(report.peak_memory, limits)
     is_small = not report.peak_memory or report.peak_memory.bytes < 1 << 20
     found = (
+        numbers.section(report.values, limits),
         Section(
             "time",
             "Step time",
@@ -105,12 +108,15 @@ def unchecked(report: Report, limits: Limits) -> str:
     """What the input could not have shown. A crash has its answer, and needs no such caveat."""
     found = {finding.kind for finding in report.findings}
     blind_to = [limits.line(kind) for kind in report.blind_to if kind not in found]
-    if not blind_to or not report.checked or report.verdict == Verdict.CRASHED:
+    if not report.checked or report.verdict == Verdict.CRASHED:
         return ""
+    caveat = _NO_VALUES if report.verdict == Verdict.HEALTHY and report.values is None else ""
+    if not blind_to:
+        return caveat
     # Only torch_xla's logs count executions, and only its jobs can be captured.
     are_loose_logs = report.summary.executions is not None and not report.environment.command
     hint = " `xlalog capture` checks more." if are_loose_logs else ""
-    return f"Not checked: {listing(blind_to, 16)}.{hint}"
+    return f"Not checked: {listing(blind_to, 16)}.{hint} {caveat}".rstrip()
 
 
 def _totals(summary: Summary) -> list[tuple[str, str]]:
