@@ -62,7 +62,6 @@ for step in range(10):
     y = table.to(device)[0]  # upload
     torch_xla.sync()
     if step >= 2:
-        assert step > 2 or "to" in vars(torch.Tensor)
         y = shifted(y)
 """,
     "quiet": """

@@ -43,19 +43,25 @@ def test_reading_a_stack_keeps_no_variable_alive_and_leaves_the_collector_as_it_
 
 
 LOOPS = {
-    "x = slow()\nmodel(x.to(device))": True,
-    "model(slow().to(device))": True,
-    "ids = slow()\nx = torch.tensor(ids, dtype=torch.long, device=device)": True,
-    "rows = []\nrows.append(slow())\nx = torch.stack(rows)\nmodel(x.to(y.device))": True,
-    "batch = slow()\nbatch = {k: v.to(device) for k, v in batch.items()}": True,
+    "x = slow()\nmodel(x.to(tpu))  # uploads": True,
+    "model(slow().to(tpu))  # uploads": True,
+    "ids = slow()\nx = torch.tensor(ids, dtype=torch.long, device=tpu)  # uploads": True,
+    "rows = []\nrows.append(slow())\nx = torch.stack(rows)\nmodel(x.to(y.device))  # uploads": True,
+    "batch = slow()\nbatch = {k: v.to(tpu) for k, v in batch.items()}  # uploads": True,
+    "rows = [slow(n) for n in (1,)]\nx = torch.stack(rows).to(tpu)  # uploads": True,
+    "x = torch.stack([slow(n) for n in (1,)]).to(tpu)  # uploads": True,
+    "batch = [one.to(tpu) for one in slow()]  # uploads": True,
+    "batch = slow()\nbatch = torch.move_all(batch)  # uploads": True,
+    "x = slow()\nmodel(\n    x.to(tpu),  # uploads\n)": True,
     "def batches():\n    yield slow()\nfor x in batches():\n    model(x)": True,
-    "def get_batch():\n    slow()\nmodel(get_batch())": True,
-    "slow()\nmodel(y.to(device))": False,
-    "out = slow(y.to(device))": False,
-    "out = slow()\nloss = model(out, y.to(device))": False,
-    "out = slow()\nloss = model(y.to(out.device))": False,
-    "x = slow()\nx = y\nmodel(x.to(device))": False,
-    "x = slow()\nx.to(torch.long)": False,
+    "def get():\n    x = slow()\n    return x.to(tpu)  # uploads\nmodel(get())  # uploads": True,
+    "slow()\nmodel(y.to(tpu))  # uploads": False,
+    "out = slow(y.to(tpu))  # uploads": False,
+    "out = slow(model().to(tpu))  # uploads": False,
+    "out = slow()\nloss = model(out, y.to(tpu))  # uploads": False,
+    "out = slow()\nloss = model(y.to(out.device))  # uploads": False,
+    "x = slow()\nx = y\nmodel(x.to(tpu))  # uploads": False,
+    "x = slow()\nx.to(tpu)  # It is there already.": False,
 }
 
 
@@ -72,21 +78,27 @@ class Anything:
 
 @pytest.mark.parametrize("in_a_function", [False, True])
 @pytest.mark.parametrize(("loop", "is_input"), LOOPS.items())
-def test_code_that_makes_a_batch_is_told_from_other_slow_code(loop, is_input, in_a_function):
-    places, found = Places(), []
+def test_code_that_makes_a_batch_is_told_from_other_slow_code(
+    loop, is_input, in_a_function, tmp_path
+):
+    if in_a_function:
+        loop = "def main(tpu):\n    " + loop.replace("\n", "\n    ") + "\nmain(tpu)"
+    script = tmp_path / "torch" / "train.py"
+    script.parent.mkdir()
+    script.write_text(loop)
+    lines = enumerate(loop.splitlines(), 1)
+    places, found = Places({(str(script), at) for at, line in lines if "# uploads" in line}), []
 
     def slow(*_):
         stack = stack_of(threading.get_ident())
         start = next(at for at, call in enumerate(stack) if call[0] is slow.__code__)
-        stack = [stack[start], *(call for call in stack if call[0].co_filename == "/job/train.py")]
+        stack = [stack[start], *(call for call in stack if call[0].co_filename == str(script))]
         places.note_sync(stack[-1 - in_a_function :])
         found.append(places.of(stack).fetch)
         return Anything()
 
-    if in_a_function:
-        loop = "def main(device):\n    " + loop.replace("\n", "\n    ") + "\nmain(device)"
-    names = dict.fromkeys(["model", "device", "torch", "y"], Anything())
-    exec(compile(loop, "/job/train.py", "exec"), {"slow": slow, **names})
+    names = dict.fromkeys(["model", "tpu", "torch", "y"], Anything())
+    exec(compile(loop, str(script), "exec"), {"slow": slow, **names})
     assert found == [OWN_CODE if is_input else None]
 
 
@@ -116,7 +128,7 @@ def test_rare_samples_give_the_part_after_an_upload_its_whole_time():
         place = Place((), ("train.py", 1), 1, waits_for_device=waits)
         samples.append(parts.Sample(start, now, place, waits, not waits, 0, 0))
     stretch = ledger.Stretch()
-    readings = parts.Classifier(timers, dumps=False).read(samples)
+    readings = parts.Classifier(timers, dumps=False).read(samples, lambda _: None)
     for sample, reading in zip(samples, readings, strict=True):
         parts.book(stretch, sample, reading, sample.start, sample.end)
     shares = [stretch.parts[part] / now for part in (ledger.HOST, ledger.UPLOAD, ledger.DEVICE)]
@@ -153,13 +165,13 @@ def test_a_step_that_spans_a_notebooks_idle_time_is_left_out():
             book.interrupt()
         book.open.add(((), ""), ledger.HOST, seconds)
         book.close(1)
-    assert (book.quiet.steps, book.quiet.parts[ledger.HOST]) == (3, 3)
+    assert (book.without_grad.quiet.steps, book.without_grad.quiet.parts[ledger.HOST]) == (3, 3)
 
 
 def one_byte_set(at):
     data = bytearray(1 << 20)
     data[at] = 1
-    return HostData((len(data),), len(data), len(data), memoryview(data))
+    return HostData((len(data),), len(data), memoryview(data))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from xlalog.model.facts import Name, fact
 from xlalog.model.graph import Stack
 from xlalog.model.terms import Term
 
@@ -25,18 +26,26 @@ class Doing(Term):
 
 
 class StackTime(NamedTuple):
-    """The seconds at one stack, which has the user's frames and the library frame they called."""
+    """The seconds at one stack, which has the user's frames and the library frame they called.
+
+    A trail has every frame but torch's own, and the function of torch's that they called. Time
+    spent waiting for an earlier sync's work is at that sync's trail. Only a trail has
+    `device_busy`.
+    """
 
     frames: Stack
     doing: Doing
     parts: Seconds
+    device_busy: float = 0
 
 
 class Stretch(NamedTuple):
-    """Sums over some steps of one thread. Only the costliest stacks are listed.
+    """Sums over some steps of one thread. Only the costliest `stacks` are listed, but `trails`
+    hold all the time.
 
     `running` is the wall time in which the thread wanted a core, and `cpu` what it got of it.
-    `fetching` has the stacks of the code that made the data while the thread waited.
+    `fetching` has the stacks of the code that made the data while the thread waited. `uploaded` is
+    in bytes.
     """
 
     steps: int
@@ -46,6 +55,44 @@ class Stretch(NamedTuple):
     cpu: float
     stacks: tuple[StackTime, ...]
     fetching: tuple[StackTime, ...]
+    trails: tuple[StackTime, ...] = ()
+    uploaded: float = 0
+
+
+class SyncSite(NamedTuple):
+    """A line that syncs, and how many of its calls came after autograd had recorded ops.
+
+    Calls after which nothing had run are in neither count. `is_pending` says that the line syncs
+    before each step's work, as MpDeviceLoader does, and did not come round after the last.
+    """
+
+    frames: Stack
+    with_grad: int
+    without_grad: int
+    is_pending: bool
+
+
+class Visits(NamedTuple):
+    """A line of the user's was in `samples` stacks, which fell in `turns` different steps."""
+
+    file: Name
+    line: int
+    samples: int
+    turns: int
+
+
+class BlockKind(Term):
+    FUNCTION = "function"
+    LOOP = "loop"
+    BRANCH = "branch"
+    NO_GRAD = "no_grad"
+
+
+class FileBlocks(NamedTuple):
+    """The first line, last line and kind of each block in a file of the user's."""
+
+    file: Name
+    blocks: tuple[tuple[int, int, BlockKind], ...]
 
 
 class ThreadSamples(NamedTuple):
@@ -54,16 +101,40 @@ class ThreadSamples(NamedTuple):
     Each of `bars` is a first step, a number of steps and their seconds. If the loop never syncs,
     `counts_executions` is set, and every number of steps here is one of executions.
     `shares_timers` says that other threads of the process trained too.
+
+    `other_steps` are those without gradients, in a job that also trains. `opening` has the trails
+    up to the end of the first step, and `unmeasured` all those that are nowhere else. Sampling
+    began `seconds_before` after the job did.
     """
 
-    device: str
+    device: Name
     counts_executions: bool
     shares_timers: bool
     quiet: Stretch
     compiling: Stretch
     bars: tuple[tuple[int, int, Seconds], ...]
+    other_steps: Stretch | None = None
+    opening: tuple[StackTime, ...] = ()
+    unmeasured: tuple[StackTime, ...] = ()
+    syncs: tuple[SyncSite, ...] = ()
+    visits: tuple[Visits, ...] = ()
+    seconds_before: float = 0
+
+    @property
+    def trails(self) -> tuple[StackTime, ...]:
+        """All of the thread's time, the `opening` first."""
+        stretches = filter(None, (self.quiet, self.compiling, self.other_steps))
+        measured = (trail for stretch in stretches for trail in stretch.trails)
+        return (*self.opening, *measured, *self.unmeasured)
+
+    @property
+    def training_sync(self) -> SyncSite | None:
+        """The line that ends most steps of training. A model may be built with a few syncs."""
+        site = max(self.syncs, key=lambda one: one.with_grad, default=None)
+        return site if site and site.with_grad >= 3 and not self.counts_executions else None
 
 
+@fact("steps")
 class StepSamples(NamedTuple):
     """One process's training threads, and where its DataLoader workers spent their time.
 
@@ -74,6 +145,14 @@ class StepSamples(NamedTuple):
     workers: tuple[StackTime, ...]
     loader_threads: tuple[StackTime, ...]
     batch_seconds: tuple[float, ...]
+    blocks: tuple[FileBlocks, ...] = ()
+    is_final: bool = False
+
+    @property
+    def training_steps(self) -> int:
+        """Those of one thread; 0 unless the job trained, and was recorded to its end."""
+        sites = filter(None, (thread.training_sync for thread in self.threads if self.is_final))
+        return max((site.with_grad + site.is_pending for site in sites), default=0)
 
 
 class RepeatedUpload(NamedTuple):
@@ -90,6 +169,7 @@ class RepeatedUpload(NamedTuple):
     seconds: float | None
 
 
+@fact("uploads")
 class RepeatedUploads(NamedTuple):
     """Those of one process."""
 

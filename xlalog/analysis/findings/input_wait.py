@@ -9,13 +9,13 @@ from xlalog.analysis.advice import time as advice
 from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context
 from xlalog.analysis.finder import Finder
-from xlalog.analysis.step_time.means import MeanStep, StackMean, judged_ranks
 from xlalog.analysis.thresholds.time import (
     INPUT_SECONDS,
     INPUT_SHARE,
     PREFETCHED_STEPS,
     STARTING_SECONDS,
 )
+from xlalog.analysis.time.means import MeanStep, StackMean, judged_ranks
 from xlalog.model.finding import Cost, Finding
 from xlalog.model.origin import Origin
 from xlalog.model.samples import Doing

@@ -10,8 +10,8 @@ from xlalog.analysis.advice import time as advice
 from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context, Group
 from xlalog.analysis.finder import Finder
-from xlalog.analysis.step_time.means import MeanStep, judged_ranks
 from xlalog.analysis.thresholds import time as thresholds
+from xlalog.analysis.time.means import MeanStep, judged_ranks
 from xlalog.model.finding import Cost, Finding
 from xlalog.model.graph import Frame, Graph, Stack
 from xlalog.model.samples import Doing

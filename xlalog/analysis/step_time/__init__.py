@@ -1,6 +1,5 @@
-"""Where a step's time goes, and how much of it each finding costs."""
+"""Moved to `analysis.time`."""
 
-from xlalog.analysis.step_time.breakdown import measure
-from xlalog.analysis.step_time.charging import charge
+from xlalog.analysis.time import charge, measure
 
 __all__ = ["charge", "measure"]

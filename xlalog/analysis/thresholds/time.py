@@ -44,3 +44,21 @@ STRAGGLER_SHARE = 0.25
 
 STRAGGLER_SECONDS = 0.02
 """A smaller lead in each step is within what sampling can tell."""
+
+SAMPLES_PER_VISIT = 3
+"""A branch that is seen this many times in each step that shows it is not missed in the others."""
+
+OTHER_WORK_SHARE = 0.02
+"""Less of the run than this, at a statement between the steps, is counted with them."""
+
+ONE_LINE_SHARE = 0.8
+"""A line of the user's that holds this much of the host's time says nothing by itself."""
+
+IDLE_SHARE = 0.25
+"""A device that works for less of the time could do four times as much."""
+
+IDLE_SECONDS = 0.25
+"""Tracing a large model takes less than this, so a longer gap between graphs has another cause."""
+
+IDLE_EXECUTIONS = 100
+"""Over fewer executions, one pause for loading or saving could explain an idle device."""

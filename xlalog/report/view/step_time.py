@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from xlalog.model.report import Report
 from xlalog.model.step_time import Parts, StepTime, TimedLine
 from xlalog.model.wording import plural
 from xlalog.report.view import phrases
 from xlalog.report.view.limits import Limits
 from xlalog.report.view.phrases import quantity
+from xlalog.report.view.section import Section
 from xlalog.report.view.tables import Cell, Table, number_cell, table_of
 
 PART_NAMES = {
@@ -24,6 +26,7 @@ _LEAST_SHARE_NAMED = 0.1
 _BUSY_SHARE_NAMED = 0.5
 _MOST_PARTS_NAMED = 3
 _LONGEST = 1e18
+_LARGE_UPLOAD = 16 << 20  # This takes about a millisecond to reach a TPU.
 
 
 class TimeView(NamedTuple):
@@ -101,3 +104,52 @@ def time_view(time: StepTime | None, limits: Limits) -> TimeView:
         table_of(("Part", "In a step"), list(parts), len(PART_NAMES), "parts", part_row),
         table_of(("Host time by line", "In a step"), lines, limits.items, "lines", line_row),
     )
+
+
+def section(report: Report, limits: Limits) -> Section | None:
+    time = report.time
+    if time is None:
+        return None
+    parts = known_parts(time.parts)
+    longest = max((line.seconds for line in time.lines), default=0)
+
+    def part_row(part: str) -> list[Cell]:
+        return [Cell(PART_NAMES[part]), number_cell(parts[part], "s", max(parts.values()))]
+
+    def line_row(line: TimedLine) -> list[Cell]:
+        source = limits.line((line.source or "").strip())
+        return [
+            Cell(phrases.place(line.location, limits), "code", source=source),
+            number_cell(line.seconds, "s", longest),
+        ]
+
+    def library_row(line: TimedLine) -> list[Cell]:
+        function, file, number = line.location
+        return [
+            Cell(limits.path(f"{file}:{number}"), "code", source=limits.line(f"in {function}")),
+            number_cell(line.seconds, "s", longest),
+        ]
+
+    below = f"Below {phrases.place(time.lines[0].location, limits)}" if time.lines else ""
+    tables = (
+        table_of(("Part", "In a step"), list(parts), len(PART_NAMES), "parts", part_row),
+        table_of(("Host time by line", "In a step"), time.lines, limits.items, "lines", line_row),
+        table_of((below, "In a step"), time.library_lines, limits.items, "lines", library_row),
+    )
+    detail = _detail(time, report.summary.steps) if parts else ""
+    title = "Where a step's time goes"
+    return Section("time", "Step time", title, sentence(time, limits), detail, tables)
+
+
+def _detail(time: StepTime, steps: int | None) -> str:
+    text = f"The mean of {plural(time.steps, 'step')}."
+    if steps and steps > time.steps:
+        text = f"The mean of the {plural(steps, 'step')}, less {steps - time.steps:,} of warm-up."
+    if time.device_seconds is not None:
+        text += f" The device is busy for {quantity(time.device_seconds, 's')} in each."
+        if (time.uploaded_bytes or 0) >= _LARGE_UPLOAD:
+            text += (
+                f" That includes any wait for the {quantity(time.uploaded_bytes, 'B')} that a step "
+                f'uploads: "{PART_NAMES["upload"]}" is only the host\'s copy.'
+            )
+    return text

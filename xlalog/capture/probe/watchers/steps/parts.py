@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .ledger import CAPTURE, COMPILE, DEVICE, HOST, INPUT, UPLOAD, Key, Stretch
-from .places import OWN_CODE, Place
+from .places import OWN_CODE, Frames, Place
 from .timers import Timer, Timers
 
 READ = "read"
@@ -23,6 +23,7 @@ class Sample(NamedTuple):
 
     In that time the thread used `cpu` seconds, the process made `new_tensors`, and the sampler used
     `own_cpu`. `fetching` is what other threads were doing if this one was waiting for data.
+    `ran_a_graph` says that one has been started since the last sync, as by a read.
     """
 
     start: float
@@ -35,15 +36,20 @@ class Sample(NamedTuple):
     own_cpu: float = 0.0
     has_locations: bool = False
     fetching: tuple[Key, ...] = ()
+    ran_a_graph: bool = False
 
 
 class Reading(NamedTuple):
-    """What a sample means. `timed` says which of the runtime's timers may be this thread's."""
+    """What a sample means. `timed` says which of the runtime's timers may be this thread's.
+
+    `trail` is the sample's own, or that of the earlier sync whose work the thread is waiting for.
+    """
 
     key: Key
     part: int
     our_share: float
     timed: tuple[tuple[Timer, int, Key], ...]
+    trail: Frames
 
 
 class Classifier:
@@ -62,7 +68,9 @@ class Classifier:
         """The runtime takes a C++ stack for each `.item()` and fallback, which is our cost."""
         self._tracked_lines.update((file, int(line)) for file, line in set(_CALLER.findall(log)))
 
-    def read(self, samples: Sequence[Sample]) -> list[Reading]:
+    def read(
+        self, samples: Sequence[Sample], launcher: Callable[[float], Frames | None]
+    ) -> list[Reading]:
         stood_still = [
             any(other.position == sample.position for other in _neighbours(samples, at))
             for at, sample in enumerate(samples)
@@ -70,6 +78,13 @@ class Classifier:
         if not (self.has_replica_threads or self.is_eager):
             self._reading_positions.update(one.position for one in samples if self._is_reading(one))
         readings = [self._reading(samples, at, stood_still[at]) for at in range(len(samples))]
+        for at, sample in enumerate(samples):
+            # The host runs ahead, so the first read of an evaluation may wait for many steps.
+            running = readings[at].part == DEVICE and self._timers.execute.running_at(sample.end)
+            if running and (running[1] or not sample.ran_a_graph):
+                readings[at] = readings[at]._replace(
+                    trail=launcher(running[0]) or sample.place.trail
+                )
         # An upload takes its exact time from whichever sample spans it. So one that finds the
         # thread inside it hands its own time on, or the part after an upload would come out short.
         for at in reversed(range(len(samples) - 1)):
@@ -97,7 +112,9 @@ class Classifier:
             is_tracing = is_tracing and not stood_still
         key: Key = place.frames, READ if reads else ""
         part, ours = HOST, 0.0
-        if place.is_ours:
+        if not (sample.is_running or place.trail) and self._timers.execute.covers(sample.end):
+            part = DEVICE  # As at exit, where the queue is waited for.
+        elif place.is_ours:
             part = CAPTURE
         elif place.fetch and (place.fetch != OWN_CODE or not (is_tracing or reads)):
             key, part = (place.frames, place.fetch), INPUT
@@ -113,7 +130,7 @@ class Classifier:
             ours = tracing * added / (1 + added)
         if place.fetch == OWN_CODE and part != INPUT:
             key = place.fetch_frames + place.frames, key[1]
-        return Reading(key, part, ours, self._timed(sample, key, part, stood_still))
+        return Reading(key, part, ours, self._timed(sample, key, part, stood_still), place.trail)
 
     def _is_fallback_running(self, sample: Sample, reads: bool) -> bool:
         """A fallback reads its inputs, runs on the CPU, and uploads the result."""
@@ -158,13 +175,13 @@ def book(stretch: Stretch, sample: Sample, reading: Reading, start: float, end: 
         stretch.cpu += sample.cpu * share
     for timer, part, key in reading.timed:
         seconds = min(left, timer.seconds_in(start, end))
-        stretch.add(key, part, seconds)
+        stretch.add(key, part, seconds, reading.trail)
         left -= seconds
     ours = left * reading.our_share
     if sample.is_running:
         ours = min(left, ours + sample.own_cpu * share)
-    stretch.add(reading.key, CAPTURE, ours)
-    stretch.add(reading.key, reading.part, left - ours)
+    stretch.add(reading.key, CAPTURE, ours, reading.trail)
+    stretch.add(reading.key, reading.part, left - ours, reading.trail)
     if reading.part == INPUT:
         inside = sample.place.fetch_frames, reading.key[1]
         for key in sample.fetching or (inside,):

@@ -6,14 +6,16 @@ import _thread
 import multiprocessing
 import os
 import random
+import sys
 import threading
 import time
 from types import FrameType
 
 from ...logs import Tail
+from ...marks import LOADED_MARK
 from ...stacks import python_threads, stack_of
 from ...watcher import Process, Watcher
-from . import workers
+from . import syntax, workers
 from .ledger import Key, saved_fetching
 from .parts import Classifier
 from .places import LOADER, OWN_CODE, WORKERS, Place, Places
@@ -28,6 +30,7 @@ _SAMPLES_SO_FAR = 1000  # The period is the time since the last compilation, div
 _BOOK_EVERY = 1.0
 _SAVE_AT_LEAST_EVERY = 60.0
 _MOST_THREADS = 16
+_MOST_LINES = 200
 _MOST_BARS, _MOST_BARS_IF_LIGHT = 200, 50
 
 
@@ -38,17 +41,20 @@ class Sampler(Watcher):
     def __init__(self, process: Process) -> None:
         super().__init__(process)
         self._lock = threading.Lock()
-        self._places = Places()
+        self._places = Places(process.upload_lines)
         self._timers = Timers(process.runtime)
         self._classifier = Classifier(self._timers, dumps="XLA_SAVE_TENSORS_FILE" in os.environ)
         self._tracker = Tail(os.path.join(process.folder, "fallbacks.txt"))
         self._most_bars = _MOST_BARS_IF_LIGHT if process.settings.light else _MOST_BARS
         self._first = Replica(self._places, self._most_bars)
+        self._job_began = _job_began(process.settings.folder) or self._first.began
         self._replicas = [self._first]
         self._live = {self._first.thread: self._first}
         self._supply = Supply()
         self._in_loader_threads: dict[Key, float] = {}
         self._tensors = 0
+        # The number that autograd will give the next op that it records on the calling thread.
+        self._grad_ops = getattr(sys.modules["torch"]._C._autograd, "_get_sequence_nr", lambda: 0)
         self._started = self._compiled_at = self._saved_at = time.monotonic()
         self._must_save = self._has_ended = False
         self._failure: Exception | None = None
@@ -66,8 +72,8 @@ class Sampler(Watcher):
             self._live[replica.thread] = replica
         if not replica.device:
             replica.device = str(self.process.torch_xla._XLAC._xla_get_default_device())
-        replica.at_sync(caller)
-        if replica.has_loader_threads:
+        replica.syncs.add(caller, self._grad_ops(), self.process.runtime.graphs_started())
+        if replica.syncs.has_loader_threads:
             self._supply.start()
 
     def in_forked_child(self) -> None:
@@ -122,8 +128,9 @@ class Sampler(Watcher):
         runtime = self.process.runtime
         before, self._tensors = self._tensors, runtime.counter("CreateXlaTensor")
         new_tensors, has_locations = max(0, self._tensors - before), runtime.has_locations()
+        graphs = runtime.graphs_started()
         for replica in list(self._live.values()):
-            if not replica.sample(new_tensors, own_cpu, has_locations, self._fetching):
+            if not replica.sample(new_tensors, own_cpu, has_locations, graphs, self._fetching):
                 del self._live[replica.thread]
 
     def _sample_loader_threads(self) -> None:
@@ -151,9 +158,9 @@ class Sampler(Watcher):
 
     def _book(self, is_final: bool) -> None:
         classifier, timers = self._classifier, self._timers
-        syncing = [replica for replica in self._replicas if replica.last_sync]
+        syncing = [replica for replica in self._replicas if replica.syncs.last]
         classifier.has_replica_threads = len({replica.device for replica in syncing}) > 1
-        classifier.has_upload_threads = any(replica.has_loader_threads for replica in syncing)
+        classifier.has_upload_threads = any(one.syncs.has_loader_threads for one in syncing)
         classifier.is_eager = classifier.is_eager or self.process.runtime.is_eager()
         classifier.note_tracked_calls(self._tracker.read())
         unfinished = [replica for replica in self._replicas if not replica.is_finished]
@@ -172,9 +179,10 @@ class Sampler(Watcher):
             return None
         with self._lock:
             self._saved_at, self._must_save = now, False
-            syncing = [replica for replica in self._replicas if replica.last_sync]
+            syncing = [replica for replica in self._replicas if replica.syncs.last]
             threads = [self._saved(replica) for replica in syncing or [self._first]]
             in_loader_threads = saved_fetching(self._in_loader_threads)
+            files = {file for one in syncing or [self._first] for file, _ in one.visits}
         if not any(threads):
             return None
         return {
@@ -182,6 +190,8 @@ class Sampler(Watcher):
             "workers": saved_fetching(workers.seconds_in_workers(self.process.folder)),
             "loader_threads": in_loader_threads,
             "batch_seconds": [round(seconds, 5) for seconds in self._supply.seconds],
+            "blocks": [{"file": file, "blocks": syntax.blocks(file)} for file in sorted(files)],
+            "is_final": self._has_ended,
         }
 
     def _saved(self, replica: Replica) -> dict[str, object] | None:
@@ -191,9 +201,22 @@ class Sampler(Watcher):
             ledger = by_execution
         if not ledger.measured_seconds:
             return None
+        busiest = sorted(replica.visits.items(), key=lambda item: -item[1][0])
         return {
             "device": replica.device,
             "counts_executions": ledger is by_execution,
             "shares_timers": self._classifier.has_replica_threads,
             **ledger.saved(),
+            "seconds_before": replica.began - self._job_began,
+            "syncs": replica.syncs.saved(),
+            "visits": [
+                {"file": file, "line": line, "samples": samples, "turns": turns}
+                for (file, line), (samples, turns, _) in busiest[:_MOST_LINES]
+            ],
         }
+
+
+def _job_began(capture: str) -> float | None:
+    """When its first Python started. A capture that was begun within a process has no such mark."""
+    mark = os.path.join(capture, LOADED_MARK)
+    return os.path.getmtime(mark) if os.path.exists(mark) else None

@@ -10,6 +10,25 @@ from collections.abc import Sequence
 from ...runtime import Runtime
 
 
+class _Metrics:
+    """Hands out each sample of some metrics once, as its moment and its value."""
+
+    def __init__(self, runtime: Runtime, *metrics: str) -> None:
+        self._runtime = runtime
+        self._taken = dict.fromkeys(metrics, (0, 0.0))
+
+    def new_samples(self) -> list[tuple[float, float]]:
+        new: list[tuple[float, float]] = []
+        for metric, (taken, newest) in self._taken.items():
+            total, samples = self._runtime.samples(metric)
+            if samples and samples[-1][0] != newest:
+                # The job may have cleared the metrics, which starts the count again.
+                count = total - taken if samples[0][0] <= newest and total > taken else total
+                new += samples[-count:]
+                self._taken[metric] = total, samples[-1][0]
+        return sorted(new)
+
+
 class Timer:
     """The recent stretches of time in which the runtime did one kind of work.
 
@@ -17,8 +36,7 @@ class Timer:
     """
 
     def __init__(self, runtime: Runtime, *metrics: str) -> None:
-        self._runtime = runtime
-        self._taken = dict.fromkeys(metrics, (0, 0.0))
+        self._metrics = _Metrics(runtime, *metrics)
         self.starts: list[float] = []
         self.ends: list[float] = []
         self.requested: list[float] = []
@@ -28,23 +46,12 @@ class Timer:
         old = bisect.bisect_left(self.ends, keep_from)
         last_end = self.ends[-1] if self.ends else 0.0
         del self.starts[:old], self.ends[:old], self.requested[:old]
-        for end, nanoseconds in sorted(self._new_samples()):
+        for end, nanoseconds in self._metrics.new_samples():
             start = end - nanoseconds / 1e9
             self.requested.append(start)
             self.starts.append(max(start, last_end))
             last_end = max(end, last_end)
             self.ends.append(last_end)
-
-    def _new_samples(self) -> list[tuple[float, float]]:
-        new: list[tuple[float, float]] = []
-        for metric, (taken, newest) in self._taken.items():
-            total, samples = self._runtime.samples(metric)
-            if samples and samples[-1][0] != newest:
-                # The job may have cleared the metrics, which starts the count again.
-                count = total - taken if samples[0][0] <= newest and total > taken else total
-                new += samples[-count:]
-                self._taken[metric] = total, samples[-1][0]
-        return new
 
     def seconds_in(self, start: float, end: float) -> float:
         """How much of this time was spent on the work."""
@@ -58,6 +65,15 @@ class Timer:
     def covers(self, moment: float) -> bool:
         at = bisect.bisect_left(self.ends, moment)
         return at < len(self.ends) and self.starts[at] <= moment
+
+    def running_at(self, moment: float) -> tuple[float, bool] | None:
+        """When the work of this moment was requested, and whether more was queued behind it."""
+        at = bisect.bisect_left(self.ends, moment)
+        if not self.covers(moment):
+            return None
+        return self.requested[at], any(
+            one < self.ends[at] for one in self.requested[at + 1 : at + 2]
+        )
 
     def next_start(self, moment: float) -> float:
         at = bisect.bisect_right(self.starts, moment)
@@ -77,7 +93,15 @@ class Timers:
         self.upload = Timer(runtime, "TensorToData")
         self.read = Timer(runtime, "TransferFromDeviceTime", "TransferFromServerTime")
         self.execute = Timer(runtime, "ExecuteTime", "ExecuteReplicatedTime", "EagerOpExecuteTime")
+        self._outbound = _Metrics(runtime, "OutboundData")
+        self._sent: list[tuple[float, float]] = []
 
     def update(self, keep_from: float) -> None:
         for timer in (self.compile, self.upload, self.read, self.execute):
             timer.update(keep_from)
+        del self._sent[: bisect.bisect(self._sent, (keep_from,))]
+        self._sent += self._outbound.new_samples()
+
+    def bytes_uploaded_in(self, start: float, end: float) -> float:
+        first, last = bisect.bisect(self._sent, (start,)), bisect.bisect(self._sent, (end,))
+        return sum(size for _, size in self._sent[first:last])

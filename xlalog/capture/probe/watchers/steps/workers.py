@@ -17,7 +17,7 @@ import time
 from ...files import write_json
 from ...stacks import stack_of
 from .ledger import Key
-from .places import WORKERS, Places
+from .places import WORKERS, shown
 
 _PERIOD = 0.02
 _SAMPLES = 1000
@@ -43,7 +43,6 @@ def _watch(capture: str, main_thread: int) -> None:
 
 
 def _sample(path: str, main_thread: int) -> None:
-    places = Places()
     seconds: dict[object, float] = {}
     before = time.monotonic()
     for count in range(1, _SAMPLES + 1):
@@ -51,7 +50,7 @@ def _sample(path: str, main_thread: int) -> None:
         stack, now = stack_of(main_thread), time.monotonic()
         # A forked worker's stack goes on into the frames that its parent had.
         inside = next((at for at, call in enumerate(stack) if call[0].co_name == "_worker_loop"), 0)
-        if frames := places.shown(stack[:inside]):
+        if frames := shown(stack[:inside]):
             seconds[frames] = seconds.get(frames, 0) + now - before
         before = now
         if seconds and count % _SAMPLES_PER_SAVE == 0:

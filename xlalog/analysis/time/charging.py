@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from xlalog.analysis.context import Context
-from xlalog.analysis.step_time.breakdown import shown_rank, shown_step
-from xlalog.analysis.step_time.means import MeanStep
+from xlalog.analysis.time.breakdown import shown_rank, shown_step
+from xlalog.analysis.time.means import MeanStep
 from xlalog.model.finding import Finding
 from xlalog.model.samples import Doing
 from xlalog.model.terms import Kind

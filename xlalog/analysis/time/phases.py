@@ -1,0 +1,176 @@
+"""Says which phase of a run a stack belongs to, from where it parts with the main loop's sync."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from xlalog.analysis.context import Context
+from xlalog.analysis.thresholds.time import FEWEST_TIMED_STEPS, SAMPLES_PER_VISIT
+from xlalog.model.graph import Frame, Stack
+from xlalog.model.samples import BlockKind, FileBlocks, ThreadSamples
+from xlalog.model.step_time import PhaseName
+
+_SAVES = re.compile(
+    r"_?(?:(?:async_)?save|(?:save|write|dump)_\w*(?:checkpoint|ckpt|model|state|pretrained|file)\w*)"
+)
+_EVALUATES = re.compile(
+    r"_?(?:run_|do_)?(?:eval|evaluate|evaluation|validate|validation)"
+    r"(?:_loop|_step|_epoch|_one_epoch|_model)?"
+)
+_NO_GRAD_DECORATOR = "decorate_context"
+
+
+class _Turn(NamedTuple):
+    """One step of the way down a stack: into a block, or at a line if there is no `kind`."""
+
+    frame: Frame
+    kind: BlockKind | None = None
+    last_line: int = 0
+
+
+class PhaseKey(NamedTuple):
+    """`start` is where the phase's code parts from the rest; None for the main loop."""
+
+    name: PhaseName
+    start: _Turn | None = None
+
+
+class Phases:
+    """Those of one thread. `runs` holds each stack that ran graphs, and how often."""
+
+    def __init__(
+        self,
+        context: Context,
+        thread: ThreadSamples,
+        files: Sequence[FileBlocks],
+        runs: Sequence[tuple[Stack, int]],
+    ) -> None:
+        self._stacks, self._thread = context.stacks, thread
+        self._blocks = {one.file: one.blocks for one in files}
+        self._way = functools.cache(self._find_way)
+        self.of = functools.cache(self._classify)
+        self.runs = runs
+        syncs = [(one.frames, one.with_grad + one.without_grad) for one in thread.syncs]
+        training = thread.training_sync
+        candidates = runs if thread.counts_executions else syncs
+        self.main_stack, self._steps = max(candidates, key=lambda one: one[1], default=((), 0))
+        if training:
+            self.main_stack, self._steps = training.frames, training.with_grad
+        self._main = self._way(self.main_stack)
+        stretches = thread.quiet, thread.compiling
+        trains = training or any(_trains(one.frames) for s in stretches for one in s.trails)
+        self.main = PhaseKey(PhaseName.TRAINING if trains else PhaseName.MAIN_LOOP)
+        loops = [at + 1 for at, turn in enumerate(self._main) if turn.kind == BlockKind.LOOP]
+        self.has_loop = bool(loops)
+        # Where a library runs the loop, all that the user's call to it does is inside.
+        calls = [at + 1 for at, turn in enumerate(self._main) if self._stacks.is_user(turn.frame)]
+        is_in_library = bool(calls) and calls[-1] < len(self._main)
+        self._inside = loops[-1] if loops else calls[0] * is_in_library if calls else 0
+
+    def _find_way(self, frames: Stack) -> tuple[_Turn, ...]:
+        """Outermost first, without torch's own frames."""
+        way: list[_Turn] = []
+        for frame in reversed(frames):
+            if self._stacks.is_user(frame) or self._stacks.is_third_party(frame):
+                way += [*self._blocks_around(frame), _Turn(frame)]
+        return tuple(way)
+
+    def _blocks_around(self, frame: Frame) -> list[_Turn]:
+        """Those within its function, outermost first."""
+        blocks = (one for one in self._blocks.get(frame.file, ()) if one[0] <= frame.line <= one[1])
+        around: list[_Turn] = []
+        for first, last, kind in sorted(blocks, key=lambda one: (one[0], -one[1])):
+            turn = _Turn(frame._replace(line=first), kind, last)
+            around = [] if kind == BlockKind.FUNCTION else [*around, turn]
+        return around
+
+    def _classify(self, frames: Stack) -> PhaseKey:
+        way = self._way(frames)
+        if not way:
+            return PhaseKey(PhaseName.ENDING) if self._main else self.main
+        pairs = enumerate(zip(way, self._main, strict=False))
+        shared = next((at for at, (a, b) in pairs if a != b), min(len(way), len(self._main)))
+        if named := self._named(frames, way[shared:]):
+            return named
+        if shared == len(way) or _trains(frames):
+            return self._of_training(way, shared)
+        if shared >= self._inside:
+            rare = next(filter(self._is_rare, way[shared:]), None)
+            return (
+                self._by_its_work(way, way.index(rare, shared), recurs=True) if rare else self.main
+            )
+        recurs = any(turn.kind == BlockKind.LOOP for turn in way[:shared])
+        key = self._by_its_work(way, shared, recurs)
+        if key.name != PhaseName.OTHER or recurs:
+            return key
+        here, loop = way[shared].frame, self._main[shared].frame
+        is_later = here[:2] == loop[:2] and here.line > loop.line
+        return PhaseKey(PhaseName.ENDING if is_later else PhaseName.START_UP)
+
+    def _named(self, frames: Stack, way: Sequence[_Turn]) -> PhaseKey | None:
+        """By a function that the main loop's sync is not in."""
+        own = {turn.frame[:2] for turn in self._main}
+        called = [turn.frame for turn in way if turn.frame[:2] not in own]
+        is_in_torch = (f for f in frames if not self._stacks.is_user(f) and f[:2] not in own)
+        if any(map(_saves, called)) or any(map(_saves, is_in_torch)):
+            return PhaseKey(PhaseName.SAVING, way[0] if way else None)
+        for frame in called:
+            if _EVALUATES.fullmatch(frame.function):
+                return PhaseKey(PhaseName.EVALUATION, _Turn(frame._replace(line=0)))
+        return None
+
+    def _of_training(self, way: Sequence[_Turn], shared: int) -> PhaseKey:
+        """Training in a loop of its own, as before fine-tuning, is a phase of its own."""
+        is_apart = shared < min(self._inside, len(way)) and self._main[shared:]
+        if is_apart and not any(turn.kind == BlockKind.LOOP for turn in way[:shared]):
+            return PhaseKey(PhaseName.TRAINING, way[shared])
+        return self.main
+
+    def _is_rare(self, turn: _Turn) -> bool:
+        """A branch that few steps take. A short one would also be in few samples."""
+        if turn.kind != BlockKind.BRANCH:
+            return False
+        file, lines = turn.frame.file, range(turn.frame.line, turn.last_line + 1)
+        visits = [one for one in self._thread.visits if one.file == file and one.line in lines]
+        turns = max((one.turns for one in visits), default=0)
+        is_long = sum(one.samples for one in visits) >= SAMPLES_PER_VISIT * turns > 0
+        return is_long and 2 * turns <= self._steps
+
+    def _by_its_work(self, way: Sequence[_Turn], at: int, recurs: bool) -> PhaseKey:
+        """Of the statement or block that is `way[at]`."""
+        start = tuple(way[: at + 1])
+        syncs = [one for one in self._thread.syncs if self._way(one.frames)[: at + 1] == start]
+        runs = list(self._runs_under(start))
+        without_grad = any(
+            any(turn.kind == BlockKind.NO_GRAD for turn in self._way(frames)[at:])
+            or any(frame.function == _NO_GRAD_DECORATOR for frame in frames)
+            for frames, _ in runs
+        )
+        trains = any(one.with_grad >= max(FEWEST_TIMED_STEPS, one.without_grad) for one in syncs)
+        if trains and not without_grad:
+            return self._of_training(way, at)
+        is_a_loop = any(
+            times >= FEWEST_TIMED_STEPS
+            and any(turn.kind == BlockKind.LOOP for turn in self._way(frames)[at:])
+            for frames, times in runs
+        )
+        evaluates = is_a_loop or (without_grad and recurs)
+        return PhaseKey(PhaseName.EVALUATION if evaluates else PhaseName.OTHER, way[at])
+
+    def _runs_under(self, start: tuple[_Turn, ...]) -> Iterator[tuple[Stack, int]]:
+        return (one for one in self.runs if self._way(one[0])[: len(start)] == start)
+
+
+def _saves(frame: Frame) -> bool:
+    return bool(
+        _SAVES.fullmatch(frame.function) or re.search(r"distributed.checkpoint/", frame.file)
+    )
+
+
+def _trains(frames: Stack) -> bool:
+    return any(
+        frame.function == "backward" or "/torch/optim/" in frame.file for frame in frames[:1]
+    )
