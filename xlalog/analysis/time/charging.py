@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from xlalog.analysis.context import Context
 from xlalog.analysis.time.breakdown import shown_rank, shown_step
 from xlalog.analysis.time.means import MeanStep
+from xlalog.analysis.time.reads import repeated_work
 from xlalog.model.finding import Finding
 from xlalog.model.samples import Doing
 from xlalog.model.terms import Kind
@@ -56,7 +57,7 @@ def _compiles(context: Context, findings: Sequence[Finding], step: MeanStep | No
 
 
 def _sampled_reads(context: Context, readers: Mapping[int, Finding], step: MeanStep) -> Charges:
-    """A read costs the time at its line, but no more than the device stood idle.
+    """A read costs the work that the device does again, and its wait while the device idles.
 
     The rest of a wait is the step's own work, which would be waited for somewhere else.
     """
@@ -71,6 +72,11 @@ def _sampled_reads(context: Context, readers: Mapping[int, Finding], step: MeanS
             sharers = by_line.get((user.file, user.line), []) if user else list(readers)
             for at, share in _shares(readers, sharers):
                 seconds[at] += share * stack.parts.steady
+    for line, work in repeated_work(context).items():
+        for at, share in _shares(readers, by_line.get(line, []) if work.seconds else []):
+            repeated = share * (work.seconds or 0) / (context.steps or step.steps)
+            seconds[at] = max(0, seconds[at] - repeated)
+            yield at, repeated
     claimed = sum(seconds.values())
     idle = max(0, step.parts.steady - (step.device_busy or 0))
     scale = min(1, idle / claimed) if claimed else 1
