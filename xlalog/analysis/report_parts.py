@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from xlalog.analysis import device_time, step_time
+from xlalog.analysis import device_time, time
 from xlalog.analysis.context import Context
 from xlalog.analysis.memory import peak_memory
 from xlalog.analysis.results.curves import values
@@ -12,7 +12,8 @@ from xlalog.model.report import Report
 def with_measurements(report: Report, context: Context) -> Report:
     return dataclasses.replace(
         report,
-        time=step_time.measure(context, list(report.findings)),
+        time=time.measure(context, list(report.findings)),
+        run_time=time.run_time(context),
         device_time=device_time.device_time(context),
         warnings=(*report.warnings, *device_time.warnings(context)),
         values=values(context.run),

@@ -10,8 +10,9 @@ from xlalog.model.graph import Frame, Stack
 from xlalog.model.memory import PeakMemory
 from xlalog.model.metrics import Metric, Series
 from xlalog.model.numbers import Values
+from xlalog.model.results import Results
 from xlalog.model.run import Environment, Notice
-from xlalog.model.step_time import StepTime
+from xlalog.model.step_time import RunTime, StepTime
 from xlalog.model.terms import Kind
 
 
@@ -146,6 +147,7 @@ class Report:
     blind_to: tuple[str, ...] = ()
     checked: tuple[str, ...] = ()
     time: StepTime | None = None
+    run_time: RunTime | None = None
     device_time: DeviceTime | None = None
     peak_memory: PeakMemory | None = None
     values: Values | None = None
@@ -177,6 +179,7 @@ class Comparison:
     fixed: tuple[Finding, ...]
     new: tuple[Finding, ...]
     unchanged: tuple[tuple[Finding, Finding], ...]
+    results: Results | None = None
 
     @property
     def is_conclusive(self) -> bool:

@@ -13,7 +13,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from xlalog.model.report import Report
-from xlalog.report.html import charts, diagram, markup, numbers, step_bars, timeline
+from xlalog.report.html import charts, diagram, markup, numbers, run_bar, step_bars, timeline
 from xlalog.report.view.limits import Limits, fit
 from xlalog.report.view.report import report_view
 
@@ -41,6 +41,7 @@ def _section_figures(report: Report) -> dict[str, object]:
     """By the section's id. The template figure_ID.html gets each as `figure`."""
     return {
         "numbers": numbers.draw(report.values),
+        "run": run_bar.draw(report.run_time, _LIMITS),
         "time": step_bars.draw(report.time),
         "memory": charts.memory_curve(report.peak_memory),
     }

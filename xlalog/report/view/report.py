@@ -9,13 +9,12 @@ from xlalog.model.report import Report, Summary
 from xlalog.model.terms import Verdict
 from xlalog.model.version import VERSION
 from xlalog.model.wording import listing
-from xlalog.report.view import device_time, numbers, tables
+from xlalog.report.view import device_time, numbers, run_time, step_time, tables
 from xlalog.report.view.findings import FindingView, group_view
 from xlalog.report.view.limits import Limits, Part, first
 from xlalog.report.view.peak_memory import memory_view
 from xlalog.report.view.phrases import quantity
 from xlalog.report.view.section import Section
-from xlalog.report.view.step_time import time_view
 from xlalog.report.view.tables import Table
 
 _NO_VALUES = "Values were not checked op by op; `xlalog capture --numbers` does that."
@@ -79,18 +78,12 @@ def report_view(report: Report, removed: Sequence[str], limits: Limits) -> Repor
 
 def sections(report: Report, limits: Limits) -> list[Section]:
     """What was measured, in the order in which it is shown."""
-    time, memory = time_view(report.time, limits), memory_view(report.peak_memory, limits)
+    memory = memory_view(report.peak_memory, limits)
     is_small = not report.peak_memory or report.peak_memory.bytes < 1 << 20
     found = (
         numbers.section(report.values, limits),
-        Section(
-            "time",
-            "Step time",
-            "Where a step's time goes",
-            time.sentence,
-            time.detail if time.parts else "",
-            (time.parts, time.lines),
-        ),
+        run_time.section(report.run_time, limits),
+        step_time.section(report, limits),
         device_time.section(report, limits),
         Section(
             "memory",
