@@ -84,17 +84,16 @@ def fix(
     )
     stopped = None
     with tempfile.TemporaryDirectory(prefix="xlalog-fix-", ignore_cleanup_errors=True) as scratch:
-        trials = Trials(command, project, pathlib.Path(scratch).resolve(), steps, time_limit)
-        say("run 1: the job as it is")
+        trials = Trials(command, project, pathlib.Path(scratch).resolve(), time_limit, say)
         try:
-            first = trials.run(draft)
+            first = trials.first(draft, steps)
         except Stopped:
             raise NothingToJudge(
                 f"the job did not finish {plural(steps, 'step')} in {duration(time_limit)}. "
                 "Lower --steps, or raise --time-limit."
             ) from None
         _check_it_ran(first)
-        search = Search(trials, first, allow_changes, say)
+        search = Search(trials, first, allow_changes)
         try:
             search.run()
         except Stopped as stop:
@@ -111,7 +110,7 @@ def fix(
         first.counts,
         proved.counts,
         trials.runs,
-        steps,
+        first.report.summary.steps,
         proved.run.environment.device,
         stopped.why if stopped else None,
         stopped.detail if stopped else "",

@@ -38,6 +38,7 @@ class Rewrite(cst.CSTTransformer):
         self._removed: set[cst.CSTNode] = set()
         self._comments: dict[cst.CSTNode, str] = {}
         self._imports: list[str] = []
+        self._settings: list[Statement] = []
 
     def swap(self, node: cst.CSTNode, new: str | cst.CSTNode) -> None:
         """Replace an expression, or what a line holds, or a whole statement."""
@@ -82,15 +83,20 @@ class Rewrite(cst.CSTTransformer):
                 return
         self._imports.append(f"from {module} import {', '.join(sorted(names))}")
 
+    def add_setting(self, code: str, why: str) -> None:
+        """Add a statement below the imports."""
+        statement = self._parse(code).with_changes(leading_lines=[cst.EmptyLine()])
+        self._settings.append(_commented(statement, why))
+
     def text(self) -> str:
         module = self._source.module
         new = module.visit(self)
-        added = [self._parse(line) for line in dict.fromkeys(self._imports)]
+        added = [self._parse(line) for line in dict.fromkeys(self._imports)] + self._settings
         at = _import_position(new.body)
         return new.with_changes(body=[*new.body[:at], *added, *new.body[at:]]).code
 
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
-        node = self._swapped.get(original_node, updated_node)
+        node: Any = self._swapped.get(original_node, updated_node)
         if not isinstance(original_node, Statement):
             return node
         kept = [] if original_node in self._removed else [node]

@@ -24,7 +24,7 @@ def main(folder: str, steps: str, *command: str) -> None:
     paths = (str(Path(__file__).with_name("boot")), os.environ.pop("XLALOG_PYTHONPATH"))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     try:
-        capture(command, Path(folder), say=lambda _: None, steps=int(steps), results=True)
+        capture(command, Path(folder), say=lambda _: None, steps=int(steps) or None, results=True)
     except XlalogError as error:
         sys.exit(str(error))
 

@@ -2,36 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Iterator
 
 from xlalog.analysis.results import compare_results
 from xlalog.fixer.candidates import ON_HOST, Candidates
-from xlalog.fixer.draft import Draft, written_lines
+from xlalog.fixer.draft import written_lines
 from xlalog.fixer.rewrite import Candidate
-from xlalog.fixer.state import COMPILATION, Line, State, Trouble
+from xlalog.fixer.spots import Spots
+from xlalog.fixer.state import Line, State, Trouble
 from xlalog.fixer.trials import Stopped, Trial, Trials
 from xlalog.model.fix import Attempt, Ending, Problem, Status, Stop
 from xlalog.model.results import Agreement, Results
 from xlalog.model.terms import Kind
 from xlalog.model.wording import shorten
 
-_MOST_IN_A_CHAIN = 3  # Cures that are tried on top of each other before any has shown a gain.
-_CLEAR_SAVING = 6  # More than one compilation, which an edit can add or save by chance.
+# Cures that are tried on top of each other, and how many are tried on top of any one.
+_LONGEST_CHAIN, _MOST_TRIED_IN_A_CHAIN = 3, 3
 
 
 class Search:
     """`proved` is at every moment the best state whose runs were seen to be better and the same."""
 
-    def __init__(
-        self, trials: Trials, first: Trial, allow_changes: bool, say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, trials: Trials, first: Trial, allow_changes: bool) -> None:
         self._trials = trials
         self._allow_changes = allow_changes
-        self._say = say
         self._start = self.proved = State(first, first, trials.scratch.own_file)
         self._attempts: list[tuple[Trouble, Attempt]] = []
         self._withheld: dict[Line, list[str]] = {}
-        self._ran: dict[bytes, Trial] = {}
         self._repeats: dict[Trial, Trial] = {}
         self._on_host: set[Line] = set()
 
@@ -48,39 +46,44 @@ class Search:
 
         `base` is the proved state that they must beat; `state` is that, or on the way from it.
         """
-        for file, candidate in self._candidates(state, trouble):
+        candidates = self._candidates(state, trouble)
+        if state is not base:
+            lighter = (one for one in candidates if one[1].cure != "on-cpu")
+            candidates = itertools.islice(lighter, _MOST_TRIED_IN_A_CHAIN)
+        for file, candidate in candidates:
             after = self._attempt(state, trouble, file, candidate)
             if after is None:
                 continue
-            fresh, is_gone = after.new_since(base), _is_gone(trouble, after)
-            if not fresh and self._is_better(after, base, trouble, candidate):
-                is_clean = not after.at(trouble.line)
-                if self.proved is base or is_clean or after.saving_over(self.proved) > 0:
-                    self.proved = after
-                    if candidate.cure == "on-cpu":
-                        self._on_host.add(trouble.line)
-                if is_clean or base.trial.failure:
-                    return True
-            else:
-                message = shorten(fresh[0].findings[0].message, 200) if fresh else ""
-                self._close(after, Ending.NEW_PROBLEM if fresh else Ending.NO_GAIN, message)
-            # Its own problem may be gone and have shown the next, or share its cost with another.
-            same_kind = [
-                t for t in after.troubles if t.findings[0].kind == trouble.findings[0].kind
-            ]
-            following = fresh or after.at(trouble.line) or same_kind
-            may_go_on = (
-                len(after.kept) - len(base.kept) < _MOST_IN_A_CHAIN and candidate.cure != "on-cpu"
-            )
-            if is_gone and following and may_go_on and self._cure(base, after, following[0]):
+            fresh, is_on_cpu = after.new_since(base), candidate.cure == "on-cpu"
+            if fresh:
+                self._close(after, Ending.NEW_PROBLEM, shorten(fresh[0].findings[0].message, 200))
+            elif not after.is_better_than(base, trouble, is_on_cpu):
+                self._close(after, Ending.NO_GAIN, "")
+            elif base.trial.failure or not after.at(trouble.line):
+                self.proved = after
+                return True
+            elif self.proved is base or after.saving_over(self.proved) > 0:
+                self.proved = after
+                self._on_host.update([trouble.line] * is_on_cpu)
+            if (
+                is_on_cpu
+                or after.has(trouble)
+                or len(after.kept) == len(base.kept) + _LONGEST_CHAIN
+            ):
+                continue
+            # This problem is gone. It may have hidden the next, or shared its cost with another.
+            alike = [one for one in after.troubles if one.kind == trouble.kind]
+            following = fresh or after.at(trouble.line) or alike
+            if following and self._cure(base, after, following[0]):
                 return True
         return False
 
     def _candidates(self, state: State, trouble: Trouble) -> Iterator[tuple[str, Candidate]]:
         trial, seen = state.trial, set()
-        for file, candidate in Candidates(
-            trial.draft, trouble.findings, trial.report.problems, state.own_file
-        ):
+        if trial.failure and not (trouble.kind == Kind.CRASH and trial.may_have_failed_in_xla):
+            return
+        spots, module = Spots(trial.draft, state.own_file), trial.draft.helper_module
+        for file, candidate in Candidates(trouble.findings, trial.report.problems, spots, module):
             if candidate.text in seen or candidate.text == trial.draft.text(file):
                 continue
             seen.add(candidate.text)
@@ -93,28 +96,33 @@ class Search:
         self, state: State, trouble: Trouble, file: str, candidate: Candidate
     ) -> State | None:
         """The state after a cure, unless the job then fails or computes something else."""
-        before = state.trial
+        before, reference = state.trial, state.reference
+        if candidate.keeps_results and not reference.failure:
+            _check_provable(compare_results(reference.run, reference.run))
         draft = before.draft.edited(file, candidate.text, candidate.helpers)
-        self._say(f"run {self._trials.runs + 1}: {_place(trouble.line)}: {candidate.change}")
-        trial = self._run(draft)
-        lines = written_lines(before.draft.text(file), candidate.text)
+        line = trouble.line
+        trial = self._trials.run(draft, f"{line.file}:{line.number}: {candidate.change}")
         ending, results = Ending.OUTDONE, None
-        keeps_results = candidate.keeps_results
+        keeps_results, is_on_host = candidate.keeps_results, candidate.cure in ON_HOST
         if trial.failure or not trial.counts.executions:
             ending = Ending.FAILED
-        elif candidate.cure in ON_HOST and 2 * trial.products < before.products:
+        elif is_on_host and 2 * trial.products < before.products:
             ending = Ending.OFF_DEVICE
-        elif not state.reference.failure:
-            results = self._compare(state.reference, trial)
+        elif reference.failure:  # It may have got far enough to show a difference.
+            if (partly := compare_results(reference.run, trial.run)).verdict == Agreement.DIFFER:
+                ending, results = Ending.DIFFERS, partly
+        elif not keeps_results:
+            results = compare_results(reference.run, trial.run)
+        elif (results := self._compare(reference, trial)).verdict != Agreement.SAME:
             # The CPU draws other random numbers than the device, which is a change but no fault.
-            if self._allow_changes and candidate.cure in ON_HOST:
-                keeps_results = results.verdict == Agreement.SAME
-            if keeps_results and results.verdict != Agreement.SAME:
+            if self._allow_changes and is_on_host:
+                keeps_results = False
+            else:
                 ending = Ending.DIFFERS if results.verdict == Agreement.DIFFER else Ending.UNCHECKED
         attempt = Attempt(
             candidate.cure,
             candidate.change,
-            lines,
+            written_lines(before.draft.text(file), candidate.text),
             keeps_results,
             ending,
             before.counts,
@@ -125,41 +133,18 @@ class Search:
         self._attempts.append((trouble, attempt))
         if ending != Ending.OUTDONE:
             return None
-        reference = state.reference if results and keeps_results else trial
-        return State(trial, reference, state.own_file, (*state.kept, len(self._attempts) - 1))
-
-    def _run(self, draft: Draft) -> Trial:
-        patch = draft.patch()
-        if patch not in self._ran:
-            self._ran[patch] = self._trials.run(draft)
-        return self._ran[patch]
+        kept = (*state.kept, len(self._attempts) - 1)
+        return State(trial, reference if results and keeps_results else trial, state.own_file, kept)
 
     def _compare(self, reference: Trial, trial: Trial) -> Results:
         """A difference counts against a cure only if the job agrees with itself."""
-        again = self._repeats.get(reference)
-        results = compare_results(reference.run, trial.run, again and again.run)
-        if results.verdict == Agreement.SAME or again:
-            return results
-        self._say(f"run {self._trials.runs + 1}: the job again, to see if its results repeat")
-        again = self._repeats[reference] = self._trials.run(reference.draft)
-        itself = compare_results(reference.run, again.run, again.run)
-        if again.failure or itself.verdict != Agreement.SAME:
-            raise Stopped(Stop.NO_PROOF, again.failure or itself.message)
-        return compare_results(reference.run, trial.run, again.run)
-
-    def _is_better(self, after: State, base: State, trouble: Trouble, candidate: Candidate) -> bool:
-        if base.trial.failure:
-            return True
-        saving, old, new = after.saving_over(base), base.trial.counts, after.trial.counts
-        if candidate.cure == "on-cpu" and after.at(trouble.line):
-            # The transfer that it needs must buy more than the same transfer under another name.
-            return saving > 0 and (
-                new.compilations + 1 < old.compilations or 2 * new.executions <= old.executions
-            )
-        if trouble.findings[0].kind == Kind.WRONG_NUMBERS:
-            return _is_gone(trouble, after)
-        shows_in_counts = trouble.findings[0].kind == Kind.RECOMPILE or after.at(trouble.line)
-        return saving >= (_CLEAR_SAVING if shows_in_counts else -COMPILATION)
+        if reference not in self._repeats:
+            if (results := compare_results(reference.run, trial.run)).verdict == Agreement.SAME:
+                return results
+            again = self._trials.run(reference.draft, "the job again, to see if its results repeat")
+            _check_provable(compare_results(reference.run, again.run, again.run))
+            self._repeats[reference] = again
+        return compare_results(reference.run, trial.run, self._repeats[reference].run)
 
     def _close(self, state: State, ending: Ending, detail: str) -> None:
         trouble, attempt = self._attempts[state.kept[-1]]
@@ -190,9 +175,6 @@ class Search:
         return Problem(trouble.findings[0], *trouble.line, status, attempts, remains, withheld)
 
 
-def _is_gone(trouble: Trouble, after: State) -> bool:
-    return all(one.key != trouble.key for one in after.troubles)
-
-
-def _place(line: Line) -> str:
-    return f"{line.file}:{line.number}"
+def _check_provable(with_itself: Results) -> None:
+    if with_itself.verdict != Agreement.SAME:
+        raise Stopped(Stop.NO_PROOF, with_itself.message)

@@ -119,14 +119,17 @@ class Source:
         return next(name for name in names if name not in used)
 
 
-def find(node: cst.CSTNode, kind: type[Node]) -> Iterator[Node]:
-    """The nodes of one kind in a tree, outermost and leftmost first."""
+def walk(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+    """Every node of a tree, outermost and leftmost first."""
     waiting = [node]
     while waiting:
         node = waiting.pop()
-        if isinstance(node, kind):
-            yield node
+        yield node
         waiting.extend(reversed(node.children))
+
+
+def find(node: cst.CSTNode, kind: type[Node]) -> Iterator[Node]:
+    return (one for one in walk(node) if isinstance(one, kind))
 
 
 def dotted(node: cst.CSTNode | None) -> str:
@@ -207,7 +210,7 @@ def variables(*nodes: cst.CSTNode) -> set[str]:
 def changed(*nodes: cst.CSTNode) -> set[str]:
     """The variables that code assigns to, or changes in place as `x[0] = 1` and `x.mul_(2)` do."""
     names: set[str] = set()
-    for node in (one for tree in nodes for one in find(tree, cst.CSTNode)):
+    for node in (one for tree in nodes for one in walk(tree)):
         method = called(node)
         if method.endswith("_") and not method.endswith("__") and (owner := receiver(node)):
             names |= _bases(owner)

@@ -15,8 +15,7 @@ from xlalog.model.terms import Kind
 TIMED = (Kind.INPUT_WAIT, Kind.SLOW_TRACING, Kind.SLOW_COMPILE, Kind.SLOW_EXECUTION)
 """These come and go with the load on the machine, so a trial is not judged by them."""
 
-COMPILATION = 5
-"""How many executions a compilation is counted as. On a TPU it is far more."""
+_COMPILATION = 5  # How many executions one is counted as. On a TPU it is far more.
 
 
 class Line(NamedTuple):
@@ -31,6 +30,10 @@ class Trouble(NamedTuple):
 
     findings: tuple[Finding, ...]
     line: Line
+
+    @property
+    def kind(self) -> str:
+        return self.findings[0].kind
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -64,7 +67,26 @@ class State:
         return Line(file, self.trial.draft.original_line(file, finding.line))
 
     def at(self, line: Line) -> list[Trouble]:
-        return [one for one in self.troubles if one.line == line and _is_counted(one)]
+        return [one for one in self.troubles if one.line == line and one.kind not in TIMED]
+
+    def has(self, trouble: Trouble) -> bool:
+        return any(one.key == trouble.key for one in self.troubles)
+
+    def is_better_than(self, earlier: State, trouble: Trouble, is_on_cpu: bool) -> bool:
+        """By the runtime's counts. What those do not show must be gone, and leave them no worse."""
+        if earlier.trial.failure:
+            return True
+        if trouble.kind == Kind.WRONG_NUMBERS:
+            return not self.has(trouble)
+        saving, old, new = self.saving_over(earlier), earlier.trial.counts, self.trial.counts
+        if is_on_cpu and self.at(trouble.line):
+            # Its transfer must buy more than the same transfer under another name.
+            compiles_less = new.compilations + 1 < old.compilations
+            return saving > 0 and (compiles_less or 2 * new.executions <= old.executions)
+        # One compilation more or less is chance.
+        if trouble.kind == Kind.RECOMPILE or self.at(trouble.line):
+            return saving > _COMPILATION
+        return saving >= -_COMPILATION
 
     def new_since(self, earlier: State) -> list[Trouble]:
         """Trouble at a line that had none, and wrong numbers anywhere. A crash hides all else."""
@@ -73,8 +95,8 @@ class State:
         return [
             one
             for one in self.troubles
-            if (one.line, one.findings[0].kind == Kind.WRONG_NUMBERS) not in known
-            and _is_counted(one)
+            if (one.line, one.kind == Kind.WRONG_NUMBERS) not in known
+            and one.kind not in TIMED
             and not earlier.trial.failure
         ]
 
@@ -86,12 +108,8 @@ class State:
         old, new = earlier.trial.counts, self.trial.counts
         scale = max(1.0, earlier._updates / self._updates) if self._updates else 1.0
         calls = old.executions + old.fallbacks - scale * (new.executions + new.fallbacks)
-        return calls + COMPILATION * (old.compilations - new.compilations)
+        return calls + _COMPILATION * (old.compilations - new.compilations)
 
     @property
     def _updates(self) -> int:
         return max((digests.steps for digests in self.trial.run.facts(Digests)), default=0)
-
-
-def _is_counted(trouble: Trouble) -> bool:
-    return trouble.findings[0].kind not in TIMED

@@ -7,25 +7,30 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from xlalog.analysis.build import build_report
 from xlalog.analysis.code.stacks import StackOptions
+from xlalog.analysis.results import compare_results
 from xlalog.capture.family import TOKEN_VARIABLE, Family
 from xlalog.fixer import helpers
 from xlalog.fixer.draft import Draft
 from xlalog.fixer.scratch import Scratch
 from xlalog.model.errors import CaptureError
-from xlalog.model.fix import Counts, Stop
+from xlalog.model.fix import Counts, Stop, may_be_curable
 from xlalog.model.report import Report
+from xlalog.model.results import Agreement
 from xlalog.model.run import SCALAR_READ, Run
 from xlalog.model.terms import Kind
 from xlalog.read.files.worktree import Worktree
 from xlalog.read.load import load
 
 MOST_RUNS = 30
+LONGER = 10
+"""A job that trains nothing gets this many times the steps, if its result comes late."""
+
 _TICK = 0.1
 # A cure that makes the job hang must not use up all the time that there is.
 _PATIENCE, _LEAST_PATIENCE = 10, 300.0
@@ -62,6 +67,13 @@ class Trial:
         return sum(count for op, count in self.run.counters.items() if _PRODUCT.fullmatch(op))
 
     @property
+    def may_have_failed_in_xla(self) -> bool:
+        """Any other error is a bug in the job, which it would have on any device."""
+        errors = [crash.error or "" for crash in self.run.crashes]
+        is_torchs = any(error.endswith(("RuntimeError", "NotImplementedError")) for error in errors)
+        return is_torchs or self.run.environment.ended == "signal"
+
+    @property
     def failure(self) -> str | None:
         """What the job died of, if it did."""
         fatal = next((one for one in self.report.problems if one.kind in _FATAL), None)
@@ -74,24 +86,50 @@ class Trial:
 
 
 class Trials:
-    """`folder` holds the scratch copy and the captures, and is the caller's to remove."""
+    """`folder` holds the scratch copy and the captures, and is the caller's to remove.
+
+    `steps` is where each run is stopped, or 0 to let it end. `say` is told of each run.
+    """
 
     def __init__(
-        self, command: Sequence[str], project: Path, folder: Path, steps: int, time_limit: float
+        self,
+        command: Sequence[str],
+        project: Path,
+        folder: Path,
+        time_limit: float,
+        say: Callable[[str], None],
     ) -> None:
         self.scratch = Scratch(project, folder / "copy")
-        self.steps = steps
+        self.steps = 0
         self.runs = 0
         self._command = [command[0], *map(self.scratch.moved, command[1:])]
         self._folder = folder
+        self._say = say
         self._deadline = time.monotonic() + time_limit
         self._patience = float("inf")
 
-    def run(self, draft: Draft) -> Trial:
+    def first(self, draft: Draft, steps: int) -> Trial:
+        """The job as it is, which also settles how long the other runs are."""
+        self.steps = steps
+        first = self.run(draft, "the job as it is")
+        was_stopped = first.run.environment.ended == "steps"
+        has_results = compare_results(first.run, first.run).verdict == Agreement.SAME
+        if was_stopped and not has_results and any(map(may_be_curable, first.report.problems)):
+            self.steps, self._patience = steps * LONGER, float("inf")
+            first = self.run(draft, f"the job for {self.steps} steps, to reach a result to compare")
+        # A cure may add syncs, and a job that ends by itself can still be compared whole.
+        if first.run.environment.ended == "exit" and not first.failure:
+            self.steps = 0
+        return first
+
+    def run(self, draft: Draft, purpose: str) -> Trial:
         while True:
             if self.runs == MOST_RUNS:
                 raise Stopped(Stop.RUN_LIMIT)
+            if time.monotonic() > self._deadline:
+                raise Stopped(Stop.TIME_LIMIT)
             self.runs += 1
+            self._say(f"run {self.runs}: {purpose}")
             capture = self._folder / f"run-{self.runs}"
             with self.scratch.fresh(draft.files()):
                 if self._capture(capture):
@@ -102,8 +140,6 @@ class Trials:
     def _capture(self, capture: Path) -> bool:
         """False if the job had to be ended because it was about to write to a linked file."""
         family, started = Family(), time.monotonic()
-        if started > self._deadline:
-            raise Stopped(Stop.TIME_LIMIT)
         errors = self._folder / "errors.txt"
         with errors.open("wb") as stderr:
             runner = subprocess.Popen(

@@ -102,7 +102,7 @@ class Stop(Term):
 class Fix:
     """`patch` is the path of the patch, or None if there is nothing to apply.
 
-    `before` and `after` count the job without and with it, over `steps` steps at most on `device`.
+    `before` and `after` count the job without and with it, over `steps` steps on `device`.
     `headline` is the verdict on the job as it was.
     """
 
@@ -113,7 +113,7 @@ class Fix:
     before: Counts
     after: Counts
     runs: int
-    steps: int
+    steps: int | None
     device: str | None
     stopped: Stop | None = None
     stop_detail: str = ""

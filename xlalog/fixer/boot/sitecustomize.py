@@ -31,7 +31,7 @@ class _AfterImport:
                 if module.__name__ == name:
                     self._act(module)
 
-            spec.loader.exec_module = exec_module
+            vars(spec.loader)["exec_module"] = exec_module
         return spec
 
 

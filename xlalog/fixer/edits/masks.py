@@ -1,4 +1,4 @@
-"""Turns `x[mask]` into `torch.where`, where it only feeds a mean, a sum, a loss or an assignment."""
+"""Turns `x[mask]` into `torch.where`, where it feeds a mean, a sum, a loss or an assignment."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from xlalog.fixer.source import (
     only,
     receiver,
     variables,
+    walk,
 )
 
 POINTWISE = frozenset(
@@ -72,10 +73,8 @@ def is_number(node: cst.CSTNode) -> bool:
     """`2`, `-1e9`, `float("-inf")` or `math.pi`."""
     if called(node) == "float" and not receiver(node):
         return all(isinstance(one, cst.SimpleString) for one in operands(node))
-    return (
-        not variables(node)
-        and not any(find(node, cst.Call))
-        and not any(find(node, cst.BaseString))
+    return not variables(node) and not any(
+        isinstance(n, cst.Call | cst.BaseString) for n in walk(node)
     )
 
 

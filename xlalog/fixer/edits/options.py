@@ -1,4 +1,4 @@
-"""Applies an edit that the analysis has worked out, such as an option of a library's."""
+"""Sets an option of a library's, as the analysis has worked it out."""
 
 from __future__ import annotations
 
@@ -13,46 +13,48 @@ from xlalog.model.diagnosis import Cure
 _TIGHT = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
 
 
-def apply_cure(source: Source, statement: Statement, cure: Cure) -> Iterator[Candidate]:
-    """An option with no value is taken out of the call."""
+def set_option(source: Source, statement: Statement, cure: Cure) -> Iterator[Candidate]:
     edit = cure.edit
-    if edit is None or edit.option is None:
+    if edit is None or not edit.option or not edit.value:
         return
     callee = (edit.callee or "").rpartition(".")[2]
     for call in find(statement, cst.Call):
         is_set = any(dotted(one.keyword) == edit.option for one in call.args)
-        if called(call) == callee or (is_set and not callee):
-            rewrite = Rewrite(source)
-            value = expression(edit.value, source) if edit.value else None
-            rewrite.swap(call, call.with_changes(args=_with_option(call, edit.option, value)))
-            setting = f"{edit.option}={edit.value}" if value else f"no {edit.option}="
-            rewrite.explain(
-                statement, f"With {setting}, XLA can run each step as the same one graph."
-            )
+        if called(call) == callee if callee else is_set:
+            rewrite, setting = Rewrite(source), f"{edit.option}={edit.value}"
+            given = _with_option(call, edit.option, expression(edit.value, source))
+            rewrite.swap(call, call.with_changes(args=given))
+            rewrite.explain(statement, f"With {setting}, XLA can run each step as one fixed graph.")
             change = f"give {called(call)} {setting}"
             yield Candidate(cure.id, change, rewrite.text(), keeps_results=cure.keeps_results)
             return
 
 
-def _with_option(call: cst.Call, option: str, value: cst.BaseExpression | None) -> list[cst.Arg]:
+def unchecked_distributions(source: Source, _: Statement) -> Iterator[Candidate]:
+    """One line for all of them, since libraries make distributions too."""
+    rewrite = Rewrite(source)
+    rewrite.need("torch")
+    rewrite.add_setting(
+        "torch.distributions.Distribution.set_default_validate_args(False)",
+        "Distributions check their arguments by reading them, which makes XLA stop in each step.",
+    )
+    yield Candidate("unchecked-distribution", "turn off the distributions' checks", rewrite.text())
+
+
+def _with_option(call: cst.Call, option: str, value: cst.BaseExpression) -> list[cst.Arg]:
     """A new argument is laid out as the others are, on one line or on a line each."""
     given = list(call.args)
-    for at, one in enumerate(given):
-        if dotted(one.keyword) == option and value:
-            return [*given[:at], one.with_changes(value=value), *given[at + 1 :]]
-        if dotted(one.keyword) == option:
-            if at and at == len(given) - 1:
-                given[at - 1] = given[at - 1].with_changes(comma=one.comma)
-            return [*given[:at], *given[at + 1 :]]
-    if value is None:
-        return given
+    if any(dotted(one.keyword) == option for one in given):
+        return [
+            one.with_changes(value=value) if dotted(one.keyword) == option else one for one in given
+        ]
     added = cst.Arg(value, cst.Name(option), _TIGHT)
     if not given:
         return [added]
     last = given.pop()
-    between = given[-1].comma if given else cst.MaybeSentinel.DEFAULT
-    if any(find(between, cst.Comment)) if isinstance(between, cst.Comma) else False:
-        between = cst.MaybeSentinel.DEFAULT
-    ending = {"comma": last.comma, "whitespace_after_arg": last.whitespace_after_arg}
+    between = given[-1].comma if given else None
+    if not isinstance(between, cst.Comma) or any(find(between, cst.Comment)):
+        between = cst.Comma(whitespace_after=cst.SimpleWhitespace(" "))
+    added = added.with_changes(comma=last.comma, whitespace_after_arg=last.whitespace_after_arg)
     last = last.with_changes(comma=between, whitespace_after_arg=cst.SimpleWhitespace(""))
-    return [*given, last, added.with_changes(**ending)]
+    return [*given, last, added]

@@ -22,6 +22,7 @@ from xlalog.fixer.source import (
     only,
     receiver,
     variables,
+    walk,
 )
 
 _READS = ("item", "tolist", "cpu", "numpy")
@@ -52,12 +53,8 @@ def metric_on_cpu(source: Source, statement: Statement) -> Iterator[Candidate]:
     built = source.definition(name)
     if call is None or built is None or not (upload := as_upload(source, built)):
         return
-    users = [source.parent(node) for node in source.mentions(name)]
-    others = [
-        one
-        for one in users
-        if getattr(one, "attr", None) is None or one.attr.value not in ("compute", "reset")
-    ]  # type: ignore[attr-defined]
+    users = (dotted(source.parent(node)) for node in source.mentions(name))
+    others = [one for one in users if one not in (f"{name}.compute", f"{name}.reset")]
     if len(others) != 2 or any(argument.star for argument in call.args):
         return
     move = _Move(source, statement, {argument.value: ".cpu()" for argument in call.args})
@@ -117,7 +114,7 @@ class _Move:
             self._moved(one, [s for s in staying if source.line(s) > source.line(one)])
             for one in moving
         ]
-        leaves = (node for one in passed for node in find(one, cst.CSTNode))
+        leaves = (node for one in passed for node in walk(one))
         if None in moved or any(
             isinstance(n, cst.Break | cst.Continue | cst.Return) for n in leaves
         ):
@@ -134,7 +131,7 @@ class _Move:
         return rewrite.text()
 
     def _route(self) -> tuple[Statement, list[Statement], Statement] | None:
-        """What moves, what it passes, and the sync, or the statement that a new sync will follow."""
+        """What moves, what it passes, and the sync, or else the statement for one to follow."""
         source, first = self._source, self._statement
         passed: list[Statement] = []
         last = syncs.end_of_step(source, first)
@@ -158,7 +155,7 @@ class _Move:
             *_read_tensors(statement),
             *(self._handed_over if statement is self._statement else ()),
         ]
-        inside = set(find(statement, cst.CSTNode))
+        inside = set(walk(statement))
         return [
             tensor
             for tensor in tensors
@@ -199,7 +196,8 @@ class _Move:
 
     def _fresh(self, statement: Statement) -> set[str]:
         """The names that this step has bound so far. No optimizer changes what they hold."""
-        source, names = self._source, set()
+        source = self._source
+        names: set[str] = set()
         for holder in source.outward(statement):
             if isinstance(holder, cst.For | cst.While):
                 return names | (variables(holder.target) if isinstance(holder, cst.For) else set())
@@ -268,7 +266,7 @@ def _in_step_closure(source: Source, statement: Statement) -> str | None:
     call, tensors = lone_call(statement), _read_tensors(statement)
     if call is None or called(call) not in _OUTPUTS or not tensors:
         return None
-    if any(isinstance(node, _CONDITIONAL) for node in find(call, cst.CSTNode)):
+    if any(isinstance(node, _CONDITIONAL) for node in walk(call)):
         return None
     names: list[str] = []
     for _ in tensors:

@@ -55,9 +55,9 @@ def work_before_upload(source: Source, statement: Statement) -> Iterator[Candida
         if not changed(earlier) & needed:
             continue
         work.insert(0, earlier)
-        for name, given in assignments(earlier) or [(None, None)]:
-            if name is None or given is None or not _is_names(name):
-                return
+        if not assignments(earlier) or not all(_is_names(name) for name, _ in assignments(earlier)):
+            return
+        for name, given in assignments(earlier):
             if variables(name) & needed:
                 needed -= variables(name)
                 if upload := as_upload(source, given):

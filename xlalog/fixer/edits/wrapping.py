@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from xlalog.fixer.helpers import HELPERS
+from xlalog.fixer.helpers import HELPERS, generation_edits
 from xlalog.fixer.rewrite import Candidate, Rewrite, expression
 from xlalog.fixer.source import (
     Source,
@@ -25,7 +25,7 @@ _NO_OBJECTS = frozenset(dir(builtins)).union(HELPERS)
 
 
 def around_statements(
-    source: Source, statements: Sequence[Statement], names: Sequence[str], module: str
+    source: Source, _: Statement, statements: Sequence[Statement], names: Sequence[str], module: str
 ) -> Iterator[Candidate]:
     """`statements` follow each other. If they are a function's whole body, it is decorated."""
     first = statements[0]
@@ -33,8 +33,13 @@ def around_statements(
         source.parent(source.parent(first)) if source.parent(first) is not source.module else None
     )
     is_whole_body = list(statements) == source.block(first)
-    if isinstance(owner, cst.FunctionDef) and is_whole_body and len(statements) > 1:
-        yield from around_function(source, owner, names, module)
+    if (
+        isinstance(owner, cst.FunctionDef)
+        and is_whole_body
+        and len(statements) > 1
+        and not holds_the_step(owner)
+    ):
+        yield from around_its_function(source, first, names, module)
         return
     new = _not_yet_around(source, first, names)
     if not new or any(any(find(one, cst.Yield)) for one in statements):
@@ -53,9 +58,12 @@ def around_statements(
     yield _candidate(rewrite, first, new, module, where)
 
 
-def around_function(
-    source: Source, function: cst.FunctionDef, names: Sequence[str], module: str
+def around_its_function(
+    source: Source, statement: Statement, names: Sequence[str], module: str
 ) -> Iterator[Candidate]:
+    function = source.function(statement)
+    if function is None or holds_the_step(function):
+        return
     new = _not_yet_around(source, function.body, names)
     if not new or function.asynchronous or any(find(function, cst.Yield)):
         return
@@ -65,11 +73,23 @@ def around_function(
     yield _candidate(rewrite, function, new, module, f"{function.name.value}()")
 
 
-def around_call(source: Source, call: cst.Call, name: str, module: str) -> Iterator[Candidate]:
+def around_call(
+    source: Source, statement: Statement, call: cst.Call, name: str, module: str
+) -> Iterator[Candidate]:
     """`f(x)` becomes `name(f)(x)`, so that its arguments are computed as they were."""
     rewrite, callee = Rewrite(source), source.code(call.func)
     rewrite.swap(call.func, f"{name}({callee})")
-    yield _candidate(rewrite, source.statement_of(call), [name], module, f"{callee}()")
+    yield _candidate(rewrite, statement, [name], module, f"{callee}()")
+
+
+def fixed_size_generation(source: Source, _: Statement, module: str) -> Iterator[Candidate]:
+    """For each loop in the file that grows a sequence, and each call of `generate`."""
+    for text, names in generation_edits.rewrites(source.module.code):
+        rewrite = Rewrite(Source(text))
+        rewrite.need(module, *names)
+        yield Candidate(
+            "fixed-size-generation", "generate at a fixed size", rewrite.text(), tuple(names)
+        )
 
 
 def calls_to_wrap(source: Source, statement: Statement, inside: Sequence[str]) -> list[cst.Call]:
@@ -146,5 +166,5 @@ def _candidate(
     names = [name.partition("(")[0] for name in names]
     rewrite.explain(statement, HELPERS[names[0]].comment)
     rewrite.need(module, *names)
-    change = f"put {' and '.join(names)} around {where}"
+    change = f"put {', '.join(names)} around {where}"
     return Candidate("+".join(names).replace("_", "-"), change, rewrite.text(), tuple(names))

@@ -25,14 +25,14 @@ _STOPS = {
     Stop.INTERRUPTED: "Interrupted, so some cures were not tried.",
     Stop.TIME_LIMIT: "The time limit was reached, so some cures were not tried.",
     Stop.RUN_LIMIT: "The limit on runs was reached. Apply any patch, and run this again to go on.",
-    Stop.NO_PROOF: "Two seeded runs of the same job could not be shown to agree, so no further "
-    "cure can be proved.",
+    Stop.NO_PROOF: "No cure can be proved, since the job's results cannot be compared.",
 }
 
 
 def print_fix(fix: Fix, file: TextIO) -> None:
     screen = Screen(file)
-    ran = f"{plural(fix.runs, 'run')} of up to {plural(fix.steps, 'step')} on {_device(fix)}"
+    length = f" of {plural(fix.steps, 'step')}" if fix.steps else ""
+    ran = f"{plural(fix.runs, 'run')}{length} on {_device(fix)}"
     if not fix.problems:
         screen.paragraph(fix.headline, style="bold")
         screen.paragraph(f"Nothing to fix, by {ran}.")
