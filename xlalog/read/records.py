@@ -209,7 +209,8 @@ class FileSummary:
     def store(self, form: str, nodes: int, raw: bytes, line: int) -> StoredGraph | None:
         """A graph's text, kept for later, unless this file has used up its allowance."""
         if self._stored > limits.STORED_GRAPH_BYTES:
-            self.note("graphs-dropped", "too many distinct graphs; later ones are only counted.")
+            most = f"the limit of {limits.STORED_GRAPH_BYTES >> 20} MiB compressed"
+            self.note("limit", f"its distinct graphs are past {most}; later ones are only counted.")
             return None
         stored = StoredGraph.of(form, nodes, raw, self.name, line)
         self._stored += len(stored.packed)

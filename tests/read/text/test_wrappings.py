@@ -65,6 +65,7 @@ FORMS = {
     "kaggle": lambda text: "[" + "\n,".join(map(json.dumps, kaggle(text))) + "\n]",
     "kaggle, indented": lambda text: json.dumps(kaggle(text), indent=2, sort_keys=True),
     "kaggle, unfinished": lambda text: "[" + "\n,".join(map(json.dumps, kaggle(text))),
+    "kaggle, in a post": lambda text: f"It dies:\n```json\n{json.dumps(kaggle(text))}\n```\nWhy?",
     "kaggle's screen": lambda text: "".join(
         f"{at / 10:.1f}s\t{at}\t{line}\n" for at, line in enumerate(text.splitlines(), 1)
     ),
@@ -72,6 +73,7 @@ FORMS = {
     "newest first": lambda text: "\n".join(reversed(text.splitlines())),
     "newest first, double-spaced": lambda text: "\r\n\r\n".join(reversed(text.splitlines())),
     "newest first, with times": lambda text: "\n".join(map("\t".join, reversed(stamped(text)))),
+    "newest first, with CR": lambda text: "\r".join(reversed(text.splitlines())),
     "colab": colab,
     "markdown cell": lambda text: cell("markdown", text),
     "colab's log in a raw cell": lambda text: cell("raw", colab(text)),

@@ -20,9 +20,10 @@ from xlalog.read.text import binary, order
 
 _MESSAGE_KEYS = ("log", "textPayload", "message", "msg", "jsonPayload.message")
 _NOTEBOOK = re.compile(rb'\s*\{\s*"(?:cells|nbformat(?:_minor)?|metadata)"\s*:')
-_KAGGLE = re.compile(rb'[\s\[,]*\{[^{}]{0,9000}?"stream_name"\s*:')
+_KAGGLE = re.compile(rb'"stream_name"\s*:\s*"std(?:out|err)"')
 _ARRAY = re.compile(rb'\s*\[\s*\{\s*"')
-_BETWEEN_RECORDS = re.compile(r"[\s\[\],]*")
+_RECORD_OR_LINE = re.compile(r'[\s\[\],]*(?:(?P<record>\{)\s*"|(?P<line>.*))')
+_MOST_BROKEN_RECORDS = 100
 _CSV_HEADER = re.compile(
     rb'(?:"?[\w./\-"]{1,200},){0,200}"?(?:textPayload|jsonPayload\.message)"?[,\r\n]'
 )
@@ -35,9 +36,13 @@ _POD_NAME = re.compile(r"[\w.\-]{1,190}")
 
 def log_text(head: bytes, chunks: Iterator[bytes], summary: FileSummary) -> Iterator[bytes]:
     """The log that UTF-8 chunks hold, out of any wrapping. `head` is the first of them."""
+    head, chunks = (
+        head if b"\n" in head else head.replace(b"\r", b"\n"),
+        _returns_as_newlines(chunks),
+    )
     if _NOTEBOOK.match(head) and (b'"cell_type"' in head or b'"nbformat' in head):
         return _cells(load_json(chunks, "the notebook"))
-    if _KAGGLE.match(head):
+    if _KAGGLE.search(head):
         return _kaggle_lines(_array(chunks, summary))
     if _json_line(head.partition(b"\n")[0]).is_record:
         return _json_lines(head, chunks)
@@ -50,7 +55,7 @@ def log_text(head: bytes, chunks: Iterator[bytes], summary: FileSummary) -> Iter
             return _oldest_first(_yaml_entries(whole(chunks, "the export"), summary))
     if binary.is_framed(head):
         return binary.unframed(chunks)
-    return order.oldest_first(head, _returns_as_newlines(chunks))
+    return order.oldest_first(head, chunks)
 
 
 def _returns_as_newlines(chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -85,17 +90,21 @@ def _cells(notebook: Any) -> Iterator[bytes]:
 
 
 def _array(chunks: Iterable[bytes], summary: FileSummary) -> Iterator[Any]:
-    """The items of a JSON array. One that is downloaded while the job runs may lack its end."""
-    text, at, decoder = whole(chunks, "the export").decode(), 0, json.JSONDecoder()
-    while (gap := _BETWEEN_RECORDS.match(text, at)) and gap.end() < len(text):
+    """The objects of a JSON array, which may have been cut short, and any lines of text around it."""
+    text, at, broken = whole(chunks, "the export").decode(), 0, 0
+    while at < len(text) and (found := _RECORD_OR_LINE.match(text, at)):
+        at = found.end()
+        if not found["record"]:
+            yield {"data": f"{found['line']}\n"}
+            continue
         try:
-            record, at = decoder.raw_decode(text, gap.end())
+            record, at = json.JSONDecoder().raw_decode(text, found.start("record"))
+            yield record
         except (ValueError, RecursionError) as error:
-            if not at:
+            summary.note("unreadable-input", "some of its entries are not valid JSON.")
+            at = text.find("\n", at) + 1 or len(text)
+            if (broken := broken + 1) > _MOST_BROKEN_RECORDS:
                 raise InputError(f"the export is not valid JSON ({error})") from None
-            summary.note("unreadable-input", f"its end is not valid JSON ({error}).")
-            return
-        yield record
 
 
 def _kaggle_lines(records: Iterable[Any]) -> Iterator[bytes]:
