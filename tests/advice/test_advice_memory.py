@@ -12,9 +12,10 @@ from advice_support import PREAMBLE, QUICK_COMPILES, Case, applied, run_scripts
 import xlalog
 from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.context import Context
-from xlalog.analysis.findings.out_of_memory.cures import cure
 from xlalog.analysis.memory import peak_memory
 from xlalog.analysis.memory.peak import peak_of
+from xlalog.analysis.roots.memory import cures_for
+from xlalog.analysis.wording import advice_for
 
 KEPT = """
 import collections
@@ -142,7 +143,7 @@ def test_the_cure_for_a_large_graph_shrinks_its_peak(outcomes, name):
     assert broken.status == fixed.status == 0, fixed.printed
     context = Context(xlalog.load(broken.capture), StackOptions(), None)
     before, after = peak_memory(context), fixed.report().peak_memory
-    assert words in cure(None, peak_of(context, before.graph))
+    assert words in " ".join(map(advice_for, cures_for(None, peak_of(context, before.graph))))
     assert after.bytes < 0.7 * before.bytes
     if is_same:
         torch.testing.assert_close(fixed.result(), broken.result(), rtol=1e-3, atol=1e-5)

@@ -7,10 +7,11 @@ from support import FIXTURES, analyze_text, ir, logs, section
 
 import xlalog
 from xlalog.analysis.code.stacks import Place
-from xlalog.analysis.findings.out_of_memory.cures import cure
 from xlalog.analysis.forward_lines import attributions
 from xlalog.analysis.memory.peak import Held, Peak
+from xlalog.analysis.roots.memory import cures_for
 from xlalog.analysis.thresholds import memory as thresholds
+from xlalog.analysis.wording import advice_for
 from xlalog.model.graph import Shape
 from xlalog.model.memory import (
     Allocation,
@@ -74,6 +75,10 @@ def test_backward_ops_go_to_the_op_that_saved_what_they_read():
     assert backward == {7: 5, 8: 5, 9: 4, 10: 3, 11: 1, 12: 2, 13: 2}
 
 
+def cure(report, peak):
+    return " ".join(map(advice_for, cures_for(report, peak)))
+
+
 def peak(*held):
     """Each buffer is a part and its bytes. Every one has a shape of its own."""
     buffers = [
@@ -135,7 +140,7 @@ def growth_findings(rate, pile=(), **state):
 def test_the_rate_of_growth():
     rate = thresholds.GROWTH_BYTES_PER_STEP
     assert growth_findings(rate) == [
-        "f32[65536] tensors pile up in `kept`: 256.00 KiB more every step."
+        "float32[65536] tensors pile up in `kept`: 256.00 KiB more every step."
     ]
     assert not growth_findings(rate - 4)
     assert not growth_findings(rate, has_stopped=True)

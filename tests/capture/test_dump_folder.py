@@ -48,3 +48,25 @@ def test_the_optimised_graph_is_copied_from_the_users_own_folder(tmp_path):
     protos.copy_from(str(theirs), str(ours), [(1001.0, 1.0)])
     assert numbers(ours, "before") == numbers(ours, "after") == [1]
     assert len({path.name.split(".")[0] for path in ours.iterdir()}) == 1
+
+
+def test_a_result_with_another_number_is_copied_too(tmp_path):
+    theirs, ours = tmp_path / "theirs", tmp_path / "ours"
+    theirs.mkdir()
+    ours.mkdir()
+    dump(theirs, 8, 100)
+    (result,) = theirs.glob("*after*")
+    result.rename(result.with_name(result.name.replace("0008", "0010")))
+    for path in theirs.iterdir():
+        os.utime(path, (1000.5, 1000.5))
+    protos.copy_from(str(theirs), str(ours), [(1001.0, 1.0)])
+    assert (numbers(ours, "before"), numbers(ours, "after")) == ([8], [10])
+
+
+def test_two_files_of_one_module_take_one_place(tmp_path):
+    for number in range(12):
+        dump(tmp_path, number, 1000 - number)
+        name = f"module_{number:04}.SyncTensorsGraph.5.after_optimizations_after_buffer_assignment"
+        (tmp_path / f"{name}.hlo.pb").write_bytes(b"")
+    protos.prune(str(tmp_path))
+    assert numbers(tmp_path, "cpu_after") == [0, 1, 2, 3, 8, 9, 10, 11]

@@ -5,6 +5,7 @@ These are named tuples because a run builds millions of them and hashes most.
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Mapping
@@ -13,6 +14,9 @@ from typing import NamedTuple
 from xlalog.model.facts import Name
 
 _BITS = re.compile(r"\d+")
+_TILED = re.compile(r"([0-9,]{0,200}):.*?T\(([1-9][0-9]{0,8}(?:,[1-9][0-9]{0,8}){0,8})\)")
+_ELEMENT_BITS = re.compile(r"E\(([0-9]{1,3})\)")
+_OTHER_MEMORY = re.compile(r"S\([1-9]")
 
 LARGE_CONSTANT = 16
 """A constant with more values than this may be weights, so only its digest is ever shown."""
@@ -70,6 +74,27 @@ class Shape(NamedTuple):
             return sum(member.bytes for member in self.members)
         bits = _BITS.search(self.dtype[:8])
         return (self.elements * (int(bits[0]) if bits else 8) + 7) // 8
+
+    @property
+    def device_bytes(self) -> int:
+        """Its size in a device's main memory, where a TPU pads it to whole tiles.
+
+        In `f32[3,5]{1,0:T(8,128)}` the two dimensions that vary fastest grow to 8 and 128. With
+        `S(1)` the array lies in another memory, such as the chip's own.
+        """
+        if self.members:
+            return sum(member.device_bytes for member in self.members)
+        if _OTHER_MEMORY.search(layout := self.layout or ""):
+            return 0
+        if not (tiled := _TILED.match(layout)):
+            return self.bytes
+        sizes = dict(enumerate(1 if size is None else size for size in self.dims))
+        fastest_first = [sizes.pop(int(axis), 1) for axis in re.findall("[0-9]+", tiled[1])]
+        tile = map(int, reversed(tiled[2].split(",")))
+        pairs = itertools.zip_longest([*fastest_first, *sizes.values()], tile, fillvalue=1)
+        padded = Shape(self.dtype, tuple(-(-size // edge) * edge for size, edge in pairs))
+        bits = _ELEMENT_BITS.search(layout)
+        return padded.elements * int(bits[1]) // 8 if bits else padded.bytes
 
     def text(self, layout: bool = True) -> str:
         """As XLA prints it: `f32[2,3]{1,0}`."""
@@ -159,7 +184,7 @@ class Assignment(NamedTuple):
 
 
 class Graph(NamedTuple):
-    """Nodes in dependency order. `form` is text, dot, hlo, stablehlo or proto.
+    """Nodes in dependency order. `form` is text, dot, hlo, stablehlo, proto or plan.
 
     `hides_constants` is set where graphs that differ in a constant print alike.
     `unparsed` holds the lines that failed to parse, counted from 1 within the graph's text.
@@ -167,7 +192,9 @@ class Graph(NamedTuple):
     The compiler's forms add more. `names[i]` is the instruction behind node `i`, as error messages
     call it. `inputs` holds the ids of the input nodes in argument order, and `updated` those whose
     memory an output takes over. `assignment` is there once the compiler has placed the buffers.
-    `written_out` gives the nodes that stand for each fusion, call or loop, by its name.
+    `written_out` gives the nodes that stand for each fusion, call or loop, by its name. `tiled`
+    has the layouts that the module asks of inputs and outputs. In a graph that `is_optimised`, ops
+    are already fused and shapes are those on one device.
     """
 
     nodes: tuple[Node, ...]
@@ -179,6 +206,8 @@ class Graph(NamedTuple):
     updated: frozenset[int] = frozenset()
     assignment: Assignment | None = None
     written_out: Mapping[str, range] = {}
+    tiled: Mapping[int, Shape] = {}
+    is_optimised: bool = False
 
     @property
     def roots(self) -> tuple[Node, ...]:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from xlalog.model.facts import Name, fact
+from xlalog.model.facts import Name, Source, fact
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.terms import Term
+
+MAIN_MEMORIES = ("hbm", "dram", "host")
+"""The spaces that hold a graph's tensors. The others are a kernel's scratch memory."""
 
 
 class MemoryPart(Term):
@@ -27,6 +30,10 @@ class Allocation(NamedTuple):
     label: str | None = None
     frames: Stack = ()
 
+    @property
+    def padding(self) -> int:
+        return self.size - (self.unpadded or self.size)
+
 
 class Memory(NamedTuple):
     """An out-of-memory report. `phase` is compile, load or run; sizes are in bytes.
@@ -42,6 +49,12 @@ class Memory(NamedTuple):
     allocations: tuple[Allocation, ...] = ()
     largest_free: int | None = None
 
+    @property
+    def whole(self) -> int | None:
+        """`needed`, unless it is only the size of one allocation or of the temporaries."""
+        sizes = [one.size for one in self.allocations] + [size for _, size in self.breakdown]
+        return None if self.needed in sizes else self.needed
+
 
 class MemoryLine(NamedTuple):
     """The bytes that one line holds at the peak. `backward` marks those of its gradient ops.
@@ -52,13 +65,29 @@ class MemoryLine(NamedTuple):
     location: Frame
     bytes: int
     backward: bool = False
-    source: str | None = None
+    source: Source | None = None
     largest: str | None = None
     library_frame: Frame | None = None
 
 
+class Basis(Term):
+    """Where a peak's total comes from. In all but the first case its lines are an estimate.
+
+    It is the compiler's PLAN, the sizes that the RUNTIME printed after the compile, or what the
+    compiler's ERROR says that the graph needs. The rest are estimates, because the compile FAILED,
+    because the plan was NOT_KEPT though other graphs' were, or because the input has NO_PLANS.
+    """
+
+    PLAN = "plan"
+    RUNTIME = "runtime"
+    ERROR = "error"
+    FAILED = "compile-failed"
+    NOT_KEPT = "plan-not-kept"
+    NO_PLANS = "no-plans"
+
+
 class PeakMemory(NamedTuple):
-    """One graph's memory. `estimated` is false where the compiler's own assignment was read.
+    """One graph's memory. `estimated` is false where the total is the compiler's own.
 
     `parts` splits `bytes` into weights, inputs, outputs and temporaries. `lines` come largest
     first. `curve` holds the bytes in use at evenly spaced points of the program.
@@ -70,6 +99,22 @@ class PeakMemory(NamedTuple):
     lines: tuple[MemoryLine, ...] = ()
     parts: tuple[tuple[str, int], ...] = ()
     curve: tuple[int, ...] = ()
+    basis: Basis = Basis.NO_PLANS
+
+    @property
+    def provenance(self) -> str:
+        """To follow its size in a sentence."""
+        return _PROVENANCE[self.basis]
+
+
+_PROVENANCE = {
+    Basis.PLAN: "by the compiler's own plan",
+    Basis.RUNTIME: "by the runtime's own report; the lines are an estimate from its ops",
+    Basis.ERROR: "by the error's own report; the lines are an estimate from its ops",
+    Basis.FAILED: "an estimate from its ops, since the compile failed before it made a plan",
+    Basis.NOT_KEPT: "an estimate from its ops, since the compiler's plan for it was not kept",
+    Basis.NO_PLANS: "an estimate from its ops, since the input holds no plan of the compiler's",
+}
 
 
 class TensorCount(NamedTuple):

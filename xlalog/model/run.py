@@ -73,6 +73,10 @@ class GraphBody(Protocol):
     def line(self) -> int:
         """The line of that file that it starts on."""
 
+    @property
+    def planned_bytes(self) -> int | None:
+        """The device memory that it takes by the compiler's plan, if it holds that."""
+
     def parse(self) -> Graph:
         """Build its nodes."""
 
@@ -94,7 +98,7 @@ class GraphRecord(NamedTuple):
     `key` is the runtime's graph hash, or a digest of the text where there is none. `body` is the
     graph as dumped; `detail` is the same graph from the compiler, with constants and whole stacks.
     `partial` means that the end of `body` was cut off. `optimised` is the graph after the
-    compiler's passes, with its buffers.
+    compiler's passes. `plan` is the compiler's plan for its memory, where that is a file of its own.
     """
 
     key: str
@@ -109,6 +113,13 @@ class GraphRecord(NamedTuple):
     nodes: int | None = None
     partial: bool = False
     optimised: GraphBody | None = None
+    plan: GraphBody | None = None
+
+    @property
+    def planned(self) -> GraphBody | None:
+        """The body that holds the compiler's plan for its memory, if one does."""
+        bodies = (self.optimised, self.plan)
+        return next((body for body in bodies if body and body.planned_bytes is not None), None)
 
 
 class Losses(NamedTuple):

@@ -12,7 +12,7 @@ from xlalog.store import codec
 
 FORMAT = "xlalog-bundle"
 INDEX = "bundle.json"
-GRAPH_FOLDERS = {"graphs": "body", "compiled": "detail", "optimised": "optimised"}
+GRAPH_FOLDERS = {"graphs": "body", "compiled": "detail", "optimised": "optimised", "plans": "plan"}
 """The folder for each field of a GraphRecord that holds a graph."""
 
 _INDEX_KEYS = {"format", "format_version", "xlalog", "removed", "run"}

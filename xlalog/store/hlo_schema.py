@@ -23,7 +23,8 @@ _SCHEMA = {
     "operands 36 *int64, after 37 *int64, calls 38 *int64, sharding 40 Sharding, "
     "backend_config 43 bytes, notes 68 Notes, config_digest 1000 bytes",
     "Shape": "type 2 int64, dims 3 *int64, members 4 *Shape, layout 5 Layout, dynamic 6 *bool",
-    "Layout": "order 1 *int64",
+    "Layout": "order 1 *int64, tiles 6 *Tile, bits 7 int64, space 8 int64",
+    "Tile": "dims 1 *int64",
     "Metadata": "op_type 1 bytes, op_name 2 bytes, file 3 bytes, line 4 int32, frame 15 int32",
     "Literal": "shape 1 Shape, preds 2 *bool, u8s 3 bytes, s32s 4 *int32, s64s 5 *int64, "
     "u32s 6 *uint32, u64s 7 *uint64, f32s 8 *float, f64s 9 *double, members 10 *Literal, "
@@ -60,6 +61,8 @@ _SCHEMA = {
 DTYPES = (
     *("invalid", "pred", "s8", "s16", "s32", "s64", "u8", "u16", "u32", "u64", "f16", "f32"),
     *("f64", "tuple", "opaque", "c64", "bf16", "token", "c128", "f8e5m2", "f8e4m3fn", "s4", "u4"),
+    *("f8e4m3b11fnuz", "f8e5m2fnuz", "f8e4m3fnuz", "s2", "u2", "f8e4m3", "f8e3m4", "s1", "u1"),
+    *("f4e2m1fn", "f8e8m0fnu", "buffer"),
 )
 """The element types, by their number in a Shape."""
 

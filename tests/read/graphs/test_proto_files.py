@@ -72,7 +72,7 @@ def test_wrapped_parameters_read_as_plain_ones():
     ]
     wrapped = module(STEP, wrapper, donors={"entries": [{"member": [1]}]})
     assert proto.parse(wrapped) == proto.parse(module(STEP, donors={"entries": [{"parameter": 1}]}))
-    assert (proto.describe(wrapped), proto.describe(module(STEP))) == ((5, None, 1), (5, 2, 1))
+    assert (proto.describe(wrapped), proto.describe(module(STEP))) == ((5, None, 1, None), (5, 2, 1, None))
 
 
 def test_the_census_is_that_of_the_nodes():

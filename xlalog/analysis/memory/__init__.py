@@ -7,9 +7,9 @@ import re
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.findings.crash.failing_graph import failing_graph
-from xlalog.analysis.memory.peak import Peak, peak_of
+from xlalog.analysis.memory.peak import Peak, peak_of, reported_bytes
 from xlalog.model.errors import InputError
-from xlalog.model.memory import PeakMemory
+from xlalog.model.memory import MAIN_MEMORIES, PeakMemory
 from xlalog.model.run import GraphRecord
 
 _NODES_COUNTED = 60_000
@@ -26,22 +26,29 @@ def peak_memory(context: Context) -> PeakMemory | None:
 def failed_peak(context: Context) -> Peak | None:
     """Of the graph that the job died of."""
     failing = context.once(failing_graph)
-    return peak_of(context, failing.key) if failing else None
+    if failing is None:
+        return None
+    error = failing.crash.memory
+    is_refused = error and error.phase == "compile" and error.space in MAIN_MEMORIES
+    return peak_of(context, failing.key, error if is_refused else None)
 
 
 def _largest_peak(context: Context) -> Peak | None:
-    """By the sizes that the runtime reported after each compile, where it did."""
+    """By the compiler's own figures. Of graphs that have none, the likeliest is tried too."""
 
-    def reported(record: GraphRecord) -> tuple[float, bool]:
-        return sum(amount for _, amount in record.memory), record.optimised is not None
+    def known(record: GraphRecord) -> tuple[int, bool]:
+        planned = record.planned and record.planned.planned_bytes
+        return planned or reported_bytes(record), record.planned is not None
 
     latest_first = [one for one in context.run.graphs.values() if one.detail or one.body][::-1]
-    largest = max(latest_first, key=reported, default=None)
-    if largest is None:
-        return None
-    if not largest.memory:
-        largest = _largest_by_shapes(context, latest_first)
-    return peak_of(context, largest.key)
+    measured = [one for one in latest_first if one.planned or one.memory]
+    others = [one for one in latest_first if not (one.planned or one.memory)]
+    candidates = [max(measured, key=known)] if measured else []
+    # A capture keeps the plans of its largest graphs, so the others need not be opened.
+    if others and not (measured and context.run.environment.command):
+        candidates.append(_largest_by_shapes(context, others))
+    peaks = filter(None, (peak_of(context, record.key) for record in candidates))
+    return max(peaks, key=lambda peak: peak.memory.bytes, default=None)
 
 
 def _largest_by_shapes(context: Context, records: list[GraphRecord]) -> GraphRecord:

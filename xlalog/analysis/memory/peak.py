@@ -13,10 +13,14 @@ from xlalog.analysis.forward_lines import Attribution, attributions, with_produc
 from xlalog.analysis.memory.estimate import estimate
 from xlalog.analysis.weights import weights
 from xlalog.model.graph import Buffer, Frame, Graph, Shape
-from xlalog.model.memory import MemoryLine, MemoryPart, PeakMemory
+from xlalog.model.memory import Basis, Memory, MemoryLine, MemoryPart, PeakMemory
+from xlalog.model.run import GraphRecord
 
 _CURVE_POINTS = 120
 _NEGLIGIBLE_SHARE = 0.001
+_REPORTED = ("Graph input size", "Graph output size", "Intermediate tensor size")
+_PRECISELY_REPORTED = 1 << 20
+"""The runtime rounds each size to about a KiB."""
 
 
 class Held(NamedTuple):
@@ -36,22 +40,21 @@ class Peak(NamedTuple):
     held: tuple[Held, ...]
 
 
-def peak_of(context: Context, key: str) -> Peak | None:
-    """None if the graph's text is not on record."""
+def peak_of(context: Context, key: str, refused: Memory | None = None) -> Peak | None:
+    """None if the graph's text is not on record. `refused` is the error of its failed compile."""
     record = context.run.graphs[key]
     traced = context.graphs.best(key)
-    optimised = context.graphs.parse(record.optimised) if record.optimised else None
-    graph = traced
-    if optimised and optimised.assignment:
-        graph = with_products_located(optimised, traced) if traced else optimised
-    if graph is None or not graph.nodes:
+    graph = _nearest_to_the_device(context, record, traced)
+    if graph is None or not (graph.nodes or graph.assignment):
         return None
     assignment = graph.assignment or estimate(graph)
-    in_use = _bytes_over_time(assignment.buffers)
+    basis, known = (Basis.PLAN, assignment.bytes) if graph.assignment else _basis(context, record, refused)
+    buffers = _within(assignment.buffers, known) if known else assignment.buffers
+    in_use = _bytes_over_time(buffers)
     when = in_use.index(max(in_use))
-    alive = [one for one in assignment.buffers if one.start <= when < one.end and one.bytes]
+    alive = [one for one in buffers if one.start <= when < one.end and one.bytes]
     held = _described(context, alive, graph, traced or graph)
-    total = max(assignment.bytes, in_use[when])
+    total = known or in_use[when]
     parts = Counter[MemoryPart]()
     for one in held:
         parts[one.part] += one.bytes
@@ -60,12 +63,68 @@ def peak_of(context: Context, key: str) -> Peak | None:
     memory = PeakMemory(
         key,
         total,
-        estimated=graph.assignment is None,
+        estimated=basis not in (Basis.PLAN, Basis.RUNTIME, Basis.ERROR),
         lines=_lines(context, held),
         parts=tuple((part, parts[part]) for part in MemoryPart),
         curve=_curve(in_use),
+        basis=basis,
     )
     return Peak(memory, held)
+
+
+def _nearest_to_the_device(context: Context, record: GraphRecord, traced: Graph | None) -> Graph | None:
+    """The graph with the compiler's plan; failing that as optimised text, or else as traced."""
+    optimised = context.graphs.parse(record.optimised) if record.optimised else None
+    planned = context.graphs.parse(record.plan) if record.plan else optimised
+    if optimised and optimised.assignment:
+        graph = optimised
+    elif planned and planned.assignment:
+        graph = _located_by_name(planned, optimised) if optimised else planned
+    elif optimised and optimised.form == "hlo":
+        graph = optimised
+    else:
+        return traced
+    return with_products_located(graph, traced) if traced else graph
+
+
+def _located_by_name(plan: Graph, optimised: Graph) -> Graph:
+    """Newer releases keep an op's stack in tables that only the module itself has."""
+    frames = dict(zip(optimised.names, (node.frames for node in optimised.nodes), strict=True))
+    named = zip(plan.names, plan.nodes, strict=True)
+    nodes = (node._replace(frames=frames.get(name) or node.frames) for name, node in named)
+    return plan._replace(nodes=tuple(nodes))
+
+
+def reported_bytes(record: GraphRecord) -> int:
+    """The total of the sizes that the runtime printed after the graph's compile."""
+    sizes = dict(record.memory)
+    total = sum(sizes.get(name, 0) for name in _REPORTED) - sizes.get("Aliased Input size", 0)
+    return max(0, round(total))
+
+
+def _basis(context: Context, record: GraphRecord, refused: Memory | None) -> tuple[Basis, int]:
+    """For a graph with no plan: the device's own figure, or else why there is none, and 0."""
+    if refused:
+        return (Basis.ERROR, refused.whole) if refused.whole else (Basis.FAILED, 0)
+    if reported_bytes(record) >= _PRECISELY_REPORTED:
+        return Basis.RUNTIME, reported_bytes(record)
+    has_plans = any(other.planned for other in context.run.graphs.values())
+    return Basis.NOT_KEPT if has_plans else Basis.NO_PLANS, 0
+
+
+def _within(buffers: Sequence[Buffer], total: int) -> Sequence[Buffer]:
+    """Shrinks buffers that come to more than a known total: temporaries, if that is enough."""
+    most = max(_bytes_over_time(buffers))
+    if most <= total:
+        return buffers
+    fixed = sum(one.bytes for one in buffers if one.is_input or one.is_output)
+    fixed = fixed if fixed <= total else 0
+    return [
+        one
+        if fixed and (one.is_input or one.is_output)
+        else one._replace(bytes=one.bytes * (total - fixed) // (most - fixed))
+        for one in buffers
+    ]
 
 
 def _bytes_over_time(buffers: Sequence[Buffer]) -> list[int]:

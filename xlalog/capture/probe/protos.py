@@ -54,13 +54,18 @@ def _worth_keeping(folder: str, newest_first: list[str]) -> set[str]:
         except (OSError, LookupError):
             return 0  # The compiler is still writing it, or it has gone.
 
-    if len(newest_first) <= NEWEST_KEPT + LARGEST_KEPT:
-        return set(newest_first)
-    older = sorted(newest_first[NEWEST_KEPT:], key=reserved, reverse=True)
-    return {*newest_first[:NEWEST_KEPT], *older[:LARGEST_KEPT]}
+    # A TPU writes each module twice, and either of the two may be the one that holds the plan.
+    modules: dict[str, list[str]] = {}
+    for name in newest_first:
+        modules.setdefault(_OPTIMISED.sub("", name), []).append(name)
+    kept = list(modules.values())
+    if len(kept) > NEWEST_KEPT + LARGEST_KEPT:
+        older = sorted(kept[NEWEST_KEPT:], key=lambda names: -max(map(reserved, names)))
+        kept[NEWEST_KEPT:] = older[:LARGEST_KEPT]
+    return {name for names in kept for name in names}
 
 
-@functools.lru_cache(maxsize=4 * (NEWEST_KEPT + LARGEST_KEPT))
+@functools.lru_cache(maxsize=8 * (NEWEST_KEPT + LARGEST_KEPT))
 def _reserved_bytes(path: str, length: int) -> int:
     """The device memory of an optimised proto: the sum of assignment.allocations.size."""
     with open(path, "rb") as file:
@@ -89,12 +94,12 @@ def copy_from(theirs: str, ours: str, compiles: Sequence[tuple[float, float]]) -
             time, name = min(during, key=lambda file: abs(file[0] - start))
             graphs.remove((time, name))
             stamp = int(max(time, start) * 1e6) + 1
-            module = _MODULE.match(name)
+            # The result has the graph's name, but libtpu may give it a later number.
+            called = _MODULE.sub(".", name[: -len(_SUFFIX)], 1) + "."
             optimised = [
                 other
                 for written, other in protos
-                if module and other.startswith(module[0]) and time <= written <= end
-                if _is_optimised_proto(other)
+                if called in other and time <= written <= end and _is_optimised_proto(other)
             ]
             for one in (name, *optimised):
                 copy = os.path.join(ours, f"{stamp}.{_STAMP.sub('', one)}")

@@ -20,7 +20,8 @@ _PASSED_OVER = re.compile(
     r"(?:^|/)(?:\.[^/.][^/]*|__pycache__|__MACOSX|site-packages|graphdir|metrics_imgdir)(?:/|$)"
     r"|(?:^|/)(?:graph_report|metrics_report)$|\.py$|\.trace\.json\.gz$"
     r"|(?:^|[/.])module_[0-9]+\.(?!(?:[^/]*\.)?(?:before_optimizations\.(?:txt|hlo\.pb)"
-    r"|\w*after_optimizations(?:_after_buffer_assignment)?\.hlo\.pb)(?:\.\w+)?$)[^/]*$"
+    r"|\w*after_optimizations(?:(?:_after_buffer_assignment)?\.hlo\.pb"
+    r"|(?:-buffer-assignment|-memory-usage-report)?\.txt))(?:\.\w+)?$)[^/]*$"
 )
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from xlalog.model.errors import InputError, LimitError
 from xlalog.read import limits
 from xlalog.read.dynamo import trace
-from xlalog.read.files import archives, decode, exports
+from xlalog.read.files import archives, compiler_files, decode, exports
 from xlalog.read.files.archives import Peeked
 from xlalog.read.files.bombs import unless_a_bomb
 from xlalog.read.files.inputs import STDIN, Source, is_passed_over
@@ -24,8 +24,6 @@ _OURS = re.compile(rb'\s*\{\s*"format"\s*:\s*"xlalog-')
 _OUR_REPORT = re.compile(
     rb'\s*(?:\{\s*"schema_version"|<!doctype html.{0,2000}?xlalog)', re.I | re.S
 )
-_PROTO_NAME = re.compile(r"\.hlo\.pb(?:\.\w+)?$")
-_MODULE = re.compile(r"(?:([0-9]{16})\.)?module_([0-9]{1,9})\.")
 
 # How many stored bytes lie behind the text being read, as far as is known.
 _Stored = Callable[[], int]
@@ -99,15 +97,9 @@ def _file(name: str, source: Peeked, stored: _Stored) -> FileSummary:
         data = decode.whole(itertools.chain([first], chunks), "the profile")
         summary.facts.append(xplane.read(data))
         return summary
-    if proto.looks_like_proto(first):
-        data = decode.whole(itertools.chain([first], chunks), "the proto")
-        nodes, inputs, outputs = proto.describe(data)
-        summary.module = _module(
-            summary, StoredGraph.of("proto", nodes, data, name), inputs, outputs
-        )
+    if compiler_files.is_read_whole(summary, first):
+        compiler_files.read(summary, itertools.chain([first], chunks))
         return summary
-    if _PROTO_NAME.search(name):
-        raise InputError("it is not an HLO proto" if first else "the proto is empty")
     chunks = itertools.chain([first], chunks)
     # Our own documents are read whole, under a limit of their own.
     texts = decode.text(chunks if _OURS.match(first) else unless_a_bomb(chunks, summary, stored))
@@ -135,21 +127,4 @@ def _read_text(head: bytes, chunks: Iterator[bytes], summary: FileSummary) -> No
     for notice in summary.notices:
         if notice.code == "limit" and not (summary.has_records or summary.crashes):
             raise LimitError(notice.message.removeprefix(f"{summary.name}: ").partition(";")[0])
-    _promote_module(summary)
-
-
-def _module(
-    summary: FileSummary, body: StoredGraph, inputs: int | None, outputs: int | None
-) -> Module:
-    found = _MODULE.match(summary.basename)
-    time = int(found[1]) / 1e6 if found and found[1] else None
-    return Module(int(found[2]) if found else 0, time, body, inputs, outputs)
-
-
-def _promote_module(summary: FileSummary) -> None:
-    """HLO text in the compiler's dump folder stands for a compile; pasted HLO does not."""
-    if _MODULE.match(summary.basename) and len(summary.loose_graphs) == 1:
-        (record,) = summary.loose_graphs.values()
-        if isinstance(record.body, StoredGraph) and not record.partial:
-            summary.module = _module(summary, record.body, None, None)
-            summary.loose_graphs.clear()
+    compiler_files.promote(summary)

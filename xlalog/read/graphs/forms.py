@@ -13,7 +13,7 @@ from xlalog.model.census import Census, census_of
 from xlalog.model.errors import LimitError, ParseError
 from xlalog.model.graph import Graph
 from xlalog.model.wording import shorten
-from xlalog.read.graphs import census, dot, hlo, proto, stablehlo, text
+from xlalog.read.graphs import census, dot, hlo, plan, proto, stablehlo, text
 from xlalog.read.zstd import zstd
 
 
@@ -105,6 +105,7 @@ class StoredGraph(NamedTuple):
     packed: bytes
     file: str = ""
     line: int = 1
+    planned_bytes: int | None = None
 
     @classmethod
     def of(cls, form: str, nodes: int, raw: bytes, file: str = "", line: int = 1) -> StoredGraph:
@@ -117,7 +118,8 @@ class StoredGraph(NamedTuple):
         try:
             if self.form == "proto":
                 return proto.parse(self.raw())
-            return TEXT_FORMS[self.form].parse(self.raw().decode())
+            parse = plan.parse if self.form == "plan" else TEXT_FORMS[self.form].parse
+            return parse(self.raw().decode())
         except LimitError as error:
             raise LimitError(f"{self.file}: in the graph at line {self.line}, {error}") from None
 

@@ -15,8 +15,10 @@ from typing import Any, NamedTuple
 from xlalog.model.errors import ParseError
 from xlalog.model.graph import Graph, Node, Operand, Shape, Stack
 from xlalog.read.graphs.grammar import Grammar, Memo, ShapeBuilder, source_frames
+from xlalog.read.graphs.hlo_header import described_by
 from xlalog.read.graphs.hlo_stacks import HEADINGS, ROW_START, Row, read_stacks
 
+_HEADER = re.compile(r"\s*HloModule .*")
 _DIGITS = re.compile(r"[0-9]+")
 _SERIAL = re.compile(r"%|\.[0-9]+")
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
@@ -41,6 +43,7 @@ class Instruction(NamedTuple):
     scope: str | None
     frames: Stack
     frame_id: int = 0
+    parameter: int | None = None
 
 
 def link(instructions: Sequence[Instruction]) -> tuple[Node, ...]:
@@ -89,7 +92,8 @@ def _instruction(
             attributes.append((key, value))
     operands = () if isinstance(inside, str) else inside
     head = name.lstrip("%"), bool(root), op, shape
-    return Instruction(*head, operands, tuple(attributes), scope, frames, frame_id)
+    parameter = _number(inside) if op == "parameter" else None
+    return Instruction(*head, operands, tuple(attributes), scope, frames, frame_id, parameter)
 
 
 def _number(text: str | None) -> int | None:
@@ -134,7 +138,7 @@ class _Builder(ShapeBuilder):
 GRAMMAR = Grammar(
     "hlo", [["shape", "operands", "literal", "attribute", "instruction", "row"]], _Builder()
 )
-_SHAPES = GRAMMAR.pieces("shape")
+SHAPES = GRAMMAR.pieces("shape")
 _LITERALS = GRAMMAR.pieces("literal")
 _ATTRIBUTES = GRAMMAR.pieces("attribute")
 _OPERAND_FORMS = GRAMMAR.pieces("operands")
@@ -191,7 +195,7 @@ def _from_pieces(line: str) -> Instruction:
         inside = tuple(cuts.operand_name.findall(inside))
         if len(inside) != count:
             raise ParseError("operands were miscut")
-    shape, items = _SHAPES[line[head.end() : opcode.start()]], _TAILS[line[end.end() :]]
+    shape, items = SHAPES[line[head.end() : opcode.start()]], _TAILS[line[end.end() :]]
     return _instruction(head[1], head[2], shape, opcode[0][1:-1], inside, items)
 
 
@@ -235,7 +239,11 @@ def parse(text: str) -> Graph:
                 item._replace(frames=stacks[item.frame_id]) if item.frame_id in stacks else item
             )
     names = tuple(item.name for item in instructions)
-    return Graph(link(instructions), "hlo", unparsed=tuple(unparsed), names=names)
+    arguments = {item.parameter: index for index, item in enumerate(instructions)}
+    inputs = tuple(arguments.get(at, -1) for at in range(len(arguments.keys() - {None})))
+    graph = Graph(link(instructions), "hlo", unparsed=tuple(unparsed), names=names, inputs=inputs)
+    header = _HEADER.match(text)
+    return described_by(graph, header[0], SHAPES) if header else graph
 
 
 def count_nodes(body: bytes) -> int:

@@ -6,9 +6,10 @@ from collections import Counter
 from typing import Any
 
 from xlalog.model.census import Census, label_of
-from xlalog.model.graph import Graph, Node
+from xlalog.model.graph import Graph, Node, Shape
 from xlalog.read.graphs import proto_optimised
 from xlalog.read.graphs.hlo import Instruction, link
+from xlalog.read.graphs.proto_buffers import planned_bytes
 from xlalog.read.graphs.proto_redaction import rewritten
 from xlalog.read.graphs.proto_values import Tables, attributes
 from xlalog.store.hlo_schema import decode, message_class, program, text_of
@@ -44,8 +45,8 @@ def looks_like_proto(head: bytes) -> bool:
     return 0 < name_length < module_length and head[end : end + 1] in (b"\x12", b"\x1a")
 
 
-def describe(data: bytes) -> tuple[int, int | None, int]:
-    """The numbers of nodes, inputs and outputs, without building nodes.
+def describe(data: bytes) -> tuple[int, int | None, int, int | None]:
+    """The numbers of nodes, inputs and outputs, and the bytes of its memory plan if it has one.
 
     Wrapped inputs have no number to check: the runtime's own logs count them as one.
     """
@@ -56,7 +57,8 @@ def describe(data: bytes) -> tuple[int, int | None, int]:
         inputs += item.opcode == b"parameter"
         if item.id == main.root_id:
             outputs = len(item.shape.members) or 1
-    return len(main.instructions), inputs if main is entry else None, outputs
+    planned = planned_bytes(message.assignment)
+    return len(main.instructions), inputs if main is entry else None, outputs, planned
 
 
 def parse(data: bytes) -> Graph:
@@ -74,13 +76,23 @@ def parse(data: bytes) -> Graph:
         operands = tuple(map(str, item.operands))
         scope, frames = text_of(item.metadata.op_name) or None, tables.frames(item.metadata)
         instructions.append(Instruction(*head, operands, attributes(item), scope, frames))
-    return Graph(
+    graph = Graph(
         link(instructions),
         "proto",
         names=tuple(names),
         inputs=tuple(index for _, index in sorted(arguments.items())),
         updated=frozenset(arguments[at] for at in _updated(message.module) if at in arguments),
     )
+    return graph._replace(tiled=_tiled(graph, message.module.program_shape, tables))
+
+
+def _tiled(graph: Graph, asked: Any, tables: Tables) -> dict[int, Shape]:
+    outputs = [node.id for node in graph.roots]
+    tiled = {}
+    for ids, shapes in (graph.inputs, asked.parameters), (outputs, asked.result.members):
+        pairs = zip(ids, shapes, strict=True) if len(ids) == len(shapes) else ()
+        tiled |= {id: tables.shape(shape) for id, shape in pairs if shape.layout.tiles}
+    return tiled
 
 
 def census(data: bytes) -> Census:

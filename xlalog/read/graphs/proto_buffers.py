@@ -14,16 +14,23 @@ _MAIN_MEMORY = 0
 _NodeAt = Callable[[Any], int | None]
 
 
-def assignment(proto: Any, node_at: _NodeAt, arguments: Mapping[int, int]) -> Assignment | None:
-    """Temporaries come and go within one large allocation. All else is held for the whole run.
-
-    Constants count as part of the program, as they do in the runtime's own totals.
-    """
-    allocations = [
+def _in_main_memory(proto: Any) -> list[Any]:
+    """Constants count as part of the program, as they do in the runtime's own totals."""
+    return [
         one
         for one in proto.allocations
         if one.space == _MAIN_MEMORY and not one.is_thread_local and not one.is_constant
     ]
+
+
+def planned_bytes(proto: Any) -> int | None:
+    allocations = _in_main_memory(proto)
+    return sum(max(0, one.size) for one in allocations) if allocations else None
+
+
+def assignment(proto: Any, node_at: _NodeAt, arguments: Mapping[int, int]) -> Assignment | None:
+    """Temporaries come and go within one large allocation. All else is held for the whole run."""
+    allocations = _in_main_memory(proto)
     if not allocations:
         return None
     values = {value.id: value for value in proto.values}
@@ -45,7 +52,7 @@ def assignment(proto: Any, node_at: _NodeAt, arguments: Mapping[int, int]) -> As
             _, node = max(made, key=lambda pair: (pair[0], pair[1] or 0), default=(0, None))
         whole_run = 0, len(events) + 1
         buffers.append(Buffer(node, max(0, one.size), *whole_run, one.is_input, one.is_output))
-    return Assignment(sum(max(0, one.size) for one in allocations), tuple(buffers))
+    return Assignment(planned_bytes(proto) or 0, tuple(buffers))
 
 
 def _temporaries(events: Any, values: Mapping[int, Any], node_at: _NodeAt) -> Iterator[Buffer]:

@@ -40,6 +40,7 @@ def parse(message: Any, entry: Any) -> Graph:
         inputs=tuple(index for _, index in sorted(flat.arguments.items())),
         assignment=assignment(message.assignment, flat.node_defined_at, flat.arguments),
         written_out=flat.written_out,
+        is_optimised=True,
     )
 
 

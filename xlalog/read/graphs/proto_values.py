@@ -14,7 +14,7 @@ from xlalog.read import limits
 from xlalog.read.graphs.grammar import source_frames
 from xlalog.store.hlo_schema import DTYPES, text_of
 
-_SHARDING_KINDS = ("replicated", "maximal", "tuple", "tiled", "manual", "unknown")
+_SHARDING_KINDS = ("replicated", "maximal", "tuple", "tiled", "manual", "unknown", "unreduced")
 _READ = (
     *("name", "opcode", "shape", "metadata", "literal", "parameter", "dimensions", "slice"),
     *("padding", "channel", "id", "operands", "calls", "target", "sharding", "backend_config"),
@@ -27,6 +27,12 @@ def _joined(numbers: Iterable[int]) -> str:
     return ",".join(map(str, numbers))
 
 
+def _layout(layout: Any) -> str:
+    tiles = "".join(f"({_joined(tile.dims)})" for tile in layout.tiles)
+    more = [tiles and f"T{tiles}", layout.bits and f"E({layout.bits})", layout.space and f"S({layout.space})"]
+    return f"{_joined(layout.order)}:{''.join(filter(None, more))}".rstrip(":")
+
+
 def _shape(shape: Any) -> Shape:
     dtype = DTYPES[shape.type] if 0 <= shape.type < len(DTYPES) else f"type{shape.type}"
     if dtype == "tuple":
@@ -34,7 +40,7 @@ def _shape(shape: Any) -> Shape:
     return Shape(
         dtype,
         tuple([size if size >= 0 else None for size in shape.dims]),
-        _joined(shape.layout.order) or None,
+        _layout(shape.layout) or None,
         tuple([axis for axis, dynamic in enumerate(shape.dynamic) if dynamic]),
     )
 

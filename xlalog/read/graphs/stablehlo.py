@@ -21,6 +21,7 @@ _TRAILING_LOCATION = re.compile(rf" ({_STRING}(?:\(#loc\d*\))?|\[[#\w, ]{{0,2000
 _DEFINITION = re.compile(r"(#loc\d*) = ")
 _OPERATION = re.compile(r'(%[^=]+) = "?([\w.]+)"?')
 _VALUE = re.compile(r"(%\w+)(?:#(\d{1,9}))?")
+_DONATED = re.compile(r"aliasing_output|buffer_donor = true")
 _ARGUMENT = re.compile(r"(%\w+): ")
 _HEX_ESCAPE = re.compile(rb"\\([0-9A-F]{2}|.)")
 _INSIDE = ("%", "}", "^", '"', "return", "func.", "stablehlo.", "mhlo.", "reducer", "cond", "sdy.")
@@ -216,7 +217,13 @@ def parse(text: str) -> Graph:
             function.read(statement)
         except ParseError:
             unparsed.append(number)
-    return Graph(tuple(function.nodes), "stablehlo", unparsed=tuple(sorted(unparsed)))
+    inputs = [node for node in function.nodes if node.is_input]
+    return Graph(
+        tuple(function.nodes),
+        "stablehlo",
+        unparsed=tuple(sorted(unparsed)),
+        updated=frozenset(one.id for one in inputs if _DONATED.search(one.attribute("with") or "")),
+    )
 
 
 def count_nodes(body: bytes) -> int:

@@ -25,7 +25,7 @@ def attach(hosts: list[Host], graphs: dict[str, GraphRecord]) -> list[str]:
             unnamed += dump.pair_with_logs()
         else:
             dump.stand_in_for_logs()
-        dump.warn_of_unread_protos()
+        dump.warn_of_unused_files()
     return unnamed
 
 
@@ -39,13 +39,20 @@ class _Dump:
         self._times = compile_times(host.process)
         self._files = [summary for summary in host.summaries if summary.module]
         every = [summary.module for summary in self._files if summary.module]
-        optimised = modules.in_order(filter(modules.is_optimised, every))
-        self._optimised = {modules.compile_of(module): module.body for module in optimised}
-        compiles = modules.in_order(module for module in every if not modules.is_optimised(module))
+        compiled = list(filter(modules.is_compiled, every))
+        optimised = modules.in_order(one for one in compiled if one.body.form != "plan")
+        plans = modules.in_order(one for one in compiled if one.body.form == "plan")
+        compiles = modules.in_order(one for one in every if not modules.is_compiled(one))
+        if not host.ranks:
+            compiles = compiles or optimised or plans
+        self._optimised = modules.results_of(compiles, optimised)
+        self._plans = modules.results_of(compiles, plans)
+        placed = {id(one) for one in (*self._optimised.values(), *self._plans.values())}
+        self._unplaced = [one for one in (*optimised, *plans) if id(one) not in placed]
         self._ours: list[Module] = []
         self._from_jax: list[Module] = []
         names = {record.name for record in graphs.values() if host.ranks}
-        for module in compiles or ([] if host.ranks else optimised):
+        for module in compiles:
             # torch_xla.compile(name=...) can give a graph a name like JAX's.
             is_foreign = modules.is_from_jax(module) and modules.name_of(module) not in names
             (self._from_jax if is_foreign else self._ours).append(module)
@@ -54,10 +61,15 @@ class _Dump:
         record = self._graphs.get(key) or GraphRecord(key, body=module.body)
         if record.detail is None and record.body is not module.body:
             record = record._replace(detail=module.body)
+        optimised = self._optimised.get(modules.compile_of(module))
+        plan = self._plans.get(modules.compile_of(module))
+        if optimised and record.optimised is None:
+            record = record._replace(optimised=optimised.body)
+        if plan and record.planned is None:
+            record = record._replace(plan=plan.body)
         self._graphs[key] = record._replace(
             nodes=module.body.nodes if record.nodes is None else record.nodes,
             compile_seconds=record.compile_seconds or modules.seconds(module, self._times),
-            optimised=record.optimised or self._optimised.get(modules.compile_of(module)),
         )
 
     def add_jax_programs(self) -> list[str]:
@@ -105,7 +117,14 @@ class _Dump:
                 Rank(self._host.identity(self._files[0], Stream("")), track, False)
             )
 
-    def warn_of_unread_protos(self) -> None:
+    def warn_of_unused_files(self) -> None:
+        if self._unplaced:
+            names = listing([modules.file_name(module) for module in self._unplaced], 2)
+            self._warn(
+                f"{plural(len(self._unplaced), 'file')} of the compiler's results matched no "
+                f"`before_optimizations` file: {names}. A graph's peak memory may be an estimate "
+                "for lack of them, and its collectives unknown."
+            )
         unread = [
             summary.basename
             for summary in self._host.summaries

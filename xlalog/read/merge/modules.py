@@ -21,7 +21,7 @@ _LOOK_AHEAD = 16
 _CLOCK_SLACK = 0.01
 """Seconds by which a file's stamp may precede the start of its compile, as we compute that."""
 
-_NAME = re.compile(r"module_[0-9]+\.(.*)\.\w*(?:before|after)_optimizations")
+_NAME = re.compile(r"module_[0-9]+\.(.*?)(?:\.cl_[0-9]+)?\.\w*(?:before|after)_optimizations")
 _JAX_NAME = re.compile(r"(?:p?jit|pmap)_")
 
 
@@ -38,21 +38,55 @@ def is_from_jax(module: Module) -> bool:
     return bool(_JAX_NAME.match(name_of(module) or ""))
 
 
-def is_optimised(module: Module) -> bool:
-    return "after_optimizations" in file_name(module)
+def is_compiled(module: Module) -> bool:
+    """Whether it is the compiler's result or plan, rather than what the compiler was given."""
+    return module.body.form == "plan" or "after_optimizations" in file_name(module)
 
 
-def compile_of(module: Module) -> tuple[int, float]:
-    """What the files of one compile have in common."""
-    return module.number, module.time or 0
+def compile_of(module: Module) -> tuple[float, int]:
+    """What the files of one module have in common."""
+    return module.time or 0, module.number
 
 
 def in_order(modules: Iterable[Module]) -> list[Module]:
-    """One for each compile: a proto holds more than text, and most once it has its buffers."""
-    ranked = sorted(
-        modules, key=lambda one: (one.body.form == "proto", "buffer_assignment" in file_name(one))
-    )
+    """The most telling file of each module: one with a plan, a proto, or else the longest."""
+
+    def worth(module: Module) -> tuple[bool, bool, int]:
+        body = module.body
+        return body.planned_bytes is not None, body.form == "proto", len(body.packed)
+
+    ranked = sorted(modules, key=worth)
     return sorted({compile_of(module): module for module in ranked}.values(), key=compile_of)
+
+
+def results_of(given: list[Module], results: list[Module]) -> dict[tuple[float, int], Module]:
+    """Which of `results` came of each of `given`, by the latter's `compile_of`. Both are in order.
+
+    Most keep their number. But libtpu may compile a copy, which gets a later number: that is the
+    result of the last module before it of the same name, of those that have none yet.
+    """
+    by_compile = {compile_of(module): module for module in given}
+    paired: dict[tuple[float, int], Module] = {}
+    renumbered = []
+    for result in results:
+        same = by_compile.get(compile_of(result))
+        if same and _is_named_alike(same, result):
+            paired[compile_of(same)] = result
+        else:
+            renumbered.append(result)
+    for result in renumbered:
+        before = bisect.bisect_right(given, compile_of(result), key=compile_of)
+        for module in reversed(given[max(0, before - _LOOK_AHEAD) : before]):
+            if compile_of(module) not in paired and _is_named_alike(module, result):
+                paired[compile_of(module)] = result
+                break
+    return paired
+
+
+def _is_named_alike(given: Module, result: Module) -> bool:
+    """A backend may add to the name: `jit_step.sm_8.0_gpu_after_optimizations`."""
+    name = name_of(given)
+    return name is None or f".{name}." in file_name(result) or given is result
 
 
 def _fits(module: Module, record: GraphRecord) -> bool:

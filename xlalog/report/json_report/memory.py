@@ -11,6 +11,7 @@ def peak_memory_json(peak: PeakMemory) -> Object:
         "graph_hash": peak.graph,
         "bytes": peak.bytes,
         "estimated": peak.estimated,
+        "basis": peak.basis,
         "lines": [
             {
                 **located(line.location),

@@ -40,8 +40,7 @@ def memory_view(peak: PeakMemory | None, limits: Limits) -> MemoryView:
 
     sentence = ""
     if peak:
-        source = "an estimate from its ops" if peak.estimated else "by the compiler's own plan"
-        sentence = f"Graph {limits.line(peak.graph[:8])} needs {peak_text(peak)}, {source}."
+        sentence = f"Graph {limits.line(peak.graph[:8])} needs {peak_text(peak)}, {peak.provenance}."
     return MemoryView(
         sentence,
         table_of(("Part", "Size"), parts, limits.items, "parts", part_row),

@@ -20,7 +20,7 @@ STORED = [
     ),
     Keys(Timeline, "rank kinds order complete job"),
     Keys(Event, "graph cause frames executed compiled capped"),
-    # `body`, `detail` and `optimised` are always null: a graph's text is a file of its own.
+    # A graph's bodies are always null here: each is a file of its own.
     Keys(
         GraphRecord,
         "key name inputs outputs root_hashes compile_seconds memory body detail nodes partial",

@@ -3,46 +3,58 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from xlalog.analysis.advice import memory as advice
 from xlalog.analysis.context import Context
+from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
 from xlalog.analysis.findings.memory_growth import lines
 from xlalog.analysis.findings.memory_growth.lines import Maker, Ranks
 from xlalog.analysis.thresholds.memory import GROWTH_BYTES_PER_STEP
+from xlalog.analysis.wording import memory as wording
 from xlalog.model.crash import Ending
-from xlalog.model.finding import Finding
+from xlalog.model.diagnosis import Diagnosis, Observation
 from xlalog.model.graph import Frame
 from xlalog.model.memory import Pile, TensorGrowth
-from xlalog.model.terms import Cause, Kind, Severity
-from xlalog.model.wording import plural, size
-
-_SHOWN = 3
+from xlalog.model.terms import Cause, Kind
 
 
-def find(context: Context) -> Iterator[Finding]:
+class Growth(NamedTuple):
+    """`piles` are the tensors that pile up, or none if Python holds no such tensors itself.
+
+    `is_history` says that they are what autograd saved. `keeper` is the line that keeps them.
+    """
+
+    counts: TensorGrowth
+    bytes_per_step: float
+    piles: Sequence[Pile]
+    is_history: bool
+    keeper: Frame | None
+
+
+def find(context: Context) -> Iterator[Observation[Growth]]:
     """Ranks run the same code, so the first process that grows speaks for all."""
-    for ranks, growth in context.run.facts_by_rank(TensorGrowth):
-        if not growth.has_stopped and growth.steps > 0:
-            for explain in (_counted_tensors, _uncounted_tensors):
-                if finding := explain(context, ranks, growth):
-                    yield finding
+    for ranks, counts in context.run.facts_by_rank(TensorGrowth):
+        if not counts.has_stopped and counts.steps > 0:
+            for look in (_counted_tensors, _uncounted_tensors):
+                if seen := look(context, ranks, counts):
+                    yield seen
                     return
 
 
-def _growing(context: Context, ranks: Ranks, growth: TensorGrowth) -> tuple[list[Pile], int]:
+def _growing(context: Context, ranks: Ranks, counts: TensorGrowth) -> tuple[list[Pile], int]:
     """The piles that count, and the bytes that they gained.
 
     Where shapes vary, only the totals tell a gain from a turnover. But a loader's queue fills and
     drains by itself, so beside one only the piles that were there before count.
     """
-    piles = [pile for pile in growth.piles if not pile.is_bounded]
+    piles = [pile for pile in counts.piles if not pile.is_bounded]
     if any(site.cause == Cause.LOADER for one in context.groups_of(ranks) for site in one.runs):
         piles = [p for p in piles if p.tensors > p.added and not _is_prefetched(context, ranks, p)]
         return piles, sum(pile.bytes * pile.added for pile in piles)
-    bounded = sum(pile.bytes * pile.added for pile in growth.piles if pile.is_bounded)
-    return piles, growth.later.bytes - growth.earlier.bytes - bounded
+    bounded = sum(pile.bytes * pile.added for pile in counts.piles if pile.is_bounded)
+    return piles, counts.later.bytes - counts.earlier.bytes - bounded
 
 
 def _is_prefetched(context: Context, ranks: Ranks, pile: Pile) -> bool:
@@ -52,35 +64,27 @@ def _is_prefetched(context: Context, ranks: Ranks, pile: Pile) -> bool:
     return is_batch and (not pile.holder or pile.holder.startswith("_"))
 
 
-def _counted_tensors(context: Context, ranks: Ranks, growth: TensorGrowth) -> Finding | None:
-    earlier, later = growth.earlier, growth.later
-    piles, added = _growing(context, ranks, growth)
-    rate = added / growth.steps
+def _counted_tensors(
+    context: Context, ranks: Ranks, counts: TensorGrowth
+) -> Observation[Growth] | None:
+    piles, added = _growing(context, ranks, counts)
+    rate = added / counts.steps
     if rate < GROWTH_BYTES_PER_STEP or not piles:
         return None
     pile, maker = piles[0], lines.maker_of(context, ranks, piles[0])
-    evidence = (
-        f"Live tensors took {size(earlier.bytes)} after step {earlier.sync:,} and "
-        f"{size(later.bytes)} after step {later.sync:,}.",
-        *(
-            f"{plural(one.tensors, 'tensor')} of {lines.shape_of(one)}, {size(one.bytes)} each: "
-            f"{one.added:,} of them new."
-            for one in piles[:_SHOWN]
-        ),
-    )
-    if pile.holder is None and later.with_gradients > earlier.with_gradients:
-        return _kept_history(context, maker, size(rate), evidence)
-    where = f" in `{pile.holder}`" if pile.holder else ""
-    message = f"{lines.shape_of(pile)} tensors pile up{where}: {size(rate)} more every step."
+    if pile.holder is None and counts.later.with_gradients > counts.earlier.with_gradients:
+        return _seen(maker, Growth(counts, rate, piles, True, _history_keeper(context, maker)))
     keeper = lines.keeping_line(context, maker.place.user, pile.holder)
-    return _finding(context, maker, keeper, message, advice.KEPT_TENSORS, evidence)
+    return _seen(maker, Growth(counts, rate, piles, False, keeper))
 
 
-def _uncounted_tensors(context: Context, ranks: Ranks, growth: TensorGrowth) -> Finding | None:
+def _uncounted_tensors(
+    context: Context, ranks: Ranks, counts: TensorGrowth
+) -> Observation[Growth] | None:
     """What autograd saves may never have been a Python object. Its size is then in the graph."""
-    earlier, later = growth.earlier, growth.later
-    hidden = (later.live - later.tensors - earlier.live + earlier.tensors) // growth.steps
-    if hidden < 1 or not later.with_gradients or growth.counters_cleared:
+    earlier, later = counts.earlier, counts.later
+    hidden = (later.live - later.tensors - earlier.live + earlier.tensors) // counts.steps
+    if hidden < 1 or not later.with_gradients or counts.counters_cleared:
         return None
     for key, graph in itertools.islice(lines.repeated_graphs(context, ranks), 1):
         # Which outputs are kept is not known, so the smallest are taken.
@@ -88,46 +92,28 @@ def _uncounted_tensors(context: Context, ranks: Ranks, growth: TensorGrowth) -> 
         kept = [node for node in outputs if node.shape.dims and node.frames][:hidden]
         rate = sum(node.shape.bytes for node in kept)
         if rate >= GROWTH_BYTES_PER_STEP:
-            evidence = (
-                f"{plural(earlier.live, 'tensor')} were alive after step {earlier.sync:,} and "
-                f"{later.live:,} after step {later.sync:,}. Python holds {later.tensors:,}."
-            )
             maker = Maker(lines.place_of(context, graph, kept[-1]), key)
-            return _kept_history(context, maker, f"about {size(rate)}", (evidence,))
+            return _seen(maker, Growth(counts, rate, (), True, _history_keeper(context, maker)))
     return None
 
 
-def _kept_history(context: Context, maker: Maker, rate: str, evidence: tuple[str, ...]) -> Finding:
+def _history_keeper(context: Context, maker: Maker) -> Frame | None:
     """The tensor that holds the history is most likely the last scalar that the step computes."""
     graph = context.graphs.best(maker.graph)
     scalars = [node for node in graph.roots if not node.shape.dims and node.frames] if graph else []
     last = max(scalars, key=lambda node: node.id, default=None)
     made = context.stacks.node_place(last.frames).user if last else None
-    keeper = lines.keeping_line(context, made, None) or made
-    message = f"Tensors saved for a backward pass pile up: {rate} more every step."
-    return _finding(context, maker, keeper, message, advice.KEPT_HISTORY, evidence)
+    return lines.keeping_line(context, made, None) or made
 
 
-def _finding(
-    context: Context,
-    maker: Maker,
-    keeper: Frame | None,
-    message: str,
-    cure: str,
-    evidence: tuple[str, ...],
-) -> Finding:
-    made = maker.place.user
-    is_elsewhere = keeper and (not made or keeper[1:] != made[1:])
-    return context.finding(
-        maker.place,
-        kind=Kind.MEMORY_GROWTH,
-        severity=Severity.WARNING,
-        message=message,
-        advice=cure,
-        evidence=evidence,
-        origin=context.origin(keeper) if keeper and is_elsewhere else None,
-        graphs=(maker.graph,) if maker.graph else (),
-    )
+def _seen(maker: Maker, facts: Growth) -> Observation[Growth]:
+    graphs = (maker.graph,) if maker.graph else ()
+    return Observation(Kind.MEMORY_GROWTH, facts, maker.place, graphs=graphs)
+
+
+def _diagnose(_: Context, seen: Observation[Growth]) -> Diagnosis:
+    id = "detach-what-is-kept" if seen.facts.is_history else "keep-on-the-host"
+    return Diagnosis(cures=(cure(id),), origin=seen.facts.keeper)
 
 
 def could_show(context: Context) -> bool:
@@ -135,4 +121,4 @@ def could_show(context: Context) -> bool:
     return bool(context.run.facts(Ending) and context.steps)
 
 
-FINDER = Finder(Kind.MEMORY_GROWTH, find, could_show)
+FINDER = Finder(Kind.MEMORY_GROWTH, find, could_show, rules=(_diagnose,), word=wording.growth)

@@ -1,1 +1,0 @@
-"""Crashes for lack of device memory."""
