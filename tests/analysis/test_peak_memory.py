@@ -98,7 +98,7 @@ def peak_with(part, share, pieces):
 @pytest.mark.parametrize(
     ("part", "share", "pieces", "words"),
     [
-        ("temporaries", thresholds.DOMINANT_TENSOR_SHARE, 1, "Make u8[210,0] smaller"),
+        ("temporaries", thresholds.DOMINANT_TENSOR_SHARE, 1, "Make uint8[210, 0] smaller"),
         ("weights", thresholds.DOMINANT_PART_SHARE, 10, "Shard them"),
         ("outputs", thresholds.DOMINANT_PART_SHARE, 10, "still holds at the sync"),
     ],

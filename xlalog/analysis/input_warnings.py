@@ -17,15 +17,18 @@ _COLLECTIVES = ("rendezvous", "xla_rendezvous", "mesh_reduce", "barrier", "all_g
 
 
 def unparsed(context: Context) -> list[Notice]:
-    """The warning, if one is due, about lines of the input and of the graphs opened so far."""
+    """The warnings, if any are due, about lines of the input and of the graphs opened so far."""
     losses = context.run.unparsed.plus(context.graphs.unparsed)
+    notices = []
+    if refused := list(context.graphs.past_limits.values()):
+        notices.append(Notice("limit", f"{plural(len(refused), 'graph')} not read: {refused[0]}."))
     if not losses.total:
-        return []
+        return notices
     message = (
         f"{plural(losses.total, 'line')} of XLA output could not be parsed: "
         f"{', '.join(losses.places)}{losses.shown}."
     )
-    return [Notice("unparsed-lines", message)]
+    return [*notices, Notice("unparsed-lines", message)]
 
 
 def caveats(context: Context, options: StackOptions) -> Iterator[Notice]:

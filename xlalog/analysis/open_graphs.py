@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from xlalog.model.errors import InputError
+from xlalog.model.errors import InputError, LimitError
 from xlalog.model.graph import Graph
 from xlalog.model.run import GraphBody, GraphRecord, Losses
 
@@ -14,11 +14,13 @@ _CHECKED_NODES = 30_000
 
 
 class OpenGraphs:
-    """`unparsed` counts the lines that failed in the graphs opened so far."""
+    """Of the graphs opened so far, `unparsed` counts the lines that failed, and `past_limits` says
+    why any could not be opened at all."""
 
     def __init__(self, records: Mapping[str, GraphRecord]) -> None:
         self.records = records
         self.unparsed = Losses()
+        self.past_limits: dict[int, str] = {}
         self.opened: dict[int, Graph | None] = {}
         self._kept_nodes = 0
         self._checked: set[int] = set()
@@ -41,6 +43,9 @@ class OpenGraphs:
         try:
             graph = body.parse()
             places = [f"{body.file}:{body.line + line - 1}" for line in graph.unparsed]
+        except LimitError as error:
+            places = []
+            self.past_limits.setdefault(id(body), str(error))
         except InputError as error:
             places = [f"{body.file} ({error})"]
         if id(body) not in self._checked:

@@ -36,7 +36,8 @@ class Timeline(NamedTuple):
     """One rank's events in order. Each distinct event is held once, and `order` indexes them.
 
     `complete` is false where executions may be missing, as in an excerpt or a cut-off file.
-    Timelines with the same `job` ran side by side, and should have done the same.
+    Timelines with the same `job` ran side by side, and should have done the same. `program`
+    counts the programs that had ended before this one began.
     """
 
     rank: str
@@ -44,6 +45,7 @@ class Timeline(NamedTuple):
     order: Sequence[int]
     complete: bool = True
     job: str = ""
+    program: int = 0
 
     def events(self) -> Iterator[Event]:
         """Every event, in order."""
@@ -98,7 +100,7 @@ class GraphRecord(NamedTuple):
     `key` is the runtime's graph hash, or a digest of the text where there is none. `body` is the
     graph as dumped; `detail` is the same graph from the compiler, with constants and whole stacks.
     `partial` means that the end of `body` was cut off. `optimised` is the graph after the
-    compiler's passes. `plan` is the compiler's plan for its memory, where that is a file of its own.
+    compiler's passes. `plan` is the compiler's plan for its memory, if it is a file of its own.
     """
 
     key: str
@@ -220,6 +222,11 @@ class Run:
     totals: Totals = field(default_factory=Totals)
     recorded: tuple[Recorded, ...] = ()
     only_records: bool = False
+
+    @property
+    def ranks_by_program(self) -> list[int]:
+        """How many ranks each program had. A capture of a shell script may hold several."""
+        return list(Counter(timeline.program for timeline in self.timelines).values())
 
     def facts(self, kind: type[T]) -> list[T]:
         """The recorded facts of one type: usually one from each process."""

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from xlalog.model.census import census_of
-from xlalog.model.errors import ParseError
+from xlalog.model.errors import LimitError
 from xlalog.model.graph import LARGE_CONSTANT, Buffer, Frame
 from xlalog.read.graphs import proto
 from xlalog.report.redact import Redactor
@@ -72,7 +72,10 @@ def test_wrapped_parameters_read_as_plain_ones():
     ]
     wrapped = module(STEP, wrapper, donors={"entries": [{"member": [1]}]})
     assert proto.parse(wrapped) == proto.parse(module(STEP, donors={"entries": [{"parameter": 1}]}))
-    assert (proto.describe(wrapped), proto.describe(module(STEP))) == ((5, None, 1, None), (5, 2, 1, None))
+    assert (proto.describe(wrapped), proto.describe(module(STEP))) == (
+        (5, None, 1, None),
+        (5, 2, 1, None),
+    )
 
 
 def test_the_census_is_that_of_the_nodes():
@@ -201,5 +204,5 @@ def test_a_fusion_that_calls_itself_ends():
 
 def test_calls_that_nest_too_deep_are_refused():
     chain = [[op(at + 1, "fusion", calls=[100 + at])] for at in range(200)]
-    with pytest.raises(ParseError, match="nest over"):
+    with pytest.raises(LimitError, match="nest deeper"):
         proto.parse(module(*chain))

@@ -269,7 +269,7 @@ def test_the_errors_own_list_wins_over_an_estimate(tmp_path):
     assert (by_graph.peak_memory.bytes, by_graph.peak_memory.basis) == (33 << 29, "error")
     finding = analyze_text(tmp_path, section(STEP) + REFUSAL + LISTED).findings[0]
     assert (finding.origin.line, finding.cure.id) == (13, "smaller-tensor")
-    assert dict(finding.cure.arguments) == {"tensor": "f32[4096,4096,1]"}
+    assert dict(finding.cure.arguments) == {"tensor": "float32[4096, 4096, 1]"}
 
 
 def test_an_estimate_says_why_it_is_one(tmp_path):

@@ -147,3 +147,18 @@ def test_ranks_share_a_cache_if_the_metrics_count_more_than_one_ran(
     (tmp_path / "log.txt").write_text(block("Compilation", graph) + block("Execution", graph) * 10)
     (tmp_path / "metrics.txt").write_text(metric("CompileTime", 1) + metric("ExecuteTime", counted))
     assert xlalog.analyze(tmp_path).summary.compilations == compilations
+
+
+@pytest.mark.parametrize(("second_starts", "in_turn"), [(20.0, True), (15.0, False)])
+def test_programs_that_ran_in_turn_are_not_ranks(tmp_path, second_starts, in_turn):
+    second = with_second_process(tmp_path / "c", ranks=(None, None))
+    (first,) = set(second.parent.iterdir()) - {second}
+    for folder, program, started in (first, "/app/a.py", 10.0), (second, "b.py", second_starts):
+        state = json.loads((folder / "process.json").read_text())
+        state |= {"program": program, "started": started, "seen": started + 9}
+        (folder / "process.json").write_text(json.dumps(state))
+    run = xlalog.load(tmp_path / "c")
+    assert run.ranks_by_program == ([1, 1] if in_turn else [2])
+    said = [one.message for one in run.warnings if one.code == "several-programs"]
+    assert ["2 programs that ran in turn: a.py, b.py" in one for one in said] == [True] * in_turn
+    assert ([one.rank for one in run.timelines] == ["a.py#1", "b.py#2"]) == in_turn

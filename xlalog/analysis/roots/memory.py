@@ -15,7 +15,7 @@ from xlalog.analysis.thresholds.memory import (
 )
 from xlalog.model.diagnosis import Cure, Diagnosis, Observation
 from xlalog.model.memory import MAIN_MEMORIES, Allocation, Basis, Memory, MemoryPart
-from xlalog.model.wording import size
+from xlalog.model.wording import in_torch_terms, size
 
 _ACTIVATIONS = ("checkpoint", "smaller-batch", "bfloat16")
 _WEIGHTS = ("shard-weights", "bfloat16")
@@ -98,7 +98,7 @@ def _for_report(report: Memory) -> tuple[Cure, ...]:
         is_dominant = report.needed and largest.size >= DOMINANT_TENSOR_SHARE * report.needed
         if is_dominant or _too_large(report):
             tensor = (largest.shape or "the largest tensor").partition("{")[0]
-            return (cure("smaller-tensor", tensor=tensor),)
+            return (cure("smaller-tensor", tensor=in_torch_terms(tensor)),)
     return tuple(map(cure, (*_ACTIVATIONS, "sync-every-step")))
 
 
@@ -116,7 +116,7 @@ def _for_graph(peak: Peak) -> tuple[Cure, ...]:
         return tuple(map(cure, _WEIGHTS))
     for largest in peak.held[:1]:
         if largest.shape and largest.bytes >= DOMINANT_TENSOR_SHARE * total:
-            return (cure("smaller-tensor", tensor=largest.shape.text(layout=False)),)
+            return (cure("smaller-tensor", tensor=in_torch_terms(largest.shape.text(False))),)
     if parts[MemoryPart.OUTPUTS] > DOMINANT_PART_SHARE * total:
         return (cure("drop-outputs"),)
     return tuple(map(cure, _ACTIVATIONS))

@@ -9,7 +9,7 @@ from xlalog.analysis.roots.memory import Shortage
 from xlalog.analysis.wording import Words, crash
 from xlalog.model.diagnosis import Diagnosis, Observation
 from xlalog.model.memory import Memory, MemoryLine, PeakMemory, Pile
-from xlalog.model.wording import plural, size
+from xlalog.model.wording import in_torch_terms, plural, size
 
 if TYPE_CHECKING:
     from xlalog.analysis.findings.memory_growth.finder import Growth
@@ -24,7 +24,7 @@ def shortage(seen: Observation[Shortage], why: Diagnosis) -> Words:
     at_peak = list(_at_peak(facts.peak.memory)) if facts.peak and not facts.trusts_report else []
     return Words(
         as_crash.message,
-        (*at_peak, *reported, *as_crash.evidence),
+        (*map(in_torch_terms, [*at_peak, *reported]), *as_crash.evidence),
         preface="" if seen.is_problem else as_crash.remark,
     )
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import io
+import re
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import IO, Any, cast
 
@@ -15,6 +17,10 @@ from xlalog.read.zstd import zstd
 # Small enough for a chunk and the lines made from it to stay in the processor's cache.
 CHUNK = 256 * 1024
 _HEAD = 64 * 1024
+_BLOCK = 512
+_TAR_SIZE = re.compile(rb" *[0-7]+")
+_MANY_FILES = 2000
+_MOST_AHEAD = 64 * limits.MIB
 
 Opener = Callable[[], IO[bytes]]
 
@@ -123,11 +129,50 @@ def _zip_members(source: Peeked, seekable: bool) -> Iterator[tuple[str, Opener, 
             yield name, functools.partial(archive.open, info), info.compress_size
 
 
+class _TarStream:
+    """A tar's bytes, whose files are counted far faster than `tarfile` could list them.
+
+    Once there are many, the count runs ahead of the reader, so that too many are refused before
+    time is spent on them. What it has passed is kept compressed.
+    """
+
+    def __init__(self, source: Peeked) -> None:
+        self._source = source
+        self._ahead = deque[bytes]()
+        self._ahead_bytes = self._position = self._files = 0
+        self._header: int | None = 0
+
+    def read(self, _: int) -> bytes:
+        while self._files > _MANY_FILES and self._ahead_bytes < _MOST_AHEAD:
+            if not (chunk := self._counted()):
+                break
+            self._ahead.append(zstd.compress(chunk, 1))
+            self._ahead_bytes += len(self._ahead[-1])
+        if not self._ahead:
+            return self._counted()
+        self._ahead_bytes -= len(self._ahead[0])
+        return zstd.decompress(self._ahead.popleft())
+
+    def _counted(self) -> bytes:
+        """The next chunk. Chunks are whole blocks, so none splits a header."""
+        chunk, start = self._source.read(_HEAD), self._position
+        self._position += len(chunk)
+        while self._header is not None and self._header < self._position:
+            header = chunk[self._header - start : self._header - start + _BLOCK]
+            size = _TAR_SIZE.match(header, 124, 136) if header[257:262] == b"ustar" else None
+            self._files += bool(size) and header[156] in b"0\0"
+            self._header = size and self._header + (1 - -int(size[0], 8) // _BLOCK) * _BLOCK
+        _check_members(self._files)
+        return chunk
+
+
 def _tar_members(source: Peeked) -> Iterator[tuple[str, Opener, int | None]]:
     import tarfile
 
     try:
-        with tarfile.open(fileobj=cast(Any, source), mode="r|", bufsize=_HEAD) as archive:
+        with tarfile.open(
+            fileobj=cast(Any, _TarStream(source)), mode="r|", bufsize=_HEAD
+        ) as archive:
             for info in archive:
                 if info.isfile() and not info.issparse():
                     yield (

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from xlalog.model.errors import ParseError
+from xlalog.model.errors import LimitError
 from xlalog.model.graph import Graph, Node, Operand
 from xlalog.read import limits
 from xlalog.read.graphs.proto_buffers import assignment
@@ -73,7 +73,7 @@ class _Flattener:
     def write_out(self, computation: Any, passed: Sequence[int] | None, depth: int) -> int | None:
         """Add a computation's nodes, and return its result. The entry is `passed` nothing."""
         if depth > limits.BRACKET_DEPTH:
-            raise ParseError(f"an HLO proto whose calls nest over {limits.BRACKET_DEPTH} deep")
+            raise LimitError(f"calls nest deeper than the limit of {limits.BRACKET_DEPTH}")
         del self._unwritten[computation.id]
         place = {id: at for at, id in enumerate(self._orders.get(computation.id, ()))}
         made: dict[int, int] = {}

@@ -54,10 +54,12 @@ class Identity(NamedTuple):
     host: str | None
     file: str
     tag: str
+    program: str = ""
 
 
 def unique_names(identities: Sequence[Identity]) -> list[str]:
-    """The rank alone where that is enough; otherwise with its host, tag, folder or file."""
+    """The rank alone where that is enough, or else with its program, host, tag, folder or file."""
+    has_ranks = len({one.rank or "0" for one in identities}) > 1
 
     def spellings(one: Identity) -> list[str]:
         rank = one.rank or "0"
@@ -65,6 +67,7 @@ def unique_names(identities: Sequence[Identity]) -> list[str]:
         within = f"/{one.rank}" if one.rank else ""
         return [
             rank,
+            f"{one.program}/{rank}" if one.program and has_ranks else one.program or rank,
             f"{one.host}/{rank}" if one.host else _bare(one.tag) or rank,
             f"{folder.rpartition('/')[2]}{within}" if folder else name,
             f"{name}{within}" if one.tag else name,

@@ -25,11 +25,10 @@ from xlalog.model.wording import listing, plural
 from xlalog.read.crashes.meaning import interpreted
 from xlalog.read.files.inputs import natural
 from xlalog.read.graphs.forms import StoredGraph, digest
-from xlalog.read.merge import compiler_dumps
+from xlalog.read.merge import compiler_dumps, jobs
 from xlalog.read.merge.captures import Captures
 from xlalog.read.merge.dynamo import without_repeats
-from xlalog.read.merge.hosts import Host
-from xlalog.read.merge.jobs import job_names
+from xlalog.read.merge.hosts import Host, Rank
 from xlalog.read.merge.parts import join_parts
 from xlalog.read.merge.ranks import rank_of, rank_of_tag, unique_names
 from xlalog.read.profile import programs
@@ -74,8 +73,12 @@ def merge(inputs: Sequence[str], summaries: list[FileSummary], graphs: Graphs) -
         host.discount_cache_hits(loaded)
     unnamed = [*compiler_dumps.attach(hosts, graphs), *programs.attach(summaries, graphs)]
     counts = [host.totals() for host in hosts]
-    names = unique_names([rank.identity for host in hosts for rank in host.ranks])
-    timelines = _timelines(hosts, names)
+    job_of = jobs.job_names(hosts)
+    scripts, turns = jobs.programs_in_turn(hosts, job_of)
+    ranks = [(rank, job) for host, job in zip(hosts, job_of, strict=True) for rank in host.ranks]
+    labels = {job: f"{scripts[turn]}#{turn + 1}" for job, turn in turns.items() if scripts[1:]}
+    names = unique_names([one.identity._replace(program=labels.get(job, "")) for one, job in ranks])
+    timelines = _timelines(ranks, names, turns)
     # A job that ran without the probe has only what Dynamo printed.
     printed = [fact for one in consoles for fact in _facts(one) if isinstance(fact, DynamoLog)]
     recorded = without_repeats(
@@ -117,7 +120,11 @@ def merge(inputs: Sequence[str], summaries: list[FileSummary], graphs: Graphs) -
         | _excerpts(logs, consoles)
         | ({"metrics.txt": report.text} if report else {}),
         unparsed=_losses(summary.unparsed for summary in logs),
-        warnings=tuple(dict.fromkeys([*captures.notices(), *_notices(logs, hosts)])),
+        warnings=tuple(
+            dict.fromkeys(
+                [*captures.notices(), *jobs.in_turn_notices(scripts), *_notices(logs, hosts)]
+            )
+        ),
         only_dumps=not captures.manifests and all(summary.is_only_a_dump for summary in logs),
         only_records=not any(summary.has_other_output for summary in summaries),
     )
@@ -168,13 +175,12 @@ def _compilations(recorded: Recorded) -> int:
     return recorded.fact.compilations if isinstance(recorded.fact, DynamoLog) else 0
 
 
-def _timelines(hosts: list[Host], names: list[str]) -> tuple[Timeline, ...]:
-    """`names` are those of all the hosts' ranks, in order."""
-    unused = iter(names)
+def _timelines(
+    ranks: list[tuple[Rank, str]], names: list[str], turns: dict[str, int]
+) -> tuple[Timeline, ...]:
     timelines = [
-        Timeline(next(unused), tuple(rank.track.kinds), rank.track.order, rank.complete, job)
-        for host, job in zip(hosts, job_names(hosts), strict=True)
-        for rank in host.ranks
+        Timeline(name, tuple(track.kinds), track.order, complete, job, turns.get(job, 0))
+        for ((_, track, complete), job), name in zip(ranks, names, strict=True)
     ]
     return tuple(sorted(timelines, key=lambda timeline: natural(timeline.rank)))
 

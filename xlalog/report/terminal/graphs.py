@@ -100,7 +100,7 @@ def print_diff(diff: GraphDiff, file: TextIO) -> None:
         )
     for origin in diff.origins[:10]:
         screen.blank()
-        place = origin.location.place if origin.location else "no location"
+        place = origin.location.place if origin.location else "at an op with no source line"
         screen.columns([(origin.reason, "bold yellow"), (place, "bold cyan")])
         screen.paragraph(origin.message, 2)
     screen.shown(10, len(diff.origins), "origins")
