@@ -134,12 +134,13 @@ def metrics() -> Iterator[bytes]:
         yield template.format(step, 73 * step, draw.uniform(0.1, 99), draw.randrange(1000)).encode()
 
 
-def stamped(records: Iterable[bytes]) -> Iterator[bytes]:
-    """With a timestamp and a rank on every line. Four ranks take turns, a record each."""
+def stamped(records: Iterable[bytes], ranks: int = 4) -> Iterator[bytes]:
+    """With a timestamp and a rank on every line. The ranks take turns, a record each."""
     for number, record in enumerate(records):
         clock = number // 6000 % 60, number // 100 % 60
         yield b"".join(
-            b"2025-01-09T05:%02d:%02d.%06dZ [rank%d]: %b\n" % (*clock, at * 7919, number % 4, line)
+            b"2025-01-09T05:%02d:%02d.%06dZ [rank%d]: %b\n"
+            % (*clock, at * 7919, number % ranks, line)
             for at, line in enumerate(record[:-1].split(b"\n"))
         )
 

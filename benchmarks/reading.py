@@ -115,7 +115,10 @@ def prefixed(bench: Bench) -> None:
 
 def prose(bench: Bench) -> None:
     count = bench.write(inputs.prose(), 200)
-    bench.row_in_t("Prose, 200 MB", bench.analyze(count, ["host-sync"]), None, 200)
+    bench.row_in_t("Prose, 200 MB", bench.analyze(count, ["host-sync"]), 3, 200)
+    count = bench.write(inputs.stamped(inputs.prose(), ranks=1), 200)
+    result = bench.analyze(count, ["host-sync"])
+    bench.row_in_t("Prose with a timestamp and a rank on every line, 200 MB", result, 6, 200)
 
 
 def metrics(bench: Bench) -> None:

@@ -120,6 +120,7 @@ class FileSummary:
         self.cuts = Losses()
         self.failure: str | None = None
         self.is_empty = False
+        self.finished: frozenset[type] = frozenset()
         self.lines_examined = 0
         self._stored = 0
 

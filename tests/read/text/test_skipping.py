@@ -105,7 +105,11 @@ def test_every_sample_alone():
 
 def test_a_line_that_an_idle_reader_takes_has_an_anchor():
     for line in sorted({line.strip() for sample in SAMPLES for line in sample.split(b"\n")}):
-        if b"\r" not in line and b"\x1b" not in line and not scan.anchors().lines(line + b"\n"):
+        if (
+            b"\r" not in line
+            and b"\x1b" not in line
+            and not scan.anchors(frozenset()).lines(line + b"\n")
+        ):
             summary = FileSummary("log")
             stream = Stream("")
             for reader in (kind(summary, stream) for kind in scan.READERS):

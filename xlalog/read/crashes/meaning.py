@@ -11,7 +11,6 @@ from xlalog.model.graph import Stack
 from xlalog.read.crashes import memory
 from xlalog.read.crashes.announcements import FAULT, SIGNAL
 from xlalog.read.crashes.families import by_stack, family_of
-from xlalog.read.crashes.op_words import op_words
 from xlalog.read.graphs.grammar import source_frames
 
 RUNTIME_WORDS = re.compile(
@@ -78,6 +77,27 @@ _OP_LOCATION = re.compile(
     r'\blocation=([^\s,]{1,300}):(\d{1,9})|source_file="([^"]{1,2000})" source_line=(\d{1,9})'
 )
 
+# HLO ops whose names are not everyday words in a message.
+_OPCODES = (
+    "all-gather|all-reduce|all-to-all|reduce-scatter|collective-permute|reduce-window"
+    "|select-and-scatter|batch-norm-training|batch-norm-inference|batch-norm-grad|bitcast-convert"
+    "|cholesky|triangular-solve|convolution|custom-call|dynamic-slice|dynamic-update-slice"
+    "|rng-bit-generator|set-dimension-size|scatter|gather|sort|topk|fft|dot|erf|cbrt|atan2|iota"
+    "|popcnt|remainder|concatenate|conditional"
+)
+_OPCODE = re.compile(
+    rf"(?<![\w/-])({_OPCODES.replace('-', '[-_]?')})(?:_general)?(?![\w-])", re.I | re.A
+)
+_SPELLINGS = {opcode.replace("-", ""): opcode for opcode in _OPCODES.split("|")}
+_INSTRUCTION = re.compile(r"(?<![\w/.-])([a-z][a-z\d-]{0,40}\.\d{1,9})(?![\w.])")
+_TORCH_OP = re.compile(r"\b(aten|xla)(?:::|__)([a-z_]\w{0,80})")
+_DTYPE = re.compile(r"\b((?:bf|[cfsu])(?:4|8|16|32|64|128))\b(\[[\d,]{0,100}\])?", re.I)
+_KERNEL = re.compile(
+    r"(?:custom_call_target=|[Cc]ustom[ -]call (?:target|to)|Custom emitter for|registered for)"
+    r"[ :'\"]{0,3}([\w$.]{1,100})"
+)
+_MOST_WORDS = 60
+
 
 def interpreted(crash: Crash, native_stack: str = "", reason: str = "") -> Crash:
     """The crash with all that follows from its text.
@@ -98,7 +118,7 @@ def interpreted(crash: Crash, native_stack: str = "", reason: str = "") -> Crash
         gist=_digest(_first_words(reason or crash.message) or crash.error),
         signal=signal,
         op_frames=op_frames,
-        op_words=op_words(crash.message),
+        op_words=_op_words(crash.message),
     )
 
 
@@ -115,7 +135,7 @@ def _tidied(message: str) -> str:
 
 
 def _digest(words: str) -> str:
-    """A bundle stores this, and redaction could not find a secret in the mangled words."""
+    """Bundles store a checksum, as redaction could not find a secret in words run together."""
     return f"{zlib.crc32(words.encode(errors='replace')):08x}"
 
 
@@ -165,3 +185,18 @@ def _family_of_signal(signal: str, native_stack: str) -> Family:
 def _op_location(message: str) -> Stack:
     found = _OP_LOCATION.search(message)
     return source_frames(found[1] or found[3], int(found[2] or found[4])) if found else ()
+
+
+def _op_words(message: str) -> tuple[str, ...]:
+    """Instructions (`scatter.241`), ops (`scatter`, `aten::erf`), kernels, dtypes and shapes.
+
+    They are spelled as graphs spell them.
+    """
+    words = [
+        *_INSTRUCTION.findall(message),
+        *(_SPELLINGS[re.sub("[-_]", "", op.casefold())] for op in _OPCODE.findall(message)),
+        *map("::".join, _TORCH_OP.findall(message)),
+        *_KERNEL.findall(message),
+        *("".join(found).lower() for found in _DTYPE.findall(message)),
+    ]
+    return tuple(dict.fromkeys(words))[:_MOST_WORDS]

@@ -101,9 +101,9 @@ class CrashReader(Reader):
         return bool(text) and self._begins(text)
 
     def _unprefixed(self, text: str, number: int) -> str:
-        """Whatever stands before a frame is taken off the lines that follow it too.
+        """Learn an unknown prefix from a frame, and take it off the lines that follow.
 
-        Such a line comes in two parts with one number, since a frame always starts a part.
+        `job-7 :: File "a.py", line 3` arrives as the prefix and then the frame, with one number.
         """
         (before, its_number), self._previous = self._previous, (text, number)
         self._follows_words = its_number == number

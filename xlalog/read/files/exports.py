@@ -90,7 +90,7 @@ def _cells(notebook: Any) -> Iterator[bytes]:
 
 
 def _array(chunks: Iterable[bytes], summary: FileSummary) -> Iterator[Any]:
-    """The objects of a JSON array, which may have been cut short, and any lines of text around it."""
+    """The objects of a JSON array, which may be cut short, and any lines of text around it."""
     text, at, broken = whole(chunks, "the export").decode(), 0, 0
     while at < len(text) and (found := _RECORD_OR_LINE.match(text, at)):
         at = found.end()

@@ -114,7 +114,7 @@ class Framer:
         size = len(self._held) + self._arrived_bytes
         if self._graph_ending and size > _LARGE_GRAPH:
             self._await_ending(self._graph_ending, before[-4:] + chunk, size)
-        # Waiting for as much again as is held keeps a long record from being searched many times.
+        # An unfinished record is searched again only once it has doubled, which keeps this linear.
         elif self._arrived_bytes >= len(self._held):
             self._cut(final=False)
 

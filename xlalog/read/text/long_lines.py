@@ -15,7 +15,7 @@ _MOVES_LEFT = re.compile(rb"\x08|\x1b\[[0-9]{0,4}[DG]")
 
 
 def shortened(chunks: Iterable[bytes], summary: FileSummary) -> Iterator[bytes]:
-    """The chunks, without what a line drew over, or the middle of a line past the limit."""
+    """The chunks, without a progress bar's old drawings or the middle of an overlong line."""
     held: list[bytes] = []
     size = 0
     for chunk in chunks:

@@ -77,7 +77,7 @@ _LINE_STARTS = (
     r"|%0+ = \(?[a-z]+0*\[|Total hbm usage|Program hbm requirement|Unpadded size:"
 )
 _KNOWN_TEXT = re.compile(rf"(?P<whole>{_WHOLE_LINES})|{_LINE_STARTS}".encode())
-# Those of the lines above that wake no reader. Decorations are learned from them all the same.
+# Decorations are learned only from lines with an anchor. These known lines have no other one.
 ANCHORS = (
     *(" stack trace ***", "C++ Frames:", "Unlowered Op:", "Total hbm usage", "Program hbm req"),
     *("Unpadded size:", 'File "', "Traceback (most"),
@@ -111,7 +111,7 @@ def _shape(decoration: bytes) -> bytes:
 
 
 class _Learned:
-    """Decorations seen beside two different known lines: once may be prose or a progress bar."""
+    """Decorations seen beside two different known lines. Text seen beside one may be prose."""
 
     def __init__(self, template: bytes) -> None:
         self._template = template

@@ -33,8 +33,12 @@ class Reader:
         """Read a record that `framing` found intact. False has it read line by line."""
         return False
 
+    def finish_file(self) -> None:
+        """Say that no more of this file is wanted, so that its anchors are no longer sought."""
+        self.summary.finished |= {type(self)}
+
     def interrupt(self) -> None:
-        """Another reader took a record, so any of this one's that cannot span it has ended."""
+        """Another reader took a line. End any record that cannot have other output inside it."""
 
     def close(self) -> None:
         """The input has ended."""

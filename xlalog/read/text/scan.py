@@ -19,6 +19,7 @@ from collections.abc import Iterable, Sequence
 from xlalog.read import limits
 from xlalog.read.crashes.reader import CrashReader
 from xlalog.read.dynamo.logs import DynamoReader
+from xlalog.read.numbers import NanReader
 from xlalog.read.records import FileSummary, Stream
 from xlalog.read.text import cleanup, framing, long_lines, pasted
 from xlalog.read.text.anchors import Anchors
@@ -33,7 +34,7 @@ from xlalog.read.torch_xla.profiler import ProfilerReader
 from xlalog.read.torch_xla.tracker import TrackerReader
 
 # A line goes to the first that wants it. Dynamo's messages quote what others would take, so
-# its reader is first. The last two claim free text, so they come last.
+# its reader is first. The tracker's and the crashes' readers claim free text, so they come late.
 READERS: tuple[type[Reader], ...] = (
     DynamoReader,
     BlockReader,
@@ -43,6 +44,7 @@ READERS: tuple[type[Reader], ...] = (
     ExecutorReader,
     TrackerReader,
     CrashReader,
+    NanReader,
 )
 _INTACT = {
     framing.SECTION: DumpReader,
@@ -56,9 +58,9 @@ _NEAR = 4
 
 
 @functools.cache
-def anchors() -> Anchors:
-    """Of all the readers, and of the stages before them."""
-    of_readers = [anchor for reader in READERS for anchor in reader.ANCHORS]
+def anchors(finished: frozenset[type]) -> Anchors:
+    """Of the readers that are not finished, and of the stages before them."""
+    of_readers = [text for reader in READERS if reader not in finished for text in reader.ANCHORS]
     return Anchors([*of_readers, *cleanup.ANCHORS, *pasted.ANCHORS])
 
 
@@ -111,7 +113,7 @@ class _Rank:
     def _read_lines(self, text: bytes, first: int) -> None:
         # One blank line means the same as a million.
         text = b"\n" if text.isspace() else text
-        anchored = anchors().lines(text)
+        anchored = anchors(self._summary.finished).lines(text)
         if not anchored and self._readers_are_idle():
             return
         self._order.see(text)
@@ -154,7 +156,7 @@ class _Rank:
 class _File:
     def __init__(self, summary: FileSummary) -> None:
         self._summary = summary
-        self._cleaner = Cleaner(summary, anchors())
+        self._cleaner = Cleaner(summary, anchors(frozenset()))
         self._untagged = _Rank(summary, "")
         self._ranks = {b"": self._untagged}
         self._untagged_waits = False
@@ -182,7 +184,8 @@ class _File:
         at = 0
         while not lines or at < len(lines):
             if self._is_idle():
-                anchored = anchors().lines(text) if anchored is None else anchored
+                if anchored is None:
+                    anchored = anchors(self._summary.finished).lines(text)
                 if not (run := _next_run(anchored, at)):
                     return
                 at, self._reach = run.start, len(run)
@@ -196,7 +199,7 @@ class _File:
     def _feed(self, lines: RankLines) -> None:
         rank = self._ranks.get(lines.tag)
         if rank is None and len(self._ranks) > limits.RANKS_PER_FILE:
-            if anchors().lines(lines.text):
+            if anchors(frozenset()).lines(lines.text):
                 most = f"{limits.RANKS_PER_FILE:,}"
                 self._summary.note("limit", f"only its first {most} ranks were read.")
             return

@@ -10,8 +10,7 @@ from xlalog.model.metrics import Metric
 from xlalog.read.records import FileSummary, MetricsReport, Stream
 from xlalog.read.text.reader import Reader
 from xlalog.read.torch_xla.intact_metrics import IntactReport, intact_report
-from xlalog.read.torch_xla.series import ThinnedSeries
-from xlalog.read.torch_xla.totals import RUNNING, is_fallback
+from xlalog.read.torch_xla.totals import DEVICE_READS, RUNNING, is_fallback, samples
 from xlalog.read.torch_xla.units import parse_value
 
 _HEADING = re.compile(r"(Metric|Counter): +([A-Za-z_][\w:.\-]{0,200})(?:$| +(?:<[-=]|#|\(|←))")
@@ -21,6 +20,8 @@ _FIELD = re.compile(
 )
 _INTEGER = re.compile(r" *(-?[0-9]{1,18})(?![0-9.])")
 _ROUNDING = 0.001
+_POINTS = 512
+"""As many as a chart can show."""
 
 
 class _Item:
@@ -37,6 +38,42 @@ class _Item:
     def metric(self) -> Metric:
         rates = map(self.rates.get, ("Rate", "ValueRate"))
         return Metric(self.count or 0, *self.total, self.peak, *rates)
+
+
+class _ThinnedSeries:
+    """Running totals of every n-th report and the newest. n doubles when there are too many."""
+
+    def __init__(self, points: list[tuple[int, dict[str, float]]]) -> None:
+        self._points = points
+        self._reports = 0
+        self._stride = 1
+
+    def drops_next(self) -> bool:
+        """Whether the next report's point will go again when one more follows it."""
+        return self._reports % self._stride != 0
+
+    def add(self, step: int | None, report: MetricsReport | None) -> None:
+        """`report` may be left out if its point is sure to be dropped."""
+        points = self._points
+        if points and (self._reports - 1) % self._stride:
+            points.pop()
+        least = points[-1][0] + 1 if points else 0
+        place = max(least, self._reports if step is None else step)
+        points.append((place, _values(report) if report else {}))
+        self._reports += 1
+        if len(points) > _POINTS:
+            points[:] = points[::2]
+            self._stride *= 2
+
+
+def _values(report: MetricsReport) -> dict[str, float]:
+    compiles = report.metrics.get("CompileTime")
+    return {
+        "compilations": report.compilations,
+        "compile_seconds": (compiles and compiles.total) or 0.0,
+        "executions": report.executions,
+        "device_reads": samples(report.metrics, DEVICE_READS),
+    }
 
 
 def _can_follow(earlier: Metric, later: Metric) -> bool:
@@ -66,7 +103,7 @@ class MetricsReader(Reader):
         self._gaps: list[int] = []
         self._last_line = 0
         self._step: int | None = None
-        self._series = ThinnedSeries(stream.series)
+        self._series = _ThinnedSeries(stream.series)
         self._waiting: IntactReport | None = None
         self._falls = False
 

@@ -43,7 +43,7 @@ def ran_in_a_shell(environment: Environment) -> bool:
 
 
 def exit_status(context: Context) -> int | None:
-    """The command's; or, where a shell's 0 hides it, that of a process which ran graphs."""
+    """The command's status. If a shell exited with 0, that of a process that ran graphs."""
     environment = context.run.environment
     if environment.ended != "exit" or environment.exit_status or not ran_in_a_shell(environment):
         return environment.exit_status
@@ -110,7 +110,7 @@ def _died_behind_a_pipe(context: Context, root: RootError) -> bool:
 
 
 def _probe_saw_no_death(context: Context, root: RootError, roots: list[RootError]) -> bool:
-    """The probe records what a main thread dies of, so it was caught if that is not this error."""
+    """The probe records the error that ends a main thread, so any other one was caught."""
     environment = context.run.environment
     has_probe = context.run.facts(Ending) or any(one.ended_process for one in context.run.crashes)
     if root.ended_process or root.is_death_notice or not has_probe:

@@ -6,7 +6,7 @@ from xlalog.analysis.code.stacks import Place, Stacks
 from xlalog.model.crash import Crash
 from xlalog.model.error_family import DEATH_NOTICES, STOP_REQUESTS, Family
 
-# No exception causes these signals, so they are news even after another error.
+# No exception causes these signals, so they are worth showing even after another error.
 _MEMORY_FAULTS = ("SIGSEGV", "SIGBUS", "SIGILL")
 _VAGUE = (Family.UNKNOWN, Family.PYTHON, Family.XLA, Family.DYNAMO, *DEATH_NOTICES)
 
@@ -107,7 +107,7 @@ def _is_reprint(root: RootError, crash: Crash, place: Place) -> bool:
 
 
 def _most_telling(notices: list[RootError]) -> RootError:
-    """With no error of its own to show, a death is told by its signal and by who noticed it."""
+    """Of several notices that a process died, the one that says most, with the rest attached."""
 
     def precedence(root: RootError) -> tuple[bool, ...]:
         is_vague = root.family in _VAGUE
@@ -127,7 +127,7 @@ def _most_telling(notices: list[RootError]) -> RootError:
 
 
 def root_errors(crashes: tuple[Crash, ...], stacks: Stacks) -> list[RootError]:
-    """In the order that they were printed, then the lines at which other ranks felt them."""
+    """In the order printed, and then the errors of ranks that only lost contact with another."""
     roots = _distinct(crashes, stacks)
     notices = [root for root in roots if root.is_death_notice or root.follows_a_peer]
     real = [root for root in roots if root not in notices]
