@@ -41,17 +41,17 @@ torch.manual_seed(0)
 class Case(NamedTuple):
     """`script` follows PREAMBLE, and leaves what it computed in `result`.
 
-    Its report must have a finding of `kind` whose advice holds all of `says`, and whose origin's
-    line holds `origin`. `change` maps pieces of the script to what the advice makes of them. Then
-    no problem may be left but those of the kinds in `remains`. The result must be the same, unless
-    `changes_results` quotes the words in which the advice says otherwise. If the broken script
-    crashes, the fixed one must finish.
+    Its report must have a finding of `kind` with the cure whose id is `says`, or whose advice holds
+    all of `says` if that is a tuple, and whose origin's line holds `origin`. `change` maps pieces
+    of the script to what the advice makes of them. Then no problem may be left but those of the
+    kinds in `remains`. The result must be the same, unless `changes_results` quotes the words in
+    which the advice says otherwise. If the broken script crashes, the fixed one must finish.
     """
 
     name: str
     script: str
     kind: str
-    says: tuple[str, ...]
+    says: str | tuple[str, ...]
     change: dict[str, str]
     changes_results: str = ""
     origin: str = ""
@@ -117,8 +117,15 @@ def check(case, broken, fixed):
     import torch
 
     found = [one for one in broken.report().findings if one.kind == case.kind]
-    advised = [one for one in found if all(words in one.advice for words in case.says)]
+    if isinstance(case.says, str):
+        advised = [one for one in found if case.says in [cure.id for cure in one.cures]]
+    else:
+        advised = [one for one in found if all(words in one.advice for words in case.says)]
     assert advised, [one.advice for one in found] or broken.printed
+    for cure in (cure for cure in advised[0].cures if cure.id == case.says):
+        assert (cure.tried, cure.keeps_results) == (True, not case.changes_results)
+        if cure.edit and cure.edit.text:
+            assert cure.edit.text in case.texts()[f"{case.name}-fixed"]
     if case.origin:
         assert case.origin in ((advised[0].origin and advised[0].origin.source) or "")
     assert fixed.status == 0, fixed.printed

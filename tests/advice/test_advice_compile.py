@@ -22,7 +22,7 @@ CASES = [
         """
         + LOOP.format(call="fast(torch.ones(2 + index, 4).to(device))"),
         "recompile",
-        says=("Pad rows to one size",),
+        says="pad-for-xla",
         change={
             "torch.ones(2 + index, 4)": "F.pad(torch.ones(2 + index, 4), (0, 0, 0, 6 - index))"
         },
@@ -35,7 +35,7 @@ CASES = [
         """
         + LOOP.format(call="fast(torch.ones(4).to(device), index + 2.5)"),
         "recompile",
-        says=("Pass scale as a tensor", "torch.clamp"),
+        says="tensor-argument",
         origin="fast(",
         change={
             "index + 2.5": "torch.tensor(index + 2.5).to(device)",
@@ -52,7 +52,7 @@ CASES = [
         """
         + LOOP.format(call="fast(torch.ones(4).to(device), index + 2)"),
         "recompile",
-        says=("Pass at as a tensor", "index_select"),
+        says="tensor-argument",
         change={
             "index + 2": "torch.tensor([index + 2]).to(device)",
             "table[at:at + 1]": "table.index_select(0, at)",
@@ -74,7 +74,7 @@ CASES = [
         """
         + LOOP.format(call=ONES),
         "recompile",
-        says=("Keep self.calls in a tensor", "register_buffer"),
+        says="guard-value",
         change={"self.calls = 0": "self.register_buffer('calls', torch.zeros(()))"},
     ),
     Case(
@@ -94,7 +94,7 @@ CASES = [
         """
         + LOOP.format(call=ONES),
         "recompile",
-        says=("Keep self.past at one size", "index_copy_"),
+        says="guard-size",
         change={
             "zeros(1, 4)": "zeros(8, 4)",
             "self.past = torch.cat([self.past, x[None]])": "self.past.index_copy_(0, self.at, "
@@ -111,7 +111,7 @@ CASES = [
         """
         + LOOP.format(call="fast(torch.ones(4).to(device), ['ab', 'abc', 'abcd'][index % 3])"),
         "recompile",
-        says=("raise torch._dynamo.config.recompile_limit",),
+        says="raise-the-limit",
         change={"recompile_limit = 2": "recompile_limit = 4"},
     ),
     Case(
@@ -135,7 +135,7 @@ CASES = [
         """
         + LOOP.format(call="train(torch.ones(4).to(device), 0.1 / (index + 1))"),
         "recompile",
-        says=("optimizer.step() outside",),
+        says="optimizer-outside",
         change={"optimizer.step()  # inside": "pass", "pass  # outside": "optimizer.step()"},
     ),
     Case(
@@ -148,7 +148,7 @@ CASES = [
         """
         + LOOP.format(call=ONES),
         "graph-break",
-        says=("torch.where",),
+        says="break-branch",
         change={"if x.sum() > 0: x = x * 2": "x = torch.where(x.sum() > 0, x * 2, x)"},
     ),
     Case(
@@ -161,7 +161,7 @@ CASES = [
         """
         + LOOP.format(call=ONES),
         "graph-break",
-        says=("Keep the value a tensor",),
+        says="break-read",
         change={".item()": ""},
     ),
     Case(
@@ -173,7 +173,7 @@ CASES = [
         """
         + LOOP.format(call=ONES),
         "graph-break",
-        says=("mask with torch.where",),
+        says="break-data-size",
         change={"x[x > 5]": "torch.where(x > 5, x, 0)"},
     ),
     Case(
@@ -186,7 +186,7 @@ CASES = [
         """
         + LOOP.format(call=ONES),
         "graph-break",
-        says=("torch.compiler.is_compiling()",),
+        says="break-print",
         change={'print("halfway")': 'if not torch.compiler.is_compiling(): print("halfway")'},
     ),
 ]

@@ -41,10 +41,11 @@ result = [y.detach(), weight.grad, *(p.grad for p in layer.parameters() if p.gra
 def case(op):
     code = fallbacks.registration([op])
     script = SCRIPT.replace("CALL", CALLS[op])
-    return Case(op, script, "cpu-fallback", (code,), {"device = ": f"{code}\ndevice = "})
+    return Case(op, script, "cpu-fallback", "decompose", {"device = ": f"{code}\ndevice = "})
 
 
-test_advice_cures = applied([case(op) for op in sorted(fallbacks.DECOMPOSED)])
+CASES = [case(op) for op in sorted(fallbacks.DECOMPOSED)]
+test_advice_cures = applied(CASES)
 
 
 def test_a_backward_op_is_cured_only_with_its_forward_op():

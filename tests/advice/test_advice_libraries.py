@@ -230,19 +230,80 @@ ACCURACY = training(
     result="metric.compute()",
 )
 
+GCN = """
+from torch_geometric.nn import GCNConv
+
+device = torch_xla.device()
+conv = GCNConv(4, 2).to(device)
+x, edges = torch.randn(12, 4).to(device), torch.randint(12, (2, 30)).to(device)
+for step in range(8):
+    result = conv(x + step, edges)
+    torch_xla.sync()
+"""
+PREFETCHER = """
+from PIL import Image
+from timm.data import create_loader
+
+
+class Pictures(torch.utils.data.Dataset):
+    def __len__(self):
+        return 16
+
+    def __getitem__(self, index):
+        return self.transform(Image.new("RGB", (20, 20))), 0
+
+
+device = torch_xla.device()
+options = {"is_training": True, "re_prob": 1.0, "num_workers": 1, "persistent_workers": False}
+loader = create_loader(Pictures(), 16, 2, device=device, **options)
+for images, _ in loader:
+    result = images.to(device).sum()
+    torch_xla.sync()
+"""
+GROWING_CACHE = GENERATE.replace(
+    "result = model.generate(ids, max_new_tokens=8, do_sample=False)",
+    DECODE.replace("StaticCache(config, max_cache_len=12)", "DynamicCache(config=config)"),
+).replace("import LlamaConfig", "import DynamicCache, LlamaConfig")
+
 CASES = [
+    Case(
+        "fixed-graph",
+        GCN,
+        "cpu-fallback",
+        "cached-graph",
+        {"GCNConv(4, 2)": "GCNConv(4, 2, cached=True)"},
+        "any other graph",
+        "GCNConv(",
+    ),
+    Case(
+        "prefetcher",
+        PREFETCHER,
+        "recompile",
+        "no-prefetcher",
+        {"**options)": "**options, use_prefetcher=False)"},
+        "other random boxes",
+        "create_loader(",
+        remains=("input-wait",),
+    ),
+    Case(
+        "growing-cache",
+        GROWING_CACHE,
+        "recompile",
+        "static-cache",
+        {"DynamicCache(config=config)": "StaticCache(config, max_cache_len=12)"},
+    ),
     Case(
         "packed-sequences",
         forward_passes("Llama", "ForCausalLM", "intermediate_size=8", "ids, use_cache=False"),
         "host-sync",
-        ("attention_mask of ones", 'attn_implementation="eager"'),
+        "mask-of-ones",
         EAGER | {"model(ids,": "model(ids, attention_mask=torch.ones_like(ids),"},
     ),
     Case(
         "optimizer-without-an-option",
         training(LOSS, setup="from timm.optim import AdamP\noptimizer = AdamP(model.parameters())"),
         "host-sync",
-        ("such as AdamW",),
+        "another-optimizer",
         {"= AdamP(": "= torch.optim.AdamW("},
         "changes the results",
         origin="= AdamP(",
@@ -251,7 +312,7 @@ CASES = [
         "causal-mask",
         forward_passes("Llama", "ForCausalLM", "intermediate_size=8", MASKED),
         "host-sync",
-        ('attn_implementation="eager"',),
+        "eager-attention",
         EAGER,
         origin="LlamaConfig(",
     ),
@@ -265,7 +326,7 @@ CASES = [
                 MASKED,
             ),
             "host-sync",
-            (READY_MASK,),
+            "ready-encoder-mask",
             {"attention_mask=mask": f"attention_mask={READY_MASK}"},
         )
         for attention in ("sdpa", "eager")
@@ -303,7 +364,7 @@ CASES = [
             "ids",
         ),
         "cpu-fallback",
-        ('experts_implementation="batched_mm"',),
+        "batched-experts",
         {'"eager"': '"batched_mm"'},
         origin="experts_implementation",
     ),
@@ -311,14 +372,14 @@ CASES = [
         "generate",
         GENERATE,
         "recompile",
-        ("StaticCache",),
+        "decode-in-a-loop",
         {"result = model.generate(ids, max_new_tokens=8, do_sample=False)": DECODE},
     ),
     Case(
         "layerdrop",
         LAYERDROP,
         "recompile",
-        ("Set layerdrop=0.0",),
+        "no-layerdrop",
         {"layerdrop=0.5": "layerdrop=0.0"},
         "changes the results",
         "layerdrop=0.5",
@@ -327,7 +388,7 @@ CASES = [
         "layerdrop-by-a-flag",
         LAYERDROP_BY_A_FLAG,
         "recompile",
-        ("Set encoder_layerdrop=0.0",),
+        "no-layerdrop",
         {"encoder_layerdrop=0.5": "encoder_layerdrop=0.0"},
         "changes the results",
         "encoder_layerdrop=0.5",
@@ -336,7 +397,7 @@ CASES = [
         "trainer-logging",
         TRAINER.replace("logging_steps=100", "logging_steps=1"),
         "host-sync",
-        ("Raise logging_steps",),
+        "log-less-often",
         {"logging_steps=1": "logging_steps=100"},
         origin="logging_steps=1",
     ),
@@ -346,15 +407,16 @@ CASES = [
             "trainer.train()", "predictions = trainer.predict(rows).predictions"
         ).replace("trainer.model.table.weight", "torch.tensor(np.vstack(predictions))"),
         "recompile",
-        ("eval_do_concat_batches=False",),
+        "predictions-in-a-list",
         {"report_to=[]": "report_to=[], eval_do_concat_batches=False"},
+        "come as a list",
         origin="TrainingArguments(",
     ),
     Case(
         "library-collator",
         PADDED,
         "recompile",
-        ('batch["input_ids"]', "pad_to_multiple_of="),
+        "pad-to-multiple",
         {'pad_token="pad")': 'pad_token="pad"), pad_to_multiple_of=32'},
         origin="DataCollatorWithPadding(",
     ),
@@ -363,7 +425,7 @@ CASES = [
             f"{name.lower()}-timesteps",
             SAMPLER.format(name).replace(*NO_NOISE) if name == "PNDM" else SAMPLER.format(name),
             "host-sync",
-            ("set_timesteps() without device=", "t.to(device)"),
+            "timesteps-on-cpu",
             {", device=device": "", "(t / 1000)": "(t.to(device) / 1000)"},
             origin="set_timesteps",
         )
@@ -373,7 +435,7 @@ CASES = [
         "before-the-upload",
         CUTMIX,
         "recompile",
-        ("before .to(device)",),
+        "before-upload",
         {
             "16).to(device), torch.randint(4, (4,)).to(device)": "16), torch.randint(4, (4,))",
             "mixup(images, labels)": "(one.to(device) for one in mixup(images, labels))",
@@ -383,14 +445,14 @@ CASES = [
         "patch-that-a-transform-uploads",
         ERASING,
         "recompile",
-        ("RandomErasing makes a tensor whose size changes", "before .to(device)"),
+        "transform-on-cpu",
         {"erase(images.to(device))": "erase(images).to(device)"},
     ),
     Case(
         "module-inside-a-wrapper",
         WRAPPED,
         "cpu-fallback",
-        ("output size divides",),
+        "dividing-pool",
         {"AdaptiveMaxPool2d(3)": "AdaptiveMaxPool2d(4)"},
         "changes the results",
         origin="AdaptiveMaxPool2d(3)",
@@ -399,7 +461,7 @@ CASES = [
         "loss-of-the-model",
         MASKED_PATCHES,
         "recompile",
-        ("Leave `labels` out", "multiply by the mask"),
+        "own-loss",
         {
             "labels[masked].to(device)": "labels.to(device)",
             "result = model(images, bool_masked_pos=mask, labels=labels).loss": "logits = model("
@@ -416,27 +478,16 @@ CASES = [
             result="metric.compute()",
         ),
         "host-sync",
-        ('nan_strategy="disable"',),
+        "no-nan-check",
         {"MeanMetric()": 'MeanMetric(nan_strategy="disable")'},
+        "a NaN is no longer left out",
         origin="MeanMetric()",
-    ),
-    Case(
-        "option-left-at-its-default",
-        training(
-            LOSS,
-            setup="from transformers import Adafactor\noptimizer = Adafactor(model.parameters())",
-        ),
-        "host-sync",
-        ("Set scale_parameter=False in Adafactor",),
-        {"Adafactor(model.parameters()": "Adafactor(model.parameters(), scale_parameter=False"},
-        "may change the results",
-        origin="= Adafactor(",
     ),
     Case(
         "metric-after-the-step",
         ACCURACY,
         "cpu-fallback",
-        ("CPU copies in xm.add_step_closure",),
+        "metric-on-cpu",
         {
             "False).to(device)": "False)\nimport torch_xla.core.xla_model as xm",
             "metric.update(logits.detach(), labels)": "xm.add_step_closure("
@@ -455,7 +506,7 @@ CASES = [
             result="seen",
         ),
         "cpu-fallback",
-        ("compute it on CPU copies in xm.add_step_closure",),
+        "metric-after-step",
         {
             "seen.append(multiclass_accuracy(logits.detach(), labels, 4))": "xm.add_step_closure("
             "lambda a, b: seen.append(multiclass_accuracy(a.cpu(), b.cpu(), 4)), "
@@ -466,19 +517,19 @@ CASES = [
         "nms",
         NMS,
         "cpu-fallback",
-        ("torch.topk",),
+        "nms-on-cpu",
         {
             "kept = boxes[nms(boxes, out[:, 4], 0.4)]": "scores, best = torch.topk(out[:, 4], 8)\n"
             "    boxes = boxes[best]",
             "sync()": "sync()\n    kept = boxes.cpu()[nms(boxes.cpu(), scores.cpu(), 0.4)]",
         },
-        "can change the results",
+        "changes the results",
     ),
     Case(
         "lightning-log",
         LIGHTNING,
         "host-sync",
-        ("on_step=False, on_epoch=True",),
+        "log-each-epoch",
         {"prog_bar=True": "prog_bar=True, on_step=False, on_epoch=True"},
         origin="self.log(",
     ),

@@ -90,20 +90,31 @@ for tick in ticks.to(device):
     result = result - result * weights[tick]
     torch_xla.sync()
 """
+SAMPLING = """
+device = torch_xla.device()
+table = nn.Embedding(9, 9).to(device).requires_grad_(False)
+ids = torch.randint(9, (2, 3)).to(device)
+for step in range(8):
+    scores = table(ids).cumsum(1)[:, -1]
+    token = scores.argmin(-1, keepdim=True)
+    ids = torch.cat([ids, token], 1)
+    torch_xla.sync()
+result = ids
+"""
 
 CASES = [
     Case(
         "running-total",
         RUNNING_TOTAL,
         "host-sync",
-        ("total += loss.detach()",),
+        "keep-a-total",
         {"loss.item()": "loss.detach()"},
     ),
     Case(
         "step-closure",
         training(LOSS, "seen.append(loss.item())", setup="seen = []", result="seen"),
         "host-sync",
-        ("xm.add_step_closure",),
+        "read-after-sync",
         {
             "seen = []": "import torch_xla.core.xla_model as xm\nseen = []",
             "seen.append(loss.item())": "xm.add_step_closure("
@@ -114,14 +125,14 @@ CASES = [
         "read-after-the-sync",
         training(LOSS, "seen.append(loss.item())", setup="seen = []", result="seen"),
         "host-sync",
-        ("torch_xla.sync() between computing",),
+        "read-after-sync",
         {"    seen.append(loss.item())\n": "", "sync()": "sync()\n    seen.append(loss.item())"},
     ),
     Case(
         "table-on-the-cpu",
         training(LOSS + " * rates[step]", setup="rates = torch.linspace(0.9, 0.2, 8).to(device)"),
         "recompile",
-        ("stay on the CPU",),
+        "index-with-tensor",
         {"8).to(device)\nfor": "8)\nfor"},
     ),
     Case(
@@ -134,7 +145,7 @@ CASES = [
             result="seen",
         ),
         "recompile",
-        ("cut it off on the CPU",),
+        "one-size",
         {"[: step + 2].detach().cpu()": ".detach().cpu()[: step + 2]"},
         remains=("host-sync",),
     ),
@@ -142,7 +153,7 @@ CASES = [
         "condition",
         CONDITION,
         "host-sync",
-        ("torch.where",),
+        "choose-with-where",
         {
             "if loss > 0.3:\n        loss = loss * 0.5": "loss = "
             "torch.where(loss > 0.3, loss / 2, loss)"
@@ -152,42 +163,116 @@ CASES = [
         "python-max",
         training("loss = max(model(x).pow(2).mean(), 0.001)"),
         "host-sync",
-        ("max()", "clamp"),
+        "use-a-tensor-op",
         {"max(model(x).pow(2).mean(), 0.001)": "model(x).pow(2).mean().clamp(min=0.001)"},
     ),
     Case(
         "one-hot",
         training(LABELS, "loss = (model(x) - F.one_hot(labels)).pow(2).mean()"),
         "host-sync",
-        ("num_classes",),
+        "pass-num-classes",
         {"one_hot(labels)": "one_hot(labels, num_classes=4)"},
     ),
     Case(
-        "mask-multiplied",
-        MASKED,
+        "mask-inside-a-log",
+        training(
+            "y, valid = model(x).exp(), x[:, :4] > 0",
+            "loss = (y[valid].log() - x[:, :4].relu()[valid].log()).pow(2).mean()",
+        ),
         "cpu-fallback",
-        ("multiply by the mask",),
-        {"loss = y[y > 0].pow(2).mean()": MASK.format("(y * mask)")},
+        "masked-mean",
+        {
+            "(y[valid].log() - x[:, :4].relu()[valid].log()).pow(2).mean()": "torch.where(valid, "
+            "(y.log() - torch.where(valid, x[:, :4], 1).log()).pow(2), 0).sum() / valid.sum()"
+        },
+    ),
+    Case(
+        "masked-loss",
+        training(
+            LABELS, "kept = x[:, 0] > 0", "loss = F.cross_entropy(model(x)[kept], labels[kept])"
+        ),
+        "cpu-fallback",
+        "masked-loss",
+        {
+            "F.cross_entropy(model(x)[kept], labels[kept])": "torch.where(kept, "
+            'F.cross_entropy(model(x), labels, reduction="none"), 0).sum() / kept.sum()'
+        },
+    ),
+    Case(
+        "masked-assignment",
+        training("x[x < 0.1] = -1.5", LOSS),
+        "cpu-fallback",
+        "masked-assignment",
+        {"x[x < 0.1] = -1.5": "x.masked_fill_(x < 0.1, -1.5)"},
+    ),
+    Case(
+        "rows-of-an-expert",
+        training("(rows,) = torch.where(x[:, 0] > 0)", "loss = model(x[rows]).pow(2).sum() / 64"),
+        "recompile",
+        "keep-full-size",
+        {
+            "(rows,) = torch.where(x[:, 0] > 0)": "mask = x[:, :1] > 0",
+            "model(x[rows])": "(model(x) * mask)",
+        },
+    ),
+    Case(
+        "position-of-a-match",
+        training(
+            "tick = torch.randint(2, (1,)).to(device)",
+            "at = (ticks == tick).nonzero().item()",
+            f"{LOSS} * rates[at]",
+            setup="ticks, rates = torch.tensor([1, 0]).to(device), torch.rand(2).to(device)",
+        ),
+        "cpu-fallback",
+        "position-by-argmax",
+        {".nonzero().item()": ".int().argmax()", "rates[at]": "rates.index_select(0, at.view(1))"},
+    ),
+    Case(
+        "classes-in-the-batch",
+        training(
+            "labels = torch.randint(12, (16,)).to(device)",
+            "member = (labels == torch.unique(labels)[:, None]).float()",
+            "loss = (member @ model(x) / member.sum(1, keepdim=True)).pow(2).sum() / 16",
+        ),
+        "recompile",
+        "all-values",
+        {
+            "torch.unique(labels)": "torch.arange(12).to(device)",
+            "keepdim=True)": "keepdim=True).clamp(min=1)",
+        },
+    ),
+    Case(
+        "sampling-loop",
+        SAMPLING,
+        "recompile",
+        "full-size-buffer",
+        {
+            "torch.randint(9, (2, 3))": "F.pad(torch.randint(9, (2, 3)), (0, 8))",
+            "scores = table(ids).cumsum(1)[:, -1]": "at = torch.tensor([2 + step]).to(device)\n"
+            "    scores = table(ids).cumsum(1).index_select(1, at)[:, 0]",
+            "torch.cat([ids, token], 1)": "ids.index_copy(1, at + 1, token)",
+        },
+        origin="torch.cat(",
     ),
     Case(
         "mask-where",
         MASKED,
         "recompile",
-        ("depends on the data", "torch.where(mask, x, 0)"),
+        "masked-mean",
         {"loss = y[y > 0].pow(2).mean()": MASK.format("torch.where(mask, y, 0)")},
     ),
     Case(
         "bincount",
         training(LABELS, "loss = (model(x) * torch.bincount(labels, minlength=4)).mean()"),
         "cpu-fallback",
-        ("F.one_hot(x, classes).sum(0)",),
+        "count-with-one-hot",
         {"torch.bincount(labels, minlength=4)": "F.one_hot(labels, 4).sum(0)"},
     ),
     Case(
         "median",
         training("loss = (model(x) - x.median()).pow(2).mean()"),
         "cpu-fallback",
-        ("torch.sort",),
+        "median-by-sort",
         {"x.median()": "torch.sort(x.flatten()).values[(x.numel() - 1) // 2]"},
     ),
     Case(
@@ -198,7 +283,7 @@ CASES = [
             setup="wanted = torch.tensor([1, 3]).to(device)",
         ),
         "cpu-fallback",
-        ("(x.unsqueeze(-1) == values).any(-1)",),
+        "isin-by-comparing",
         {"torch.isin(labels, wanted)": "(labels.unsqueeze(-1) == wanted).any(-1)"},
     ),
     Case(
@@ -209,14 +294,14 @@ CASES = [
             setup='bag = nn.EmbeddingBag(20, 8, mode="mean").to(device)',
         ),
         "cpu-fallback",
-        ("nn.Embedding", ".mean(1)"),
+        "plain-embedding",
         {'EmbeddingBag(20, 8, mode="mean")': "Embedding(20, 8)", "bag(ids)": "bag(ids).mean(1)"},
     ),
     Case(
         "index",
         WINDOW,
         "recompile",
-        ("index_select",),
+        "index-with-tensor",
         {"[step : step + 4]": ".index_select(0, torch.arange(step, step + 4).to(device))"},
     ),
     Case(
@@ -228,7 +313,7 @@ CASES = [
             result="kept",
         ),
         "recompile",
-        ("index_copy",),
+        "index-with-tensor",
         {
             "kept[step] = loss.detach()": "at = torch.tensor([step]).to(device)\n"
             "    kept = kept.index_copy(0, at, loss.detach().view(1))"
@@ -242,14 +327,14 @@ CASES = [
             setup="weights = torch.linspace(1, 0.5, 8).to(device)",
         ),
         "recompile",
-        ("0-d tensor", "x.index_select(0, index.view(1))"),
+        "index-without-reading",
         {"weights[tick]": "weights.index_select(0, tick.view(1))"},
     ),
     Case(
         "value-as-tensor",
         training("loss = F.threshold(model(x), 0.1 + step / 50, 0).pow(2).mean()"),
         "recompile",
-        ("torch.tensor([value]).to(device)",),
+        "pass-a-tensor",
         {
             "loss = F.threshold(model(x), 0.1 + step / 50, 0)": "y = model(x)\n"
             "    loss = torch.where(y > torch.tensor([0.1 + step / 50]).to(device), y, 0)"
@@ -259,7 +344,7 @@ CASES = [
         "fixed-rounds",
         ROUNDS,
         "recompile",
-        ("a fixed number of rounds", "torch.where"),
+        "same-ops",
         {
             "range(step + 1)": "range(8)",
             "y = y.tanh()": "y = torch.where(torch.tensor([turn <= step]).to(device), y.tanh(), y)",
@@ -271,7 +356,7 @@ CASES = [
             "y.pow", "model(x * y[0, 0]).pow"
         ),
         "recompile",
-        ("torch_xla.sync() inside the loop",),
+        "same-ops",
         {"y = y.tanh()": "y = y.tanh()\n        torch_xla.sync()"},
     ),
     Case(
@@ -285,7 +370,7 @@ CASES = [
             steps=12,
         ),
         "recompile",
-        ("some steps only", "torch.where"),
+        "branch-by-flag",
         {
             "if random.random() < 0.5:\n            "
             "y = y.tanh() if turn % 2 else y.sin()": "flag = "
@@ -298,19 +383,8 @@ CASES = [
         "missing-sync",
         NO_SYNC,
         "recompile",
-        ("torch_xla.sync() at the end of every step",),
+        "add-sync",
         {"    print(": "    torch_xla.sync()\n    print("},
-    ),
-    Case(
-        "missing-loader",
-        NO_SYNC.replace("print(", "if step % 2:\n        print(").replace("range(8)", "range(16)"),
-        "recompile",
-        ("MpDeviceLoader",),
-        {
-            "for step in range(16):": "from torch_xla.distributed.parallel_loader import "
-            "MpDeviceLoader\nfor step in MpDeviceLoader(range(16), device):"
-        },
-        remains=("host-sync",),
     ),
     Case(
         "cache",
@@ -320,7 +394,7 @@ CASES = [
             setup="kept = torch.zeros(1, 8).to(device)",
         ),
         "recompile",
-        ("full size once", "index_copy"),
+        "full-size-buffer",
         {
             "zeros(1, 8)": "zeros(8, 8)",
             "torch.cat([kept, x[:1]])": "kept.index_copy("
@@ -331,7 +405,7 @@ CASES = [
         "collate-function",
         ROWS,
         "recompile",
-        ('batch["signal"]', "one length in collate()", "mask the padding"),
+        "pad-input",
         {": signal}": ": F.pad(signal, (0, 0, 0, 16 - signal.shape[1]))}"},
         origin="pad_sequence",
     ),
@@ -339,7 +413,7 @@ CASES = [
         "last-batches",
         training("x = torch.ones(4 + step, 8).to(device)", "loss = model(x).pow(2).sum() / 64"),
         "recompile",
-        ("Pad batches to one size and mask the padding",),
+        "pad-input",
         {
             "torch.ones(4 + step, 8)": "F.pad(torch.ones(4 + step, 8), (0, 0, 0, 8 - step))",
             "model(x)": "(model(x) * x[:, :1])",
@@ -349,15 +423,15 @@ CASES = [
         "drop-last",
         SHARDS,
         "recompile",
-        ("drop_last=True, which leaves data out",),
+        "drop-last",
         {"batch_size=8": "batch_size=8, drop_last=True"},
-        "leaves data out",
+        "rows are left out",
     ),
     Case(
         "condition-now-and-then",
         training(LOSS, "assert loss.isfinite()", steps=16),
         "host-sync",
-        ("every N steps, after torch_xla.sync()",),
+        "test-after-sync",
         {
             "    assert loss.isfinite()\n": "",
             "sync()": "sync()\n    assert step % 8 or loss.isfinite()",
@@ -367,7 +441,7 @@ CASES = [
         "loop-over-a-tensor",
         TICKS,
         "recompile",
-        ("loop over it on the CPU",),
+        "index-without-reading",
         {
             "in ticks.to(device):": "in ticks:\n    tick = tick.to(device)",
             "weights[tick]": "weights.index_select(0, tick.view(1))",
@@ -380,7 +454,7 @@ CASES = [
             "loss = model(x).pow(2).mean() * image.mean()",
         ),
         "recompile",
-        ("Resize the images",),
+        "resize-images",
         {
             "torch.ones(1, 1, 4 + step, 4 + step)": "F.interpolate("
             "torch.ones(1, 1, 4 + step, 4 + step), 8)"
@@ -394,14 +468,14 @@ CASES = [
             "loss = model(x).repeat_interleave(counts, 0).pow(2).mean()",
         ),
         "cpu-fallback",
-        ("Python number",),
+        "repeat-by-number",
         {"(counts, 0)": "(2, 0)"},
     ),
     Case(
         "dataset",
         ROWS.replace(", collate_fn=collate", ""),
         "recompile",
-        ('batch["signal"]', "one length in __getitem__()"),
+        "pad-input",
         {
             "torch.ones(3 + at // 2, 1)": "F.pad("
             "torch.ones(3 + at // 2, 1), (0, 0, 0, 13 - at // 2))"

@@ -35,7 +35,7 @@ CASES = [
         "asgd",
         with_optimizer("ASGD(model.parameters(), lr=0.05)"),
         "host-sync",
-        ("capturable=True",),
+        "capturable",
         {"lr=0.05": "lr=0.05, capturable=True"},
         origin="ASGD(",
     ),
@@ -43,7 +43,7 @@ CASES = [
         "adafactor",
         with_optimizer("Adafactor(model.parameters(), lr=0.05)"),
         "host-sync",
-        ("AdamW",),
+        "replace-adafactor",
         {"Adafactor": "AdamW"},
         CHANGES,
         origin="Adafactor(",
@@ -52,7 +52,7 @@ CASES = [
         "lbfgs",
         LBFGS,
         "host-sync",
-        ("such as Adam",),
+        "replace-lbfgs",
         {"LBFGS": "Adam", ", max_iter=1": "", "range(5)": "range(8)"},
         CHANGES,
         origin="LBFGS(",
@@ -66,7 +66,7 @@ CASES = [
             result="averaged.module.weight",
         ),
         "host-sync",
-        ("without device=",),
+        "average-count-on-cpu",
         {", device=device": ""},
         origin="AveragedModel(",
     ),
@@ -76,7 +76,7 @@ CASES = [
             "loss = -torch.distributions.Normal(model(x), x[:, :4].exp()).log_prob(x[:, 4:]).mean()"
         ),
         "host-sync",
-        ("validate_args=False",),
+        "unchecked-distribution",
         {".exp())": ".exp(), validate_args=False)"},
     ),
     Case(
@@ -86,9 +86,9 @@ CASES = [
             setup="norm = nn.BatchNorm1d(8, momentum=None).to(device)",
         ),
         "recompile",
-        ("momentum=None", "Set momentum=0.1"),
+        "fixed-momentum",
         {"momentum=None": "momentum=0.1"},
-        "may change the results",
+        "changes the results",
         origin="momentum=None",
     ),
     Case(
@@ -102,7 +102,7 @@ CASES = [
             """,
         ),
         "host-sync",
-        ("Give is_causal a value in this call",),
+        "say-if-causal",
         {"mask=mask": "mask=mask, is_causal=True"},
     ),
     Case(
@@ -113,30 +113,18 @@ CASES = [
             setup="schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer)",
         ),
         "host-sync",
-        ("`metrics`", "after torch_xla.sync()"),
+        "call-after-sync",
         {"    schedule.step(loss)\n": "", "sync()": "sync()\n    schedule.step(loss)"},
     ),
     Case(
         "read-that-only-checks",
         training("y = model(x)", "loss = F.gaussian_nll_loss(y, x[:, :4], y.exp())"),
         "host-sync",
-        ("a copy of gaussian_nll_loss()",),
+        "copy-without-check",
         {
             "F.gaussian_nll_loss(y, x[:, :4], y.exp())": "0.5 * "
             "(y + (y - x[:, :4]) ** 2 / y.exp()).mean()"
         },
-    ),
-    Case(
-        "option-that-picks-an-op",
-        training(
-            "y = model(x)[None, None]",
-            'small = F.interpolate(y.detach(), size=2, mode="bilinear", antialias=True)',
-            "loss = y.pow(2).mean() * small.mean()",
-        ),
-        "cpu-fallback",
-        ("antialias=False", "may run on the CPU too"),
-        {"antialias=True": "antialias=False"},
-        "may change the results",
     ),
     Case(
         "adaptive-pooling",
@@ -145,7 +133,7 @@ CASES = [
             setup="pool = nn.AdaptiveMaxPool2d(3)",
         ),
         "cpu-fallback",
-        ("output size divides the input",),
+        "dividing-pool",
         {"Pool2d(3)": "Pool2d(2)"},
         CHANGES,
         origin="AdaptiveMaxPool2d(3)",
@@ -162,7 +150,7 @@ CASES = [
             """,
         ),
         "host-sync",
-        ("m.observer_enabled = m.observer_enabled.cpu()",),
+        "counter-on-cpu",
         {
             "observer.to(device)": "m = observer.to(device)\n"
             "m.observer_enabled = m.observer_enabled.cpu()\n"

@@ -7,7 +7,7 @@ _WITH_TENSOR_OPS = "Use torch.where or torch.clamp for if, min and max, and inde
 
 # The ids that start with `guard-`, `break-` and `jax-` end in a Changed, a BreakCause and a Reason.
 CURES = {
-    "pad-argument": Advice(_PAD, tried=True),
+    "pad-argument": Advice(_PAD),
     "pad-for-xla": Advice(
         f"{_PAD} dynamic=True does not help: XLA still compiles each size.", tried=True
     ),

@@ -145,13 +145,13 @@ def _constant(changes: list[Change]) -> str:
     if not changes[0].after:
         return (
             "A Python value is part of the graph, and changes. The log does not print it; it most "
-            f"likely goes to {op_called(node.op)}."
+            f"likely lies in {op_called(node.op)}."
         )
     values = [shorten(value, 48) for value in _values(changes)]
     values = [f"({value})" if "=" in value and "," in value else value for value in values]
     values = [value.strip("{}") if value.startswith("{[") else value for value in values]
     is_literal = node.op.lower().endswith("constant")
-    subject = "A Python value" + f" that goes to {op_called(node.label)}" * (not is_literal)
+    subject = "A Python value" + f" used in {op_called(node.label)}" * (not is_literal)
     if all(value.startswith(("other=", "padding=")) for value in values):
         return f"{subject} is part of the graph, and changes."
     shown = max(2, min(6, _VALUES_WIDTH // (max(map(len, values)) + 2)))

@@ -86,7 +86,9 @@ def _finding(finding: FindingView) -> Iterator[str]:
         for step in finding.trail
     )
     if finding.advice:
-        yield f"**What to do:** {prose(finding.advice)}"
+        lead, *causes = finding.advice.split("\n")
+        yield f"**What to do:** {prose(lead)}"
+        yield "\n".join(f"- {prose(cause)}" for cause in causes)
     if new := finding.rewritten:
         yield _joined([f"{code(new.place)} {new.label}:", fenced([new.source], "python")])
     if finding.cost:

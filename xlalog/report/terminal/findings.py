@@ -59,7 +59,8 @@ def print_group(screen: Screen, group: Sequence[Finding], same_cure: bool = Fals
         screen.paragraph(_symptom(symptom, finding), 2, 2, style="dim")
     screen.shown(_SYMPTOMS, len(symptoms), "symptoms", 2)
     advice = "Same fix as above." if same_cure else finding.advice
-    screen.paragraph(advice, 2, style="green" if finding.is_problem else "dim")
+    for at, part in enumerate(advice.split("\n")):
+        screen.paragraph(part, 2, 3 * bool(at), "green" if finding.is_problem else "dim")
     if new := rewritten(finding, LIMITS):
         screen.columns([(f"{new.place} {new.label}", "cyan"), (new.source, "green")], 4)
 
