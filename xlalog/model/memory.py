@@ -50,6 +50,12 @@ class Memory(NamedTuple):
     largest_free: int | None = None
 
     @property
+    def has_one_too_large(self) -> bool:
+        """Whether the largest allocation would not fit even alone and without its padding."""
+        unpadded = [one.size - one.padding for one in self.allocations[:1]]
+        return bool(self.available and unpadded and unpadded[0] > self.available)
+
+    @property
     def whole(self) -> int | None:
         """`needed`, unless it is only the size of one allocation or of the temporaries."""
         sizes = [one.size for one in self.allocations] + [size for _, size in self.breakdown]

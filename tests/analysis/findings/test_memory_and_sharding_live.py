@@ -55,7 +55,7 @@ def test_out_of_memory_leads_with_the_lines_of_the_graph_that_failed(captures):
     peak = report.peak_memory
     assert finding.origin.source == "attention = (x @ x.T).softmax(-1)"
     assert finding.evidence[0].startswith(f"{peak.lines[0].location.place}")
-    assert "Make f32[131072,131072] smaller" in finding.advice
+    assert "Make float32[131072, 131072] smaller" in finding.advice
     assert (peak.graph, peak.estimated) == (finding.graphs[0], False)
     assert any(line.backward and line.bytes >= 64 << 30 for line in peak.lines)
 
@@ -91,7 +91,9 @@ def test_the_graph_shows_what_the_compiler_added(captures):
 
 def test_kept_tensors(captures):
     (finding,) = xlalog.analyze(captures["leak"]).problems
-    assert finding.message == "f32[256,1024] tensors pile up in `kept`: 1.00 MiB more every step."
+    assert (
+        finding.message == "float32[256, 1024] tensors pile up in `kept`: 1.00 MiB more every step."
+    )
     assert (finding.line, finding.origin.line) == (4, 5)
 
 

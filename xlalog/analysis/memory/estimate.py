@@ -1,8 +1,8 @@
 """Guesses the compiler's buffers, for a graph whose assignment is not on record.
 
 Ops run in the order given, and a value lives until its last use. Views take no memory, and an
-elementwise op is merged into its only reader, as the compiler's fusion would merge it. An
-output takes the place of a donated input of its size. Padding counts where a layout gives its tiles.
+elementwise op is merged into its only reader, as the compiler's fusion would merge it. An output
+takes the place of a donated input of its size. Padding counts where a layout gives its tiles.
 """
 
 from __future__ import annotations

@@ -48,7 +48,9 @@ def peak_of(context: Context, key: str, refused: Memory | None = None) -> Peak |
     if graph is None or not (graph.nodes or graph.assignment):
         return None
     assignment = graph.assignment or estimate(graph)
-    basis, known = (Basis.PLAN, assignment.bytes) if graph.assignment else _basis(context, record, refused)
+    basis, known = (
+        (Basis.PLAN, assignment.bytes) if graph.assignment else _basis(context, record, refused)
+    )
     buffers = _within(assignment.buffers, known) if known else assignment.buffers
     in_use = _bytes_over_time(buffers)
     when = in_use.index(max(in_use))
@@ -72,7 +74,9 @@ def peak_of(context: Context, key: str, refused: Memory | None = None) -> Peak |
     return Peak(memory, held)
 
 
-def _nearest_to_the_device(context: Context, record: GraphRecord, traced: Graph | None) -> Graph | None:
+def _nearest_to_the_device(
+    context: Context, record: GraphRecord, traced: Graph | None
+) -> Graph | None:
     """The graph with the compiler's plan; failing that as optimised text, or else as traced."""
     optimised = context.graphs.parse(record.optimised) if record.optimised else None
     planned = context.graphs.parse(record.plan) if record.plan else optimised

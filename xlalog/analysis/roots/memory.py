@@ -14,7 +14,7 @@ from xlalog.analysis.thresholds.memory import (
     SMALL_REQUEST_SHARE,
 )
 from xlalog.model.diagnosis import Cure, Diagnosis, Observation
-from xlalog.model.memory import MAIN_MEMORIES, Allocation, Basis, Memory, MemoryPart
+from xlalog.model.memory import MAIN_MEMORIES, Basis, Memory, MemoryPart
 from xlalog.model.wording import in_torch_terms, size
 
 _ACTIVATIONS = ("checkpoint", "smaller-batch", "bfloat16")
@@ -65,7 +65,7 @@ def cures_for(report: Memory | None, peak: Peak | None) -> tuple[Cure, ...]:
         return (cure(_BY_PHASE[report.phase]),)
     waste = sum(one.padding for one in report.allocations)
     missing = (report.needed or 0) - (report.available or 0)
-    if waste > 0 and waste >= PADDING_SHARE * missing and not _too_large(report):
+    if waste > 0 and waste >= PADDING_SHARE * missing and not report.has_one_too_large:
         return cure("fit-the-tiles", waste=size(waste)), cure("smaller-batch")
     return _for_graph(peak) if peak and not _is_mostly_inputs(report) else _for_report(report)
 
@@ -78,25 +78,17 @@ def _is_to_blame(peak: Peak, report: Memory) -> bool:
     return (report.needed or peak.memory.bytes) >= SMALL_REQUEST_SHARE * peak.memory.bytes
 
 
-def _too_large(report: Memory) -> Allocation | None:
-    """The largest allocation, if it would not fit even alone and without its padding."""
-    for largest in report.allocations[:1]:
-        if report.available and largest.size - largest.padding > report.available:
-            return largest
-    return None
-
-
 def _is_mostly_inputs(report: Memory) -> bool:
     parts = dict(report.breakdown)
     return parts.get("arguments", 0) > max(parts.get("program", 0), parts.get("temporaries", 0))
 
 
 def _for_report(report: Memory) -> tuple[Cure, ...]:
-    if _is_mostly_inputs(report) and not _too_large(report):
+    if _is_mostly_inputs(report) and not report.has_one_too_large:
         return tuple(map(cure, _WEIGHTS))
     for largest in report.allocations[:1]:
         is_dominant = report.needed and largest.size >= DOMINANT_TENSOR_SHARE * report.needed
-        if is_dominant or _too_large(report):
+        if is_dominant or report.has_one_too_large:
             tensor = (largest.shape or "the largest tensor").partition("{")[0]
             return (cure("smaller-tensor", tensor=in_torch_terms(tensor)),)
     return tuple(map(cure, (*_ACTIVATIONS, "sync-every-step")))

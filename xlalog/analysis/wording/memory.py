@@ -22,10 +22,13 @@ def shortage(seen: Observation[Shortage], why: Diagnosis) -> Words:
     as_crash = crash.word(facts.crash, why)
     reported = list(_reported(facts.report)) if facts.report else []
     at_peak = list(_at_peak(facts.peak.memory)) if facts.peak and not facts.trusts_report else []
+    preface = [as_crash.remark] * (not seen.is_problem)
+    if facts.report and facts.report.has_one_too_large and why.cures[0].id == "smaller-tensor":
+        preface.append("One tensor alone is larger than the device.")
     return Words(
         as_crash.message,
         (*map(in_torch_terms, [*at_peak, *reported]), *as_crash.evidence),
-        preface="" if seen.is_problem else as_crash.remark,
+        preface=" ".join(preface),
     )
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from xlalog.model.errors import InputError
+from xlalog.read.files import remote
 
 STDIN = "-"
 _URL = re.compile(r"[a-z][a-z0-9+.\-]+(?:::[a-z0-9]+)*://")
@@ -37,7 +38,7 @@ class Source(NamedTuple):
         if self.name == STDIN:
             return open(0, "rb", closefd=False)
         if _URL.match(self.name):
-            return _fsspec().open(self.name, "rb").open()  # type: ignore[no-any-return]
+            return remote.opened(self.name, self.size)
         return open(os.path.join(self.relative_to, self.name), "rb")
 
 
@@ -110,25 +111,9 @@ def _walk(top: str) -> Iterator[Source]:
                 yield _file(path, named=False)
 
 
-def _fsspec() -> Any:
-    try:
-        import fsspec
-    except ImportError:
-        raise InputError("URLs need fsspec: install xlalog with its `cluster` extra.") from None
-    return fsspec
-
-
 def _remote(url: str) -> list[Source]:
-    try:
-        system, path = _fsspec().core.url_to_fs(url)
-        tops = system.glob(path) or system.glob(path + ".[0-9]*")
-        return [
-            Source(system.unstrip_protocol(name), info.get("size"), name == top)
-            for top in tops
-            for name, info in system.find(top, detail=True).items()
-            if name == top or not is_passed_over(name[len(top) :])
-        ] or _missing(url)
-    except InputError:
-        raise
-    except Exception as error:  # Each file system has errors of its own.
-        raise InputError(f"{url}: {error}") from None
+    found = remote.files(url)
+    sources = [
+        Source(name, size, not path) for name, size, path in found if not is_passed_over(path)
+    ]
+    return sources or _missing(url)

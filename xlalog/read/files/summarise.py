@@ -14,10 +14,8 @@ from xlalog.read.files import archives, compiler_files, decode, exports
 from xlalog.read.files.archives import Peeked
 from xlalog.read.files.bombs import unless_a_bomb
 from xlalog.read.files.inputs import STDIN, Source, is_passed_over
-from xlalog.read.graphs import proto
-from xlalog.read.graphs.forms import StoredGraph
 from xlalog.read.profile import xplane
-from xlalog.read.records import FileSummary, Module
+from xlalog.read.records import FileSummary
 from xlalog.read.text import binary, scan
 
 _OURS = re.compile(rb'\s*\{\s*"format"\s*:\s*"xlalog-')

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from xlalog.model.errors import InputError
 from xlalog.read import limits
@@ -18,6 +19,7 @@ OnRead = Callable[[int], None]
 
 # Below this, starting the processes takes longer than they save.
 _WORTH_PROCESSES = 256 * limits.MIB
+_WORKER_WAIT = 60
 
 
 def summaries(
@@ -73,13 +75,35 @@ def _on_cluster(sources: list[Source], address: str) -> Iterator[list[FileSummar
         ) from None
     try:
         with Client(address, timeout=10, set_as_default=False) as client:
-            client.wait_for_workers(1, timeout=60)
+            _wait_for_a_worker(client)
             # The scheduler runs a task again when its worker dies. Each result is let go once used.
             waiting = client.map(_summarise_from, sources, folder=os.getcwd(), pure=False)[::-1]
             while waiting:
-                yield waiting.pop().result()
+                yield _result(client, waiting.pop())
     except Exception as error:  # Dask passes on whatever went wrong on a worker.
         raise InputError(
             f"the Dask cluster at {address} failed: {error or type(error).__name__}. Check the "
             "address, and that every worker has this release of xlalog."
         ) from None
+
+
+def _wait_for_a_worker(client: Any) -> None:
+    import distributed
+
+    try:
+        client.wait_for_workers(1, timeout=_WORKER_WAIT)
+    except distributed.TimeoutError:
+        raise InputError(f"it has had no worker for {_WORKER_WAIT} s") from None
+
+
+def _result(client: Any, future: Any) -> list[FileSummary]:
+    """Dask would wait for ever if every worker left. Each wait is longer, for a slow transfer."""
+    import distributed
+
+    seconds = _WORKER_WAIT / 4
+    while True:
+        try:
+            return future.result(timeout=seconds)  # type: ignore[no-any-return]
+        except distributed.TimeoutError:
+            _wait_for_a_worker(client)
+            seconds *= 2

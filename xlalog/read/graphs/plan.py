@@ -1,8 +1,8 @@
 """The compiler's plan for a graph's memory, in the two text files that `--xla_dump_to` writes.
 
-`-buffer-assignment.txt` lists each allocation, the values that it holds, the instruction behind each
-value and when the value is alive. `-memory-usage-report.txt` has only the allocations, in rounded
-sizes. An allocation with a colour lies in another memory than the device's main one.
+`-buffer-assignment.txt` lists each allocation, the values that it holds, the instruction behind
+each value and when the value is alive. `-memory-usage-report.txt` has only the allocations, in
+rounded sizes. An allocation with a colour lies in another memory than the device's main one.
 """
 
 from __future__ import annotations

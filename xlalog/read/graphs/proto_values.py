@@ -29,7 +29,11 @@ def _joined(numbers: Iterable[int]) -> str:
 
 def _layout(layout: Any) -> str:
     tiles = "".join(f"({_joined(tile.dims)})" for tile in layout.tiles)
-    more = [tiles and f"T{tiles}", layout.bits and f"E({layout.bits})", layout.space and f"S({layout.space})"]
+    more = [
+        tiles and f"T{tiles}",
+        layout.bits and f"E({layout.bits})",
+        layout.space and f"S({layout.space})",
+    ]
     return f"{_joined(layout.order)}:{''.join(filter(None, more))}".rstrip(":")
 
 

@@ -40,7 +40,9 @@ def memory_view(peak: PeakMemory | None, limits: Limits) -> MemoryView:
 
     sentence = ""
     if peak:
-        sentence = f"Graph {limits.line(peak.graph[:8])} needs {peak_text(peak)}, {peak.provenance}."
+        sentence = (
+            f"Graph {limits.line(peak.graph[:8])} needs {peak_text(peak)}, {peak.provenance}."
+        )
     return MemoryView(
         sentence,
         table_of(("Part", "Size"), parts, limits.items, "parts", part_row),
