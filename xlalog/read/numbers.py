@@ -36,7 +36,6 @@ class NanReader(Reader):
 
     def __init__(self, summary: FileSummary, stream: Stream) -> None:
         super().__init__(summary, stream)
-        self._is_done = False
         self._tensor_at = self._rows_left = 0
 
     def is_idle(self) -> bool:
@@ -44,7 +43,7 @@ class NanReader(Reader):
 
     def line(self, text: str, number: int) -> bool:
         could_be = self._rows_left or "nan" in text or "NaN" in text or "inf" in text.lower()
-        if could_be and not self._is_done:
+        if could_be and NanReader not in self.summary.finished:
             text = text[:_LONGEST_LINE]
             self._read_label(text, number)
             self._read_tensor(text, number)
@@ -56,7 +55,7 @@ class NanReader(Reader):
             is_prose = _SENTENCE.search(text, 0, found.start()) or (
                 found["blank"] and (found["value"] == "NaN" or _WORDS_FOLLOW.match(found["rest"]))
             )
-            # A progress bar shows NaN for a mean of no steps, and a scaler skips infinite gradients.
+            # A progress bar starts at NaN, and a scaler skips the steps with infinite gradients.
             is_usual = " 0%|" in text or (value == "inf" and "grad_norm" in found["label"])
             if not (is_prose or is_usual or _NO_LOSS.search(found["label"].lower())):
                 self._note(LoggedNan(found["label"], value, number))
@@ -73,6 +72,7 @@ class NanReader(Reader):
                 self._note(LoggedNan(None, "nan", self._tensor_at))
 
     def _note(self, found: LoggedNan) -> None:
-        if not self._is_done:
+        if NanReader not in self.summary.finished:
             self.summary.facts.append(found)
-        self._is_done, self._rows_left = True, 0
+        self._rows_left = 0
+        self.finish_file()

@@ -12,7 +12,7 @@ from xlalog.model.results import END, Digest, Digests, Role, Track
 
 
 class Gap(NamedTuple):
-    """One comparison. `difference` and `tolerance` are relative. `role` is None for what was printed.
+    """One comparison. `difference` and `tolerance` are relative. What was printed has no `role`.
 
     `values` are the two numbers, of a scalar. `lacking` is for a tensor that one run does not have.
     """

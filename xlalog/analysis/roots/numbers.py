@@ -22,7 +22,7 @@ _BY_OP = {
 
 
 def culprit(onset: Onset) -> Op:
-    """Where it goes wrong. NaN often comes of an infinity, which is at fault unless it was meant."""
+    """NaN often comes of an infinity, which is then at fault, unless it was meant."""
     source = onset.infinity
     if source and (not source.is_on_purpose or source.is_past_bfloat16):
         return source

@@ -70,8 +70,8 @@ def _out_of_range(facts: OutOfRange) -> Words:
     elif op.name.startswith("nll_loss"):
         noun, bound = "label", f"{size:,} classes"
     return Words(
-        f"In step {op.step:,}, {_subject(op)} is given the {noun} {facts.index_given}, for {bound}. "
-        "The CPU raises an error for that, but XLA goes on with wrong values."
+        f"In step {op.step:,}, {_subject(op)} is given the {noun} {facts.index_given}, for "
+        f"{bound}. The CPU raises an error for that, but XLA goes on with wrong values."
     )
 
 

@@ -24,4 +24,5 @@ def number(value: float | None) -> str:
 
 def _course(curve: Curve) -> str:
     (start, first), (end, last) = curve.points[0], curve.points[-1]
-    return f"The {curve.name} is {number(first)} in step {start:,}, and {number(last)} in step {end:,}."
+    ends = f"{number(first)} in step {start:,}, and {number(last)} in step {end:,}"
+    return f"The {curve.name} is {ends}."

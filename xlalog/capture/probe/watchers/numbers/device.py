@@ -53,15 +53,26 @@ class Device:
         return str(self.bindings._xla_get_default_device()).endswith(":0")
 
     def read(self, tensors: Sequence[Any]) -> list[Any]:
-        """CPU copies, of tensors that are not pending. The runtime would gather a sharded one
-        with a graph, so its shards are read instead."""
+        """CPU copies, of tensors that are not pending."""
+        describe = self.bindings._get_xla_tensor_debug_info
+        states = [describe(one) if one.is_xla else "IR: None XLAData: None" for one in tensors]
+        if placed := [one for one, state in zip(tensors, states) if "XLAData: None" not in state]:
+            self.bindings._xla_sync_multi(placed[:1], [], wait=False)  # It waits, and runs nothing.
+        # To read an upload or a copy that no sync has seen would change the job's next graph.
+        tensors = [
+            self._same_data(one) if "XLAData: None" in state and "IR: None" not in state else one
+            for one, state in zip(tensors, states)
+        ]
         with self._own_reads.counted() if self._own_reads else contextlib.nullcontext():
+            # The runtime would gather a sharded tensor with a graph.
             sharded = {at: self._shards(one) for at, one in enumerate(tensors) if self._split(one)}
             whole = [one for at, one in enumerate(tensors) if at not in sharded]
             copies = iter(self.bindings._xla_get_cpu_tensors(whole))
-        return [
-            (sharded[at] if at in sharded else next(copies)).detach() for at in range(len(tensors))
-        ]
+        found = (sharded[at] if at in sharded else next(copies) for at in range(len(tensors)))
+        return [one.detach() for one in found]
+
+    def _same_data(self, tensor: Any) -> Any:
+        return self.bindings._get_tensors_xla_device_data_node([tensor])[1][0]
 
     def _split(self, tensor: Any) -> bool:
         return bool(tensor.is_xla and "devices=" in self.bindings._get_xla_sharding_spec(tensor))
@@ -71,7 +82,7 @@ class Device:
         whole = self.torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
         shards = self.bindings._get_local_shards([tensor])[0]
         places = self.bindings._get_local_shard_replica_and_indices([tensor])[0]
-        for (shard, _), (_, slices) in zip(shards, places):  # noqa: B905 - Python 3.8.
+        for (shard, _), (_, slices) in zip(shards, places):
             part = whole[slices if slices is Ellipsis else tuple(slices)]
             part.copy_(shard[tuple(map(slice, part.shape))])
         return whole
@@ -79,9 +90,9 @@ class Device:
     def compute(self, tensors: Sequence[Any]) -> None:
         """Run what is pending, once the closing metrics are written, and take it out of the logs.
 
-        Not after a crash, whose graph would fail again, nor where a collective would lack its peers.
+        Not after a crash, whose graph would fail again, nor where a collective lacks its peers.
         """
-        waiting = [one for one, is_pending in zip(tensors, self.pending(tensors)) if is_pending]  # noqa: B905
+        waiting = [one for one, is_pending in zip(tensors, self.pending(tensors)) if is_pending]
         if not waiting or hasattr(sys, "last_value") or self.bindings._xla_get_num_processes() > 1:
             return
         if self.bindings._xla_get_replication_devices_count() > 1:

@@ -144,8 +144,8 @@ class Digests:
         self._read_held()
         tensors = self._plain(batch.tensors)
         pending = self._device.pending([tensor for _, tensor in tensors])
-        self._record(batch._replace(tensors=[t for t, p in zip(tensors, pending) if not p]))  # noqa: B905
-        later = [pair for pair, is_pending in zip(tensors, pending) if is_pending]  # noqa: B905
+        self._record(batch._replace(tensors=[t for t, p in zip(tensors, pending) if not p]))
+        later = [pair for pair, is_pending in zip(tensors, pending) if is_pending]
         earlier = [one for one in self._held if one.step < batch.step - 1]
         has_room = sum(one.bytes for one in earlier) < _MOST_HELD_BYTES
         if later and has_room and len(self._held) < _MOST_HELD_BATCHES:
@@ -155,7 +155,7 @@ class Digests:
     def _read_held(self) -> None:
         held, self._held = self._held, []
         pending = self._device.pending([batch.tensors[0][1] for batch in held])
-        for batch, is_pending in zip(held, pending):  # noqa: B905
+        for batch, is_pending in zip(held, pending):
             if is_pending:
                 self._held.append(batch)
             else:
@@ -168,7 +168,7 @@ class Digests:
         digests = [digest(one, is_public=batch.role in ("loss", "norm")) for one in copies]
         if batch.role == "gradient":
             self._note_faint(copies, digests)
-        for (name, _), copy, found in zip(batch.tensors, copies, digests):  # noqa: B905
+        for (name, _), copy, found in zip(batch.tensors, copies, digests):
             if batch.role in ("weight", "gradient") and _dtype(copy.dtype) in _HALVES:
                 self._half = self._half or _dtype(copy.dtype)
             track = self._track((batch.role, name, copy.shape), batch.role, name, copy)
@@ -179,7 +179,7 @@ class Digests:
         """The share of each that is not 0, and yet is no more than the rounding of the rest."""
         norms = [float((one.get("public") or one["private"].split())[0]) for one in digests]
         typical = math.hypot(*norms) / math.sqrt(sum(one["size"] for one in digests))
-        for gradient, found in zip(gradients, digests):  # noqa: B905
+        for gradient, found in zip(gradients, digests):
             is_faint = gradient.abs() < typical * (1e-2 if self._half else 1e-5)
             if faint := int((is_faint & (gradient != 0)).sum()):
                 found["faint"] = faint / gradient.numel()
@@ -189,7 +189,7 @@ class Digests:
         return self._tracks.setdefault(key, {**fields, "dims": list(tensor.shape)})
 
     def _note_read(self, tensor: Any, value: Any) -> None:
-        """Reads are told apart by the instruction that makes them, and the user's that leads there."""
+        """Reads are told apart by their own instruction, and by the user's that leads there."""
         if not tensor.is_xla or tensor.numel() > _MOST_READ_ELEMENTS or tensor.device.index:
             return
         inner = user = caller()

@@ -31,7 +31,7 @@ class Ending:
         taps.around_steps(self._before_step, None)
 
     def _before_step(self, optimizer: Any) -> None:
-        """A model that is local to `main()` is gone at exit, so some weights outlive its optimizer."""
+        """A model that is local to `main()` is gone at exit, so a few weights are kept longer."""
         watched = self._optimizers.get(id(optimizer))
         if not watched or not watched.alive or watched.peek()[2][0] is not optimizer.param_groups:
             if watched:
@@ -80,7 +80,7 @@ class Ending:
             }
 
     def _is_nan(self, value: Any) -> bool:
-        """A loss on the device, or a list of those that were read. A lone float may be a default."""
+        """A loss on the device, or a list of losses read. A lone float may be a default."""
         if type(value) is list:
             return any(type(one) is float and math.isnan(one) for one in value) and any(
                 one is not value[-1] for one in value

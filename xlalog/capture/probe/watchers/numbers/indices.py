@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 _ALONG_A_DIMENSION = frozenset(
-    "gather index_add index_copy index_reduce index_select scatter scatter_add scatter_reduce".split()
+    "gather index_add index_copy index_reduce index_select scatter scatter_add "
+    "scatter_reduce".split()
 )
 INDEXING = _ALONG_A_DIMENSION | frozenset(
     "embedding _embedding_bag _embedding_bag_forward_only nll_loss_forward nll_loss2d_forward "

@@ -28,8 +28,8 @@ _UNSET = frozenset("empty empty_like empty_strided new_empty new_empty_strided r
 _UPLOADS = frozenset({"_to_copy", "copy", "lift_fresh"})
 # For these, the range of the inputs says why.
 _HAS_A_DOMAIN = frozenset(
-    "acos acosh asin atanh div exp expm1 log log10 log1p log2 logit pow reciprocal rsqrt sqrt xlogy "
-    "_softmax _safe_softmax _log_softmax logsumexp".split()
+    "acos acosh asin atanh div exp expm1 log log10 log1p log2 logit pow reciprocal rsqrt sqrt "
+    "xlogy _softmax _safe_softmax _log_softmax logsumexp".split()
 )
 
 
@@ -57,7 +57,7 @@ class _Window:
 
 
 class Ops:
-    """Methods are called with torch's modes switched off. `step` counts syncs and optimizer steps."""
+    """Call it with torch's modes switched off. `step` counts syncs and optimizer steps."""
 
     def __init__(self, device: Device) -> None:
         self._device, self._torch = device, device.torch
@@ -126,7 +126,7 @@ class Ops:
         return op
 
     def _value(self, tensor: Any, has_domain: bool = False) -> Value:
-        """One that no op of this thread made, such as a loader's batch, is checked when first used."""
+        """One that no op here made, such as a loader's batch, is checked when first used."""
         value: Value | None = getattr(tensor, _TAG, None)
         if value is None:
             op = self._op("input", is_given=True)
@@ -188,7 +188,7 @@ class Ops:
                 self._window.indices.append((op, value, indices._replace(tensor=None)))
 
     def _note_read(self, tensor: Any, result: Any) -> None:
-        """An infinity counts only in a single number. Scores that were masked hold them by design."""
+        """An infinity counts only in a single number. Masked scores hold them by design."""
         if tensor.is_floating_point():
             is_tensor = isinstance(result, self._torch.Tensor)
             is_nan = bool(result.isnan().any()) if is_tensor else math.isnan(result)

@@ -14,7 +14,7 @@ class Value:
     """One tensor, as an op made it. Its statistics are NaN until they have been read.
 
     `total` is its sum, which is finite only if all of it is. XLA's minimum and maximum may pass
-    over a NaN. `nearest` is its smallest magnitude. `cause` is the op that its bad values go back to.
+    over a NaN. `nearest` is its smallest magnitude. `cause` is the op that made it go bad.
     """
 
     __slots__ = ("cause", "dims", "dtype", "has_range", *_ORDER)
