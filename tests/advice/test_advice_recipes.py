@@ -129,6 +129,21 @@ CASES = [
         {"    seen.append(loss.item())\n": "", "sync()": "sync()\n    seen.append(loss.item())"},
     ),
     Case(
+        "reads-in-a-row",
+        training(LOSS, steps=4)
+        + textwrap.dedent("""
+        result = []
+        for step in range(6):
+            out = model(torch.randn(16, 8).to(device)).tanh().exp().sin().cos()
+            low, high = out.min(), out.max()
+            result.append(low.item())
+            result.append(high.item())
+        """),
+        "host-sync",
+        "sync-before-reads",
+        {"out.max()": "out.max()\n    torch_xla.sync()"},
+    ),
+    Case(
         "table-on-the-cpu",
         training(LOSS + " * rates[step]", setup="rates = torch.linspace(0.9, 0.2, 8).to(device)"),
         "recompile",

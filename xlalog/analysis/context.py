@@ -20,6 +20,7 @@ from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.origin import Origin
 from xlalog.model.run import Event, Run, Timeline
+from xlalog.model.samples import StepSamples
 from xlalog.model.terms import STEP_CAUSES, Cause
 
 T = TypeVar("T")
@@ -194,12 +195,13 @@ class Context:
         own = [group for group in self.groups if any(rank in ranks for rank in group.ranks)]
         return own or self.groups
 
-    @property
+    @cached_property
     def steps(self) -> int | None:
-        """Steps on one rank. An empty sync runs no graph, so the counter can know of more."""
+        """Steps on one rank. The probe counts those that train; an empty sync runs no graph."""
+        trained = max((one.training_steps for one in self.run.facts(StepSamples)), default=0)
         seen = max((group.steps for group in self.groups), default=0)
         complaints = max((symptom.steps or 0 for symptom in self.run.symptoms), default=0)
-        return seen or self.run.totals.syncs or complaints or None
+        return trained or seen or self.run.totals.syncs or complaints or None
 
     def per_step(self, times: int) -> float | None:
         return times / self.steps if self.steps else None

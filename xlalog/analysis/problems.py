@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from xlalog.analysis import step_time
 from xlalog.analysis.context import Context
 from xlalog.analysis.finder import finders
 from xlalog.analysis.repeats.counters import estimated_seconds
@@ -15,6 +14,7 @@ from xlalog.analysis.repeats.repeat import families
 from xlalog.analysis.repeats.variation import Variation
 from xlalog.analysis.roots import diagnose
 from xlalog.analysis.roots.links import Seen, links
+from xlalog.analysis.time.charging import charge
 from xlalog.analysis.wording import Words, worded
 from xlalog.model.diagnosis import Cost, Diagnosis, Observation, Place, RootKind
 from xlalog.model.finding import Finding
@@ -48,7 +48,7 @@ def findings(context: Context) -> list[Finding]:
             charged = dataclasses.replace(seen, cost=costs[seen])
             finding = _worded(context, charged, diagnoses[seen])
             found.append(dataclasses.replace(finding, group=number, root=diagnoses[group[0]].root))
-    return ranked(step_time.charge(context, found), context.steps)
+    return ranked(charge(context, found), context.steps)
 
 
 def _observed(found: Observation[Any] | Finding) -> Seen:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context, Group, SiteKey, count_steps
@@ -28,7 +28,8 @@ class Habit(NamedTuple):
 class Reads(NamedTuple):
     """One site on one rank. `steps` counts those from its first read to its last.
 
-    `other_graphs_run` says that other graphs run between its reads.
+    `other_graphs_run` says that other graphs run between its reads, and `in_a_row` that it mostly
+    reads again before the next sync.
     """
 
     times: int
@@ -36,6 +37,7 @@ class Reads(NamedTuple):
     lasts_to_the_end: bool
     other_graphs_run: bool
     densest: Habit
+    in_a_row: bool
 
 
 def reads_by_site(group: Group) -> Iterator[tuple[SiteKey, Reads]]:
@@ -45,12 +47,14 @@ def reads_by_site(group: Group) -> Iterator[tuple[SiteKey, Reads]]:
             positions = group.positions[site]
             first, last = positions[0], positions[-1]
             between = count_steps({s: _within(group.positions[s], first, last) for s in stepping})
+            reading = dict.fromkeys(bisect.bisect(group.step_ends, at) + 1 for at in positions)
             reads = Reads(
                 times,
                 between and between + 1,
                 last + 1 >= (1 - limits.LAST_PART) * len(group.timeline.order),
                 last - first >= (1 + limits.OTHER_GRAPHS_SHARE) * times,
-                _densest(positions, group.step_ends),
+                _densest(reading, len(group.step_ends)),
+                times >= 2 * len(reading),
             )
             yield site, reads
 
@@ -59,17 +63,17 @@ def _within(positions: Sequence[int], first: int, last: int) -> int:
     return bisect.bisect(positions, last) - bisect.bisect(positions, first)
 
 
-def _densest(reads: Sequence[int], step_ends: Sequence[int]) -> Habit:
+def _densest(reading: Iterable[int], steps: int) -> Habit:
     """The stretch in which steps that read outnumber the others most; the latest, of equals."""
     best, best_lead = Habit(0, 0, 0), 0
     start = previous = lead = 0
-    for step in dict.fromkeys(bisect.bisect(step_ends, position) + 1 for position in reads):
+    for step in reading:
         lead -= step - previous - 1
         if lead <= 0:
             start, lead = step, 0
         lead, previous = lead + 1, step
         if lead >= best_lead:
-            after = max(0, len(step_ends) - step)
+            after = max(0, steps - step)
             best, best_lead = Habit(start, step - start + 1, after), lead
     return best
 

@@ -9,8 +9,7 @@ import pytest
 from support import SYNC, block
 
 import xlalog
-from xlalog.analysis.roots.conditions import Test as Expression
-from xlalog.analysis.roots.conditions import Vague
+from xlalog.analysis.code.statements import UNKNOWN, literal
 from xlalog.capture.probe.watchers.code.lines import Lines
 from xlalog.capture.probe.watchers.code.logged import Frame
 from xlalog.capture.probe.watchers.code.tracer import StepTracer
@@ -28,6 +27,10 @@ class Meter:
 
 def forward(x):
     return x.item()
+
+
+def read(x):
+    x.item()
 
 
 def helper(x, check):
@@ -117,7 +120,7 @@ def test_an_option_is_a_fact_and_its_other_value_only_a_guess(analysed, body, bu
     (finding,) = analysed(body, built).problems
     name = fact.partition("=")[0]
     assert guess(finding) == (name, other)
-    assert f"because of {fact}. Another value changes what it computes" in finding.advice
+    assert f"tests {fact}. Another value changes what Meter computes" in finding.advice
     assert finding.advice.count(f"{name}=") == 1
     assert all(cure.keeps_results and not cure.edit for cure in finding.cures)
     assert not any(cure.keeps_results or cure.tried for cure in finding.guesses)
@@ -160,8 +163,7 @@ def test_another_objects_option_of_the_same_name_is_not_the_origin(analysed):
         "if size is None:\n    size = forward(x)",
         "if weights is not None:\n    x.item()",
         "if self.first:\n    y = x.item()\nelse:\n    y = -x.item()",
-        "if self.check or len(self._mode):\n    x.item()",
-        "if self.first:\n    return\n(lambda: x.item())()",
+        "if self.first:\n    return\nread(x)",
     ],
 )
 def test_no_option_is_offered_that_would_not_help(analysed, body):
@@ -182,5 +184,5 @@ def test_a_cited_packages_version_is_reported(analysed):
 @pytest.mark.parametrize(
     "text", ["__import__('os').abort()", "1 +", "(" * 1500, "not " * 400 + "a", "9 ** 9 ** 9", "\0"]
 )
-def test_a_strangers_condition_is_never_run(text):
-    assert Expression(text, {"a": "a"}).value({}) is Vague.UNKNOWN
+def test_a_strangers_value_is_never_run(text):
+    assert literal(text) is UNKNOWN

@@ -6,6 +6,8 @@ import ast
 import warnings
 from collections.abc import Iterator
 
+UNKNOWN = object()
+"""The value of whatever is not a literal."""
 _LONGEST = 1_000_000
 # What makes a whole statement of a line that is only the start, the middle or the end of one.
 _COMPLETIONS = ("{}", "{}\n pass", "if 0: pass\n{}\n pass", "_({}\n)", "{}\n)", "{{{}\n}}", "_({}")
@@ -26,6 +28,17 @@ def parsed(line: str | None) -> ast.stmt | None:
     """The statement that one line is, or is part of."""
     trees = (tree(form.format(line.strip())) for form in _COMPLETIONS) if line else ()
     return next((found.body[0] for found in trees if found and found.body), None)
+
+
+def literal(written: str | ast.expr) -> object:
+    """A number, a string, None, True or False. Anything else is UNKNOWN."""
+    node = getattr(parsed(written), "value", None) if isinstance(written, str) else written
+    match node:
+        case ast.Constant(value):
+            return value
+        case ast.UnaryOp(ast.USub(), ast.Constant(int(number) | float(number))):
+            return -number
+    return UNKNOWN
 
 
 def nodes(statement: ast.AST | None) -> Iterator[ast.AST]:

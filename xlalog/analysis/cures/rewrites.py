@@ -16,6 +16,11 @@ CURES = {
         "once, call torch_xla.sync() between computing it and reading it.",
         tried=True,
     ),
+    "sync-before-reads": Advice(
+        "Compute all the values first, and call torch_xla.sync() once, before the read at {line}. "
+        "Better still, keep them on the device with .detach(), and read them after the loop.",
+        tried=True,
+    ),
     "keep-a-total": Advice(
         "Let `{total}` be a tensor on the device, and read it once, after the loop.", tried=True
     ),

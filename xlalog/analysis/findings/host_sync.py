@@ -8,18 +8,21 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from xlalog.analysis.context import Context, SiteKey
+from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
 from xlalog.analysis.reads import Reads, reads_by_site, splits_steps
 from xlalog.analysis.repeats.judge import severity
 from xlalog.analysis.roots.libraries import in_a_library, known_cure
 from xlalog.analysis.roots.rules import FOR_ROUND_TRIPS
 from xlalog.analysis.thresholds import round_trips as limits
+from xlalog.analysis.time.reads import RepeatedWork, repeated_work
 from xlalog.analysis.wording import round_trips
-from xlalog.model.diagnosis import Cost, Diagnosis, Observation, Place
+from xlalog.model.diagnosis import Cost, Diagnosis, Observation, Place, Root, RootKind
 from xlalog.model.graph import Frame
 from xlalog.model.run import SCALAR_READ
 from xlalog.model.terms import Cause, Kind, Severity
 
+_MOSTLY_REPEATED = 0.5
 _NOTED_WAITS = 3
 _OTHER_STACKS = 8
 
@@ -29,6 +32,9 @@ class Reading(NamedTuple):
 
     `other_lines` are more lines of the same library that read. `first_step` is that from which
     most steps read, if that begins late. `waited` is the seconds that all reads took.
+
+    `repeated` is set if the device does most of the read's work again. `first_read` is then the
+    first of the reads that follow one another with no sync between them.
     """
 
     when: Literal["before", "after", "no sync", "unknown"]
@@ -36,6 +42,8 @@ class Reading(NamedTuple):
     other_lines: tuple[Frame, ...] = ()
     first_step: int | None = None
     waited: float = 0
+    repeated: RepeatedWork | None = None
+    first_read: Frame | None = None
 
 
 def find(context: Context) -> Iterator[Observation[Reading]]:
@@ -68,11 +76,16 @@ def _observed(
 ) -> Observation[Reading]:
     is_problem, dense = splits_steps(context, reads), reads.densest
     times = reads.times + sum(more.times for _, more in others)
+    repeated = _repeated(context, site.user) if is_problem else None
+    first = _first_read(context, site) if is_problem and reads.in_a_row else None
+    has_steps = reads.steps and not first
     facts = Reading(
-        "before" if reads.steps else "no sync",
-        reads.steps and max(context.steps or 0, reads.steps),
+        "before" if has_steps else "no sync",
+        max(context.steps or 0, reads.steps) if has_steps else 0,
         tuple(other.library for other, _ in others if other.library),
         dense.first if is_problem and dense.is_lasting and dense.first > dense.steps else None,
+        repeated=repeated,
+        first_read=first,
     )
     # The reads of a note go on, but what they cost does not build up to a problem.
     trend = "bounded" if not reads.lasts_to_the_end else "growing" if is_problem else None
@@ -87,6 +100,23 @@ def _observed(
         graphs=tuple(context.sites[site].graphs)[:2],
         stacks=tuple(one for one in stacks if one != place.frames)[:_OTHER_STACKS],
     )
+
+
+def _repeated(context: Context, line: Frame | None) -> RepeatedWork | None:
+    work = repeated_work(context).get(line[1:]) if line else None
+    return work if work and work.share >= _MOSTLY_REPEATED else None
+
+
+def _first_read(context: Context, site: SiteKey) -> Frame | None:
+    """Of the lines of a function that read equally often, the first whose work is done again."""
+    times, user = context.sites[site].executions, site.user
+    lines = (
+        other.user
+        for other, tally in context.sites.items()
+        if other.cause == Cause.READ and tally.executions == times and not other.library
+        if user and other.user and other.user[:2] == user[:2] and other.user.line <= user.line
+    )
+    return min((line for line in lines if _repeated(context, line)), default=None)
 
 
 def _tracked_reads(context: Context) -> Counter[Place]:
@@ -144,6 +174,14 @@ def _from_totals(context: Context) -> Iterator[Observation[Reading]]:
         )
 
 
+def _reads_in_a_row(context: Context, seen: Observation[Reading]) -> Diagnosis | None:
+    first = seen.facts.first_read
+    if first is None or context.stacks.library_frames(seen.place.frames):
+        return None
+    cures = (cure("sync-before-reads", line=first.place),)
+    return Diagnosis(Root(RootKind.LINE, "reads in a row", first), cures)
+
+
 def _needs_no_rewrite(context: Context, seen: Observation[Reading]) -> Diagnosis | None:
     """A read after the sync is worth curing only where a library's known cure makes that easy."""
     if seen.is_problem:
@@ -184,6 +222,6 @@ FINDER = Finder(
     could_show,
     unit_seconds=0.05,
     doubt=doubt,
-    rules=(_needs_no_rewrite, *FOR_ROUND_TRIPS),
+    rules=(_needs_no_rewrite, _reads_in_a_row, *FOR_ROUND_TRIPS),
     word=round_trips.reads,
 )

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from xlalog.analysis.context import Context
 from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
-from xlalog.analysis.step_time.means import judged_ranks
 from xlalog.analysis.thresholds.time import UPLOAD_BYTES, UPLOAD_RATE
+from xlalog.analysis.time.means import judged_ranks
 from xlalog.analysis.wording import round_trips
 from xlalog.model.diagnosis import Cost, Diagnosis, Observation
 from xlalog.model.graph import Stack

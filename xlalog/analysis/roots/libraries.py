@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
+from xlalog.analysis.code.statements import UNKNOWN
 from xlalog.analysis.context import Context
 from xlalog.analysis.cures import cure, fallbacks
 from xlalog.analysis.cures.libraries import KNOWN
 from xlalog.analysis.repeats.variation import Variation
-from xlalog.analysis.roots.conditions import Vague
 from xlalog.analysis.roots.options import Option, option_behind
 from xlalog.analysis.roots.own_code import rewrites
 from xlalog.analysis.roots.trail import (
@@ -39,7 +39,7 @@ _FOR_LIBRARY_READS = ("pass-num-classes", "choose-with-where")
 
 
 class Inside(NamedTuple):
-    """It happens in the class or function `subject`, which gets there because of `option`.
+    """It happens in the class or function `subject`, which tests `option` on its way there.
 
     `needs_a_copy` says that the cures are changes to the library's code. Without a capture,
     `is_recorded` is false, and nothing is known of that code.
@@ -208,7 +208,7 @@ def _blaming(
         call = source.call_to(list(map(re.escape, option.takers)), built or near)
         frame = call.frame if call else built
     guesses: tuple[Cure, ...] = ()
-    if not isinstance(option.other, Vague):
+    if option.other is not UNKNOWN:
         value, at = repr(option.other), frame or near
         edit = Edit(at.file, at.line, option=option.name, value=value) if at else None
         edit = source.edit(call, option.name, value) if call else edit

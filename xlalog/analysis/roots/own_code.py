@@ -106,7 +106,7 @@ def _for_selection(line: Line) -> Cure:
         case ast.Assign([ast.Subscript(tensor, mask)], value) if _selects_only_by(mask, value):
             # A comparison with the tensor itself has the tensor's shape, so nothing can go wrong.
             is_exact = isinstance(mask, ast.Compare) and name_of(mask.left) == name_of(tensor) != ""
-            is_number = isinstance(getattr(value, "operand", value), ast.Constant)
+            is_number = statements.literal(value) is not statements.UNKNOWN
             parts = (ast.get_source_segment(line.text, node) for node in (tensor, mask, value))
             edit = None
             if is_exact and is_number:

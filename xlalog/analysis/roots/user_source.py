@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from xlalog.analysis.code import statements
 from xlalog.analysis.context import Context
-from xlalog.analysis.roots.conditions import Vague, literal_of
 from xlalog.model.diagnosis import Edit
 from xlalog.model.graph import Frame
 
@@ -94,7 +93,7 @@ class UserSource:
             call = Call(file, node, is_exact) if isinstance(node, ast.Call) else None
             for name, value in _pairs(node):
                 frame = Frame("", file, value.lineno)
-                yield Setting(frame, name.lstrip("_"), literal_of(value), call)
+                yield Setting(frame, name.lstrip("_"), statements.literal(value), call)
 
     def setting(
         self, name: str, values: Sequence[object], classes: Sequence[str], near: Frame | None
@@ -105,7 +104,7 @@ class UserSource:
             return one.call is not None and one.call.callee in classes
 
         def fits(one: Setting) -> bool:
-            if values and not isinstance(one.value, Vague):
+            if values and one.value is not statements.UNKNOWN:
                 return one.value in values
             is_of_a_class = one.call is not None and one.call.callee[:1].isupper()
             return is_theirs(one) or not (is_of_a_class and classes)

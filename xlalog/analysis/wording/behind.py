@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from xlalog.analysis.roots.conditions import Vague
 from xlalog.analysis.roots.libraries import Inside
 from xlalog.analysis.roots.rules import Loaded
 from xlalog.analysis.wording import Words
@@ -38,10 +37,9 @@ def explained(words: Words, seen: Observation[Any], why: Diagnosis) -> Words:
     elif not why.cures and seen.is_problem:
         preface += " xlalog knows no cure for that which keeps the results."
     if option := facts.option:
-        value = "" if isinstance(option.value, Vague) else f"={option.value!r}"
         remark += (
-            f" {facts.subject} gets there because of {option.name}{value}. Another value changes "
-            "what it computes or checks, and has not been tried."
+            f" On its way there it tests {option.name}={option.value!r}. Another value changes "
+            f"what {facts.subject} computes or checks, and has not been tried."
         )
     elif not (facts.is_recorded or why.cures):
         remark += f" {WITH_A_CAPTURE}"

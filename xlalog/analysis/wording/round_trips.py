@@ -30,6 +30,12 @@ def reads(seen: Observation[Reading], why: Diagnosis) -> Words:
         "no sync": f"Reads a tensor value {often}, and waits for a graph each time.",
         "unknown": f"Reads from the device {often}.",
     }[facts.when]
+    if facts.repeated:
+        seconds = facts.repeated.seconds
+        message += (
+            " The read keeps only its own value, so the device does the work that leads to it "
+            f"again for the next read or sync{f': {duration(seconds)} in all' if seconds else ''}."
+        )
     evidence = []
     if facts.other_lines:
         places = [frame.place for frame in facts.other_lines]

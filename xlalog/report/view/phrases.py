@@ -8,9 +8,8 @@ from typing import NamedTuple
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.origin import Origin
-from xlalog.model.report import Report, Site
-from xlalog.model.terms import Verdict
-from xlalog.model.wording import CUT_MARK, duration, listing, rank_list, size
+from xlalog.model.report import Site
+from xlalog.model.wording import CUT_MARK, duration, rank_list, size
 from xlalog.report.view.limits import Limits
 
 UNKNOWN = "unknown"
@@ -54,18 +53,6 @@ def library_place(item: Finding | Site, limits: Limits) -> str:
     """`transformers/masking_utils.py:353`, or nothing."""
     frame = item.library_frame
     return limits.path(f"{frame.file}:{frame.line}") if frame else ""
-
-
-def unchecked(report: Report, limits: Limits) -> str:
-    """What the input could not have shown. A crash has its answer, and needs no such caveat."""
-    found = {finding.kind for finding in report.findings}
-    kinds = [limits.line(kind) for kind in report.blind_to if kind not in found]
-    if not kinds or report.verdict == Verdict.CRASHED:
-        return ""
-    # Only torch_xla's logs count executions, and only its jobs can be captured.
-    are_loose_logs = report.summary.executions is not None and not report.environment.command
-    hint = " `xlalog capture` checks more." if are_loose_logs else ""
-    return f"Not checked: {listing(kinds, 16)}.{hint}"
 
 
 def ranks(names: tuple[str, ...], limits: Limits) -> str:
