@@ -86,7 +86,8 @@ def _summary(context: Context) -> Summary:
         compilations=run.compilations,
         graphs=len(run.graphs) or None,
         nodes=sum(sizes) if sizes else None,
-        ranks=len(run.timelines) or None,
+        ranks=max(run.ranks_by_program, default=None),
+        programs=len(run.ranks_by_program) or 1,
         steps=context.steps,
         compile_seconds=run.totals.compile_seconds or context.compile_seconds(context.compiled),
     )

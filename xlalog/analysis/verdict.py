@@ -70,6 +70,8 @@ def _totals(summary: Summary) -> str:
     text = ", ".join(plural(count, noun) for count, noun in known if count is not None)
     if text and summary.ranks and summary.ranks > 1:
         text += f" on {summary.ranks:,} ranks"
+    if text and summary.programs > 1:
+        text += f" over {summary.programs:,} programs run in turn"
     if text and summary.compile_seconds:
         text += f" ({duration(summary.compile_seconds)} compiling)"
     return text

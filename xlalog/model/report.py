@@ -17,7 +17,10 @@ from xlalog.model.terms import Kind
 
 
 class Summary(NamedTuple):
-    """Totals over all ranks; None where the input cannot tell. `steps` is per rank."""
+    """Totals over all ranks; None where the input cannot tell. `steps` is per rank.
+
+    `programs` counts those that a launcher ran in turn, and `ranks` is of the largest.
+    """
 
     executions: int | None = None
     compilations: int | None = None
@@ -26,6 +29,7 @@ class Summary(NamedTuple):
     ranks: int | None = None
     steps: int | None = None
     compile_seconds: float | None = None
+    programs: int = 1
 
 
 class Site(NamedTuple):

@@ -83,6 +83,7 @@ def _summary(summary: Summary) -> Object:
         "graphs": summary.graphs,
         "nodes": summary.nodes,
         "ranks": summary.ranks,
+        "programs": summary.programs,
         "steps": summary.steps,
         "compile_seconds": summary.compile_seconds,
     }

@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from xlalog.model.memory import MemoryLine, PeakMemory
 from xlalog.report.view import phrases
 from xlalog.report.view.limits import Limits
 from xlalog.report.view.phrases import quantity
-from xlalog.report.view.tables import Cell, Table, number_cell, table_of
-
-
-class MemoryView(NamedTuple):
-    """Empty where the input cannot tell."""
-
-    sentence: str
-    parts: Table
-    lines: Table
+from xlalog.report.view.section import Section
+from xlalog.report.view.tables import Cell, number_cell, table_of
 
 
 def peak_text(peak: PeakMemory | None) -> str:
@@ -24,8 +15,10 @@ def peak_text(peak: PeakMemory | None) -> str:
     return f"{'about ' * peak.estimated}{quantity(peak.bytes, 'B')}" if peak else phrases.UNKNOWN
 
 
-def memory_view(peak: PeakMemory | None, limits: Limits) -> MemoryView:
-    parts, lines, total = (peak.parts, peak.lines, peak.bytes) if peak else ((), (), 0)
+def section(peak: PeakMemory | None, limits: Limits) -> Section | None:
+    if peak is None:
+        return None
+    parts, lines, total = peak.parts, peak.lines, peak.bytes
 
     def part_row(part: tuple[str, int]) -> list[Cell]:
         return [Cell(limits.line(part[0])), number_cell(part[1], "B", total)]
@@ -38,13 +31,14 @@ def memory_view(peak: PeakMemory | None, limits: Limits) -> MemoryView:
             number_cell(line.bytes, "B", total),
         ]
 
-    sentence = ""
-    if peak:
-        sentence = (
-            f"Graph {limits.line(peak.graph[:8])} needs {peak_text(peak)}, {peak.provenance}."
-        )
-    return MemoryView(
-        sentence,
-        table_of(("Part", "Size"), parts, limits.items, "parts", part_row),
-        table_of(("Held at the peak by", "Size"), lines, limits.items, "lines", line_row),
+    return Section(
+        "memory",
+        "Memory",
+        "Peak memory",
+        detail=f"Graph {limits.line(peak.graph[:8])} needs {peak_text(peak)}, {peak.provenance}.",
+        tables=(
+            table_of(("Part", "Size"), parts, limits.items, "parts", part_row),
+            table_of(("Held at the peak by", "Size"), lines, limits.items, "lines", line_row),
+        ),
+        minor=total < 1 << 20,
     )

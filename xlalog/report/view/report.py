@@ -9,10 +9,9 @@ from xlalog.model.report import Report, Summary
 from xlalog.model.terms import Verdict
 from xlalog.model.version import VERSION
 from xlalog.model.wording import listing
-from xlalog.report.view import device_time, numbers, run_time, step_time, tables
+from xlalog.report.view import device_time, numbers, peak_memory, run_time, step_time, tables
 from xlalog.report.view.findings import FindingView, group_view
 from xlalog.report.view.limits import Limits, Part, first
-from xlalog.report.view.peak_memory import memory_view
 from xlalog.report.view.phrases import quantity
 from xlalog.report.view.section import Section
 from xlalog.report.view.tables import Table
@@ -78,21 +77,12 @@ def report_view(report: Report, removed: Sequence[str], limits: Limits) -> Repor
 
 def sections(report: Report, limits: Limits) -> list[Section]:
     """What was measured, in the order in which it is shown."""
-    memory = memory_view(report.peak_memory, limits)
-    is_small = not report.peak_memory or report.peak_memory.bytes < 1 << 20
     found = (
         numbers.section(report.values, limits),
         run_time.section(report.run_time, limits),
         step_time.section(report, limits),
         device_time.section(report, limits),
-        Section(
-            "memory",
-            "Memory",
-            "Peak memory",
-            detail=memory.sentence,
-            tables=(memory.parts, memory.lines),
-            minor=is_small,
-        ),
+        peak_memory.section(report.peak_memory, limits),
     )
     return [section for section in found if section]
 
