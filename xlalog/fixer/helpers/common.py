@@ -73,16 +73,19 @@ class StandIn:
 
 @cache
 def swap_in_custom_functions() -> None:
-    """`Function.apply` links its arguments into autograd unseen by modes, so swap them first."""
-    original = torch.autograd.Function.apply.__func__
+    """`Function.apply` links its arguments into autograd unseen by modes, so swap them first.
 
-    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        for holder in (*args, *torch.overrides._get_current_function_mode_stack()):
+    This hooks the function that `apply` passes them to, since `apply` is often bound at import.
+    """
+    original = torch._functorch.utils.unwrap_dead_wrappers
+
+    def swapped(args: Any) -> Any:
+        for holder in (*args, *torch.overrides._get_current_function_mode_stack()[::-1]):
             if isinstance(holder, StandIn):
                 args = tuple(holder.swap(a) if isinstance(a, torch.Tensor) else a for a in args)
-        return original(cls, *args, **kwargs)
+        return original(args)
 
-    torch.autograd.Function.apply = classmethod(apply)
+    torch._functorch.utils.unwrap_dead_wrappers = swapped
 
 
 def as_input(number: float, dtype: torch.dtype, device: torch.device) -> torch.Tensor:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+import torch_xla
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from xlalog.fixer.helpers.common import as_input, aten, functionalized
@@ -27,12 +29,20 @@ def numbers_as_inputs() -> Iterator[None]:
 
 
 def span(tensor: torch.Tensor, dim: int, *bounds: int | None) -> torch.Tensor:
-    positions = range(tensor.shape[dim])[slice(*bounds)]
+    positions = range(tensor.shape[dim])[slice(*(*bounds, None, None)[:3])]
     return torch.arange(len(positions)).mul(positions.step).add(positions.start).to(tensor.device)
 
 
 def place(tensor: torch.Tensor, dim: int, index: int) -> torch.Tensor:
     return as_input(range(tensor.shape[dim])[index], torch.int64, tensor.device)
+
+
+def put_at(tensor: torch.Tensor, new: torch.Tensor, dim: int, index: int) -> torch.Tensor:
+    return tensor.index_copy(dim, place(tensor, dim, index), new.to(tensor.dtype).unsqueeze(dim))
+
+
+def put_over(tensor: torch.Tensor, new: torch.Tensor, dim: int = 0, *bounds: int | None) -> Any:
+    return tensor.index_copy(dim, span(tensor, dim, *bounds), new.to(tensor.dtype))
 
 
 def operand(number: Any, tensor: torch.Tensor) -> torch.Tensor:
@@ -73,15 +83,11 @@ def normalize_batch(
 
 WITH_INPUTS: dict[Any, Callable[..., Any]] = {
     aten.select_copy.int: lambda t, dim, at: t.index_select(dim, place(t, dim, at)).squeeze(dim),
-    aten.select_scatter.default: lambda t, new, dim, at: t.index_copy(
-        dim, place(t, dim, at), new.to(t.dtype).unsqueeze(dim)
-    ),
-    aten.slice_copy.Tensor: lambda t, dim=0, start=None, end=None, step=1: t.index_select(
-        dim, span(t, dim, start, end, step)
-    ),
-    aten.slice_scatter.default: lambda t, new, dim=0, start=None, end=None, step=1: t.index_copy(
-        dim, span(t, dim, start, end, step), new.to(t.dtype)
-    ),
+    aten.select_scatter.default: put_at,
+    aten.slice_copy.Tensor: lambda t, dim=0, *bounds: t.index_select(dim, span(t, dim, *bounds)),
+    aten.slice_scatter.default: put_over,
+    aten.select_backward.default: lambda g, shape, *at: put_at(g.new_zeros(shape), g, *at),
+    aten.slice_backward.default: lambda g, shape, *at: put_over(g.new_zeros(shape), g, *at),
     aten.pow.Tensor_Scalar: lambda t, power: t.pow(operand(power, t)),
     aten.pow.Scalar: lambda base, t: operand(base, t).pow(t),
     aten.roll.default: roll_by,
@@ -94,6 +100,10 @@ WITH_INPUTS: dict[Any, Callable[..., Any]] = {
 
 
 class NumbersAsInputs(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: Counter[Hashable] = Counter()
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if op in WITH_INPUTS and self.changes(op, args, kwargs):
@@ -102,17 +112,20 @@ class NumbersAsInputs(TorchDispatchMode):
                 return result
         return op(*args, **kwargs)
 
-    @staticmethod
-    def changes(op: Any, args: Any, kwargs: Any) -> bool:
+    def changes(self, op: Any, args: Any, kwargs: Any) -> bool:
         tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
         device = tensors[0].device if tensors else kwargs.get("device")
         if getattr(device, "type", "") != "xla" or not all(t.numel() for t in tensors):
             return False
         site, frame = [op, *(tensor.shape for tensor in tensors)], sys._getframe()
         while frame := frame.f_back:  # type: ignore[assignment]
-            site.append((id(frame.f_code), frame.f_lineno))
+            site.append((frame.f_code.co_filename, frame.f_lineno))
+        # A line may call an op several times in a step, as in `x[0] + x[1]` or an inner loop.
+        visit = hash(tuple(site)), torch_xla._XLAC._xla_counter_value("MarkStep")
+        self.calls[visit] += 1
+        key = visit[0], self.calls[visit]
         numbers = repr([arg for arg in args if not isinstance(arg, torch.Tensor)])
-        if FIRST_NUMBERS.setdefault(hash(tuple(site)), numbers) == numbers:
+        if FIRST_NUMBERS.setdefault(key, numbers) == numbers:
             return False
-        FIRST_NUMBERS[hash(tuple(site))] = None
+        FIRST_NUMBERS[key] = None
         return True

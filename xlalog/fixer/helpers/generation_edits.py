@@ -19,7 +19,9 @@ def rewrites(source: str) -> list[tuple[str, list[str]]]:
     """Each rewrite of a file that applies, with the helpers that it needs imported."""
     module = cst.parse_module(source)
     found = []
-    for edit in (_GrowInBuffer(), _GenerateTokenByToken()):
+    # A second `growing` would take the first one's sequence out of its buffer.
+    grows = m.findall(module, m.Call(m.Name("growing")))
+    for edit in [*([] if grows else [_GrowInBuffer()]), _GenerateTokenByToken()]:
         edited = module.visit(edit)
         if edit.added_sync:
             context = CodemodContext()
@@ -80,6 +82,8 @@ class _GrowInBuffer(_Edit):
             return None
         lines = list(loop.body.body)
         grown = {at: found for at, line in enumerate(lines) if (found := _appended_to(line))}
+        # A name that the loop also sets some other way may have no value before it.
+        grown = {at: found for at, found in grown.items() if _times_set(found[0], loop) == 1}
         if not grown:
             return None
         if not m.findall(loop, SYNC):
@@ -114,6 +118,12 @@ def _appended_to(line: cst.BaseStatement) -> tuple[str, str] | None:
     return (
         (text["target"], text.get("dim", "0")) if text and text["target"] == text["first"] else None
     )
+
+
+def _times_set(name: str, loop: cst.For | cst.While) -> int:
+    targets = [*m.findall(loop, m.AssignTarget()), *m.findall(loop, m.For())]
+    names = [t.target for t in targets if isinstance(t, cst.AssignTarget | cst.For)]
+    return sum(bool(m.findall(target, m.Name(name))) for target in names)
 
 
 def _room(loop: cst.For | cst.While) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch_xla
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils.weak import WeakIdKeyDictionary
 
 from xlalog.fixer.helpers.common import (
@@ -61,7 +61,6 @@ class Copy:
         with torch.enable_grad():
             self.host = self.leaf.clone()
         self.history = self.host.grad_fn
-        self.storage = id(original if original._base is None else original._base)
 
     def write_back(self) -> bool:
         # Compared by value, since a write through `.data` is not counted.
@@ -94,10 +93,14 @@ class OnCpu(TorchFunctionMode, StandIn):
             if not tensor.is_xla:
                 return tensor
             if id(tensor) not in self.copies:
-                with torch.utils._python_dispatch._disable_current_modes():
+                base = tensor if tensor._base is None else tensor._base
+                views = self.storages.setdefault(id(base), [])
+                with _disable_current_modes():
+                    for view in views:
+                        view.write_back()
                     self.copies[id(tensor)] = copy = Copy(tensor)
                 self.originals[id(copy.host)] = tensor
-                self.storages.setdefault(copy.storage, []).append(copy)
+                views.append(copy)
                 self.moved[copy.host] = True
             return self.copies[id(tensor)].host
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from xlalog.fixer.helpers.common import StandIn, map_tensors, name_of, tensors_in
+from xlalog.fixer.helpers.common import StandIn, aten, map_tensors, name_of, tensors_in
 
 # By the name of a torch function, how to apply it without knowing what the mask keeps.
 RULES: dict[str, Callable[..., Any]] = {}
@@ -50,7 +50,7 @@ class Rows:
 
     def selected(self, whole: torch.Tensor, axis: int) -> torch.Tensor:
         if self.positions is None:
-            self.positions = self.mask.nonzero()[:, 0]
+            self.positions = aten.nonzero(self.mask)[:, 0]  # torch.nonzero() may be deferred.
             self.known = len(self.positions)
         return whole.index_select(axis, self.positions)
 
@@ -177,7 +177,10 @@ def apply_rule(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     def settle(tensor: torch.Tensor) -> torch.Tensor:
         return tensor if isinstance(tensor, Selection) and tensor.deferred() else actual(tensor)
 
-    args, kwargs = map_tensors(settle, (args, kwargs))
+    if selections_in((args, kwargs)):
+        args, kwargs = map_tensors(settle, (args, kwargs))
+        if not selections_in((args, kwargs)):
+            return func(*args, **kwargs)
     name = name_of(func)
     if name in RULES and kwargs.get("out") is None:
         # If the arguments are at fault, the original op raises torch's own error below.
