@@ -51,7 +51,7 @@ def test_each_form_is_healthy_and_gives_the_same_tokens(tmp_path):
     outcomes = run_scripts(plain | cured, tmp_path)
 
     def tokens(name):
-        (found,) = re.findall(r"^\[\[.*\]\]$", outcomes[name].output, re.MULTILINE)
+        (found,) = re.findall(r"^\[\[.*\]\]$", outcomes[name].printed, re.MULTILINE)
         return found
 
     for name in cured:
