@@ -12,6 +12,9 @@ Node = TypeVar("Node", bound=cst.CSTNode)
 Statement = cst.SimpleStatementLine | cst.BaseCompoundStatement
 Loop = cst.For | cst.While
 
+CONDITIONAL = (cst.BaseComp, cst.Lambda, cst.IfExp, cst.BooleanOperation, cst.If)
+"""What is inside these may not be computed, or may use names of their own."""
+
 MODULES = frozenset({"torch", "F", "nn", "np", "numpy", "math", "xm", "torch_xla"})
 _SYNCS = ("torch_xla.sync", "xm.mark_step", "mark_step", "sync", "xla.sync")
 

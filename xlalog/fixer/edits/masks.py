@@ -8,6 +8,7 @@ import libcst as cst
 
 from xlalog.fixer.rewrite import Candidate, Rewrite, atom, bare, replaced
 from xlalog.fixer.source import (
+    CONDITIONAL,
     Source,
     Statement,
     assignments,
@@ -175,15 +176,20 @@ class _FullSize:
 
     def text(self) -> str:
         source, rewrite = self._source, Rewrite(self._source)
+        named: dict[tuple[Statement, str], str] = {}
         for selection in self._selections:
-            whole = source.code(selection.value)
+            self._swaps[selection] = whole = source.code(selection.value)
+            user, statement = self._user(selection), source.statement_of(selection)
+            if user in self._ends and called(user) not in _LOSSES:
+                continue
             # What was dropped may be NaN, and would reach the gradients through a log or a product.
-            is_computed_on = (
-                self._user(selection) not in self._ends or called(self._user(selection)) in _LOSSES
-            )
-            self._swaps[selection] = (
-                f"torch.where({self._mask}, {whole}, 1)" if is_computed_on else whole
-            )
+            self._swaps[selection] = safe = f"torch.where({self._mask}, {whole}, 1)"
+            is_plain = not any(isinstance(n, CONDITIONAL) for n in walk(statement))
+            if is_plain and whole.isidentifier() and self._is_crowded(statement):
+                if (statement, whole) not in named:
+                    named[statement, whole] = source.unused_name(f"safe_{whole}")
+                    rewrite.insert_before(statement, f"{named[statement, whole]} = {safe}")
+                self._swaps[selection] = named[statement, whole]
         for end in sorted(self._ends, key=lambda node: -len(list(source.around(node)))):
             self._swaps[end] = self._ending(end)
         for node, code in self._swaps.items():
@@ -191,6 +197,10 @@ class _FullSize:
         rewrite.explain(self._first, _WHY)
         rewrite.need("torch")
         return rewrite.text()
+
+    def _is_crowded(self, statement: Statement) -> bool:
+        """Whether the line would get too many `torch.where` to read."""
+        return len({*self._selections, *self._ends}.intersection(walk(statement))) > 2
 
     def _code(self, node: cst.BaseExpression) -> str:
         return bare(self._source, replaced(self._source, node, self._swaps))

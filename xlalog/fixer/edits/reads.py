@@ -11,6 +11,7 @@ from xlalog.fixer.edits import syncs
 from xlalog.fixer.edits.uploads import as_upload
 from xlalog.fixer.rewrite import Candidate, Rewrite, atom, bare, replaced
 from xlalog.fixer.source import (
+    CONDITIONAL,
     Source,
     Statement,
     called,
@@ -35,7 +36,6 @@ _PURE = frozenset(
     "float int str len max min sum abs round format join dict list items size numel detach exp "
     "sqrt get_last_lr".split()
 ).union(_READS)
-_CONDITIONAL = (cst.BaseComp, cst.Lambda, cst.IfExp, cst.BooleanOperation, cst.If)
 _WHY = "Read after the sync: an earlier read makes XLA run part of the step twice."
 
 
@@ -159,7 +159,7 @@ class _Move:
         return [
             tensor
             for tensor in tensors
-            if not any(isinstance(n, _CONDITIONAL) and n in inside for n in source.around(tensor))
+            if not any(isinstance(n, CONDITIONAL) and n in inside for n in source.around(tensor))
         ]
 
     def _moved(self, statement: Statement, passed: Sequence[Statement]) -> Statement | None:
@@ -266,7 +266,7 @@ def _in_step_closure(source: Source, statement: Statement) -> str | None:
     call, tensors = lone_call(statement), _read_tensors(statement)
     if call is None or called(call) not in _OUTPUTS or not tensors:
         return None
-    if any(isinstance(node, _CONDITIONAL) for node in walk(call)):
+    if any(isinstance(node, CONDITIONAL) for node in walk(call)):
         return None
     names: list[str] = []
     for _ in tensors:
