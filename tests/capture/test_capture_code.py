@@ -47,14 +47,14 @@ def test_a_statement_is_quoted_on_one_line_with_its_class_and_names():
             def forward(self, x, *, group):
                 \"\"\"é\"\"\"
                 skip = torch.rand(()) < self.config.rate
-                if not skip and group["mode"] != "é":
+                if not skip and group["mode"] != "é" and group.get("x"):
                     return work(  # a comment
                         x,  # here
                     )
         """)
     assert (found.source, found.owner, found.start) == ("return work(x)", "Layer", 3)
     assert found.parameters == ["self", "x", "group"]
-    assert {"self.config.rate", "group.mode"} <= set(found.names)
+    assert {"self.config.rate", "group.mode", "group.x"} <= set(found.names)
     assert found.is_random(found.conditions[0])
 
 

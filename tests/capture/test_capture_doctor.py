@@ -120,3 +120,8 @@ def test_the_trial_graph(change, failed):
 def test_a_missing_libpython_names_its_folder():
     error = "ImportError: libpython3.11.so.1.0: cannot open shared object file"
     assert sys.prefix in checks.check_import({"error": error, "libdir": sys.prefix}).cure
+
+
+@pytest.mark.parametrize(("version", "status"), [("2.8.0", "ok"), ("2.9.0", "fail")])
+def test_cuda_is_a_device_only_on_releases_that_have_it(version, status):
+    assert checks.check_device({"PJRT_DEVICE": "CUDA"}, 0, False, version).status == status

@@ -119,3 +119,16 @@ def test_the_holder_is_named_through_a_wrapper():
     wrapped = [weakref.ref(one["logits"]) for one in meter.outputs]
     assert heap.holder_of(wrapped) == ("outputs", False)
     assert heap.holder_of(list(map(weakref.ref, meter.latest))) == ("latest", True)
+
+
+@pytest.mark.parametrize(
+    ("switch", "sizes"),
+    [("XLA_OTHER", [4, 8, 8]), ("XLA_USE_BF16", [2, 2, 8]), ("XLA_DOWNCAST_BF16", [2, 4, 8])],
+)
+def test_bytes_are_those_of_the_type_that_the_device_stores(monkeypatch, switch, sizes):
+    monkeypatch.setenv(switch, "1")
+    tensors = [
+        SimpleNamespace(dtype=f"torch.{name}", element_size=lambda size=size: size)
+        for name, size in (("float32", 4), ("float64", 8), ("int64", 8))
+    ]
+    assert list(map(growth._bytes_on_device, tensors)) == sizes

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import linecache
+import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from xlalog.analysis.code.stacks import StackOptions, Stacks
+from xlalog.analysis.findings.cpu_fallback import LOWERED_ON_A_TPU
 from xlalog.api.common import Globs, stack_options
 from xlalog.capture.block.recorder import Moment, Recorder, Role
 from xlalog.capture.probe.sources import library_paths
@@ -62,8 +64,10 @@ class Block:
 
     @property
     def fallbacks(self) -> int:
-        """Calls of ops that ran on the CPU."""
-        return self._calls().total()
+        """Calls of ops that ran on the CPU, but for those that a TPU would have run itself."""
+        is_stand_in = os.environ.get("PJRT_DEVICE", "CPU") == "CPU"
+        excused = LOWERED_ON_A_TPU if is_stand_in else ()
+        return sum(calls for op, calls in self._calls().items() if op not in excused)
 
     @property
     def report(self) -> Report:

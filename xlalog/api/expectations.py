@@ -14,6 +14,10 @@ from xlalog.api.common import Globs, stack_options
 from xlalog.model.graph import Frame
 from xlalog.model.run import GraphBody, GraphRecord
 
+_UNEXECUTED = (
+    "The block left its work unexecuted, so its compilations cannot be counted: torch_xla only "
+    "records ops until a sync. Call torch_xla.sync() at the end of each step."
+)
 _LAST_GRAPHS: dict[Frame | None, GraphBody] = {}
 """What each line last ran in a block. A later block's first graph is compared with it."""
 
@@ -40,6 +44,9 @@ class Expectation(contextlib.ContextDecorator):
         try:
             if kind is None and self._limits.passed_by(counts):
                 raise AssertionError(self._message(block, counts))
+            counts_graphs = kind is None and self._limits.compilations is not None
+            if counts_graphs and block._recorder.has_left_a_step():
+                raise AssertionError(_UNEXECUTED)
         finally:
             _LAST_GRAPHS.update(block._last_graphs())
 
@@ -64,7 +71,8 @@ def expect(
 ) -> Expectation:
     """`with xlalog.expect(compilations=2, reads=0):` fails if its block does more than that.
 
-    The AssertionError names the lines. A limit that is left out is not checked.
+    The AssertionError names the lines. A limit that is left out is not checked. With a limit on
+    compilations it also fails if the block ends with a step that was never executed.
     """
     limits = Limits(compilations, reads, fallbacks)
     for name, limit in limits._asdict().items():

@@ -20,7 +20,7 @@ from xlalog.capture.command import interpreter
 from xlalog.capture.repro import lowering, script, worker
 from xlalog.capture.repro.pieces import Program
 from xlalog.capture.repro.same_error import Failure
-from xlalog.capture.repro.search import OutOfTime, Progress, Reproduction, Search
+from xlalog.capture.repro.search import NoDevice, OutOfTime, Progress, Reproduction, Search
 from xlalog.capture.repro.trials import Outcome, Trial
 from xlalog.model.crash import Crash
 from xlalog.model.errors import OutputError, XlalogError
@@ -35,6 +35,11 @@ TIME_LIMIT = 600.0
 _FACTS = "repro.json"
 _OUR_FILES = {script.SCRIPT, script.GRAPH, script.INPUTS, worker.GRAPH_TEXT, _FACTS}
 _ERROR_LINES, _GRAPH_LINES, _FEW_OPS = 8, 20, 10
+_STOPS = {
+    "interrupted": "was interrupted",
+    "time-limit": "reached its time limit",
+    "no-device": "stopped when the device no longer started",
+}
 
 
 class NoReproducer(XlalogError):
@@ -45,8 +50,9 @@ class NoReproducer(XlalogError):
 class Reproducer(Printable):
     """A folder whose repro.py fails with `error`, using `ops` of the graph's `ops_before` ops.
 
-    `origin` is the user's line that made the op at fault. `stopped` is "time-limit" or
-    "interrupted" if shrinking was cut short. `removed` names the kinds of thing redacted.
+    `origin` is the user's line that made the op at fault. `stopped` is "time-limit",
+    "interrupted" or "no-device" if shrinking was cut short. `removed` names the kinds of thing
+    redacted.
     """
 
     path: str
@@ -69,8 +75,7 @@ class Reproducer(Printable):
         if self.origin:
             lines.append(_origin_sentence(self.origin))
         if self.stopped:
-            why = "was interrupted" if self.stopped == "interrupted" else "reached its time limit"
-            lines.append(f"Shrinking {why}, so a smaller graph may fail too.")
+            lines.append(f"Shrinking {_STOPS[self.stopped]}, so a smaller graph may fail too.")
         if self.removed:
             lines.append(f"Removed: {', '.join(self.removed)}.")
         lines.append(
@@ -121,6 +126,8 @@ def repro(
             _search(search, record, crash, redactor, blamed)
         except OutOfTime:
             stopped = "time-limit"
+        except NoDevice:
+            stopped = "no-device"
         except KeyboardInterrupt:
             if search.smallest is None:
                 raise
@@ -196,6 +203,12 @@ def _why_not(trial: Trial | None, python: str, time_limit: float) -> str:
             "own device, versions, data or other processes."
         )
     said = shorten(trial.printed.summary, 200).rstrip(".")
+    if trial.outcome is Outcome.NO_DEVICE:
+        said = said if trial.printed.text.strip() else "it gave no answer"
+        return (
+            f"the device did not start ({said}), so the graph was not tried. End any process that "
+            "holds the TPU. A sharded graph needs all its chips on this one host."
+        )
     if trial.outcome is Outcome.NOT_RUN:
         return f"{python} cannot run the graph ({said}). Name the job's interpreter with --python."
     return f"the error did not come back: the graph fails here in another way ({said})."

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from xlalog.capture.probe.switches import FIRST_WITH_BLOCKS, dump_folder, release_of
 
 _OLDEST_RELEASE = (2, 1)
+_FIRST_WITHOUT_CUDA = (2, 9)
 _DEVICES = ("CPU", "TPU", "CUDA", "GPU", "NEURON", "XPU")
 _COSTS = {
     "XLA_SAVE_TENSORS_FILE": "appends every graph to a file at every step",
@@ -70,7 +71,9 @@ def check_import(facts: Mapping[str, Any]) -> Check:
     return Check("import", "fail", error, cure)
 
 
-def check_device(environ: Mapping[str, str], tpu_chips: int, has_libtpu: bool) -> Check:
+def check_device(
+    environ: Mapping[str, str], tpu_chips: int, has_libtpu: bool, version: str | None = None
+) -> Check:
     """Judged from the settings: starting a TPU would take it from a running job."""
     device = environ.get("PJRT_DEVICE")
     install = "pip install 'torch_xla[tpu]', pinned to your release."
@@ -85,6 +88,9 @@ def check_device(environ: Mapping[str, str], tpu_chips: int, has_libtpu: bool) -
         status: Literal["warn", "fail"] = "warn" if kind and kind.isupper() else "fail"
         cure = "Use TPU or CPU, in capitals, unless a PJRT plugin provides this device."
         return Check("device", status, f"{setting} is not a built-in device", cure)
+    if kind in ("CUDA", "GPU") and (release_of(version) or (0, 0)) >= _FIRST_WITHOUT_CUDA:
+        cure = "export PJRT_DEVICE=CPU, or use torch's own CUDA device without torch_xla."
+        return Check("device", "fail", f"{setting}, but torch_xla {version} has no CUDA", cure)
     if kind == "TPU" and not has_libtpu:
         return Check("device", "fail", f"{setting}, but libtpu is missing", install)
     if kind == "TPU" and not tpu_chips:

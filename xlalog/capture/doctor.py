@@ -35,7 +35,7 @@ def examine(python: str) -> Iterator[Check]:
     if facts["torch_xla"]:
         yield checks.check_import(facts)
     has_libtpu = bool(facts["libtpu"] or os.environ.get("TPU_LIBRARY_PATH"))
-    yield checks.check_device(os.environ, _count_tpu_chips(), has_libtpu)
+    yield checks.check_device(os.environ, _count_tpu_chips(), has_libtpu, facts["torch_xla"])
     if facts.get("imported"):
         yield from checks.check_trial(facts)
     yield from checks.check_variables(os.environ, facts["torch_xla"])

@@ -15,6 +15,7 @@ class Activity(Term):
     PYTHON = "python"
     COMPILE = "compile"
     DEVICE = "device"
+    FILES = "files"
 
 
 class StalledThread(NamedTuple):

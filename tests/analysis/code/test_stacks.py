@@ -1,8 +1,13 @@
+import sys
+from types import ModuleType
+
 import pytest
 from support import SITE, SYNC, analyze_text, block, codes, user
 
 from xlalog.analysis.code.stacks import StackOptions, Stacks
+from xlalog.capture.probe import sources
 from xlalog.model.graph import Frame
+from xlalog.model.paths import owner_of
 
 LIB = "/usr/lib/python3.11"
 THREAD = [f"run ({LIB}/threading.py:9)", f"_bootstrap ({LIB}/threading.py:9)"]
@@ -82,3 +87,41 @@ def test_overrides(tmp_path):
 )
 def test_user_code_is_judged_by_the_path_alone(path, is_user):
     assert Stacks(StackOptions(), (), ()).is_user(Frame("f", path, 1)) is is_user
+
+
+@pytest.mark.parametrize(
+    ("path", "recorded", "owner"),
+    [
+        ("/w/torch/utils.py", (), ("user", "")),
+        ("/w/torch/utils/data.py", (SITE,), ("user", "")),
+        ("/w/torch/storage.py", (SITE, "/w/torch"), ("framework", "torch/storage.py")),
+        ("/w/transformers/trainer.py", (SITE,), ("user", "")),
+        (
+            "/w/transformers/trainer.py",
+            ("/w/transformers",),
+            ("library", "transformers/trainer.py"),
+        ),
+        ("/w/transformers/modeling_utils.py", (), ("library", "transformers/modeling_utils.py")),
+        ("/w/xlalog/capture/probe/follow.py", (), ("machinery", "")),
+        ("/w/xlalog/examples/train.py", (), ("user", "")),
+    ],
+)
+def test_a_copy_of_a_library_is_told_from_a_folder_of_the_same_name(path, recorded, owner):
+    assert owner_of(path, recorded) == owner
+
+
+@pytest.mark.parametrize(("text", "is_user"), [("__version__ = '5.0'", False), ("", True)])
+def test_the_probe_and_analysis_agree_on_a_vendored_library(tmp_path, monkeypatch, text, is_user):
+    package = ModuleType("transformers")
+    package.__file__ = str(tmp_path / "transformers" / "__init__.py")
+    exec(text, vars(package))
+    monkeypatch.setitem(sys.modules, "transformers", package)
+    frame = Frame("train", str(tmp_path / "transformers" / "trainer.py"), 1)
+    stacks = Stacks(StackOptions(), tuple(sources.library_paths()), ())
+    assert sources.is_user(frame.file) is stacks.is_user(frame) is is_user
+
+
+def test_our_own_frames_are_in_no_place():
+    ours, theirs = Frame("note", f"{SITE}/xlalog/capture/probe/a.py", 1), Frame("f", "train.py", 2)
+    place = Stacks(StackOptions(user_code=("*",)), (), ()).place((ours, theirs))
+    assert (place.inner, place.library, place.frames) == (theirs, None, (theirs,))

@@ -47,10 +47,8 @@ def endings(report):
 SAVING = Pause(30, Activity.PYTHON, WAITING)
 THRESHOLDS = {
     "stopped": (TERMINATED, limit.HANG_SECONDS, {}),
-    "stopped in a compile": (TERMINATED, limit.HANG_SECONDS, {"activity": Activity.COMPILE}),
     "timeout's status": (exited(124), limit.HANG_SECONDS, {}),
     "running": (RUNNING, limit.RUNNING_HANG_SECONDS, {}),
-    "running, compiling": (RUNNING, limit.SLOW_WORK_SECONDS, {"activity": Activity.COMPILE}),
     "running, moving": (RUNNING, limit.SLOW_WORK_SECONDS, {"still": 1}),
     "paused here before": (TERMINATED, 30 * limit.TIMES_THE_LONGEST_PAUSE, {"pauses": (SAVING,)}),
     "paused elsewhere": (
@@ -69,9 +67,25 @@ def test_each_side_of_a_threshold(report, case, is_long_enough):
     assert (("hang", 17) in endings(found)) == is_long_enough
 
 
-def test_a_running_compile_is_neither_hung_nor_healthy(report):
-    found = report(RUNNING, process(VANISHED, stall(60, SYNCING, Activity.COMPILE)))
-    assert (found.verdict, "60 s in a compile" in found.headline) == ("inconclusive", True)
+IN_DYNAMO = (Frame("_compile", f"{SITE}/torch/_dynamo/convert_frame.py", 9), at(20))
+WORK = {
+    "compiling": stall(900, SYNCING, Activity.COMPILE),
+    "in torch.compile": stall(900, IN_DYNAMO, cpu_share=1),
+    "saving": stall(900, activity=Activity.FILES),
+}
+
+
+@pytest.mark.parametrize("ending", [RUNNING, TERMINATED], ids=["running", "stopped"])
+@pytest.mark.parametrize("work", WORK)
+def test_long_work_is_neither_hung_nor_healthy(report, work, ending):
+    found = report(ending, process(VANISHED, WORK[work]))
+    assert (found.verdict, "15 min" in found.headline) == ("inconclusive", True)
+    assert [one.severity for one in found.findings if one.kind == "hang"] == ["info"]
+
+
+def test_ranks_that_wait_for_one_that_saves_have_not_hung(report):
+    waiting = process(VANISHED, stall(900, BARRIER))
+    assert endings(report(TERMINATED, waiting, process(VANISHED, WORK["saving"]), waiting)) == []
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,48 @@ with case("own exception"), xlalog.expect(reads=0):
 with case("decorator"):
     xlalog.expect(reads=0)(lambda: loss.item())()  # @decorated
 
+with case("never syncs"), xlalog.expect(compilations=0, reads=0):
+    for _ in range(20):
+        model(batch(2)).sum().backward()
+        optimizer.step()
+model = torch.nn.Linear(4, 4).to("xla")
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+step(batch(2)), step(batch(2))
+with case("last step not synced"), xlalog.expect(compilations=9):
+    step(batch(2))
+    model(batch(2)).sum().backward()
+    optimizer.step()
+with case("a total left over"), xlalog.expect(compilations=9):
+    total = step(batch(2)) + 1
+with case("only reads are limited"), xlalog.expect(reads=0):
+    total = total * 2
+del total
+
+with case("falls back only on the CPU"), xlalog.expect(fallbacks=0) as block:
+    picture = torch.ones(1, 1, 2, 2).to("xla").requires_grad_()
+    torch.nn.functional.interpolate(picture, scale_factor=2).sum().backward()
+seen["cpu's own fallbacks"] = block.report.to_dict()["fallback_ops"]
+del picture
+torch_xla.sync()
+
+
+class Calls(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        self.names.append(function.__name__)
+        return function(*arguments, **(options or {}))
+
+
+for name, guard in (
+    ("unguarded", contextlib.nullcontext()),
+    ("guarded", xlalog.expect(compilations=9)),
+):
+    with Calls() as mode:
+        mode.names = seen[f"{name} mode"] = []
+        with guard:
+            doubled = batch(2) * 2
+            torch_xla.sync()
+del doubled
+
 compiled = torch.compile(lambda x: x.sin() + 1, backend="openxla")
 with xlalog.expect(compilations=1, reads=0, fallbacks=0) as block:
     compiled(batch(2)), compiled(batch(2))

@@ -60,7 +60,7 @@ class TestInOneProcess:
     def test_a_recompile_names_what_changed_and_where_it_was_made(self, seen):
         assert seen["shape"].startswith("AssertionError: 2 compilations, expected at most 1:\n")
         assert f"{at('batch')}: 2 compilations: return torch.ones(rows, 4)" in seen["shape"]
-        assert "f32[5,4] to f32[6,4]" in seen["shape"]
+        assert "float32[5, 4] to float32[6, 4]" in seen["shape"]
 
     def test_a_first_graph_names_its_sync_and_its_inputs(self, seen):
         assert f"{at('sync')}: 1 compilation" in seen["no earlier graph"]
@@ -102,6 +102,18 @@ class TestInOneProcess:
         assert seen["guarded"] == seen["unguarded"]
         assert seen["guarded"][1]["CachedCompile"] >= 2
 
+    def test_a_block_that_leaves_a_step_unexecuted_fails(self, seen):
+        assert "left its work unexecuted" in seen["never syncs"]
+        assert "left its work unexecuted" in seen["last step not synced"]
+        assert seen["a total left over"] is seen["only reads are limited"] is None
+
+    def test_a_fallback_that_a_tpu_does_not_have_passes(self, seen):
+        assert seen["cpu's own fallbacks"] == ["aten::upsample_nearest2d_backward"]
+        assert seen["falls back only on the CPU"] is None
+
+    def test_a_torch_function_mode_sees_none_of_our_calls(self, seen):
+        assert seen["guarded mode"] == seen["unguarded mode"] != []
+
     def test_nothing_stays_switched_on(self, seen):
         assert seen["left as found"]
 
@@ -115,6 +127,31 @@ class TestInOneProcess:
         assert report["summary"]["compilations"] == report["summary"]["executions"] == 6
         found = [(one["kind"], one["reason"], one["line"]) for one in report["findings"]]
         assert found == [("recompile", "shape", line("batch"))]
+
+
+REPLICAS = """
+import threading, torch, torch_xla, xlalog
+from torch_xla.core import xla_model
+first_has_synced = threading.Event()
+def main(index):
+    x = torch.ones(4).to(torch_xla.device())
+    with xlalog.expect(compilations=5):
+        if index:
+            first_has_synced.wait()
+        total = xla_model.all_reduce("sum", x)
+        torch_xla.sync()
+        first_has_synced.set()
+    assert total.tolist() == [2.0] * 4
+if __name__ == "__main__":
+    torch_xla.launch(main, start_method="fork")
+"""
+
+
+@pytest.mark.live
+def test_a_block_does_not_wait_for_another_replicas_collective(tmp_path):
+    (tmp_path / "replicas.py").write_text(REPLICAS)
+    done = python("replicas.py", cwd=tmp_path, CPU_NUM_DEVICES="2")
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.live

@@ -1,8 +1,10 @@
 """The search, the comparison of errors, the child process and the script, without torch_xla."""
 
 import ast
+import contextlib
 import os
 import sys
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -12,11 +14,13 @@ from support import ROOT, logs, run_cli
 import xlalog
 from xlalog.capture.repro import lowering, script
 from xlalog.capture.repro.builder import Input
-from xlalog.capture.repro.pieces import Piece
+from xlalog.capture.repro.pieces import Piece, Program
 from xlalog.capture.repro.same_error import Failure, is_same
+from xlalog.capture.repro.search import NoDevice, Search
 from xlalog.capture.repro.shrink import shrink
-from xlalog.capture.repro.trials import Outcome, Trials
+from xlalog.capture.repro.trials import Outcome, Trial, Trials
 from xlalog.model.run import Environment
+from xlalog.store.hlo_schema import DTYPES, message_class
 
 OPS = range(3000)
 
@@ -81,18 +85,23 @@ def test_a_silent_death_is_known_by_its_signal():
     assert not is_same(Failure(""), Failure(""))
 
 
-def test_tries_go_on_after_one_aborts_or_hangs_and_leave_no_process(tmp_path):
+def test_tries_go_on_after_one_aborts_or_hangs_and_leave_no_process(tmp_path, monkeypatch):
     trials = Trials(sys.executable, tmp_path)
 
-    def trial(run, inputs="pass", seconds=120):
+    def trial(run, inputs="pass", device="pass", seconds=120):
         text = f"import os, time\ndef make_inputs(): {inputs}\ndef run(inputs): {run}\n"
-        (tmp_path / "repro.py").write_text(text)
+        (tmp_path / "repro.py").write_text(f"{text}def start_device(): {device}\n")
         return trials.run(tmp_path, seconds)
 
     try:
         assert trial("os.abort()").printed.signal == "SIGABRT"
         assert trial("time.sleep(600)", seconds=0.2).outcome is Outcome.TIMED_OUT
         assert trial("pass", inputs="1 / 0").outcome is Outcome.NOT_RUN
+        assert trial("pass", device="raise OSError('busy')").outcome is Outcome.NO_DEVICE
+        assert trial("pass", device="os.abort()").outcome is Outcome.NO_DEVICE
+        with monkeypatch.context() as patch:
+            patch.setattr("xlalog.capture.repro.trials.SECONDS_TO_START", 0.2)
+            assert trial("pass", device="time.sleep(600)").outcome is Outcome.NO_DEVICE
         outcome, printed = trial("raise ValueError('no')")
         assert (outcome, printed.summary) == (Outcome.FAILED, "ValueError: no")
         outcome, printed = trial("print(os.getppid(), flush=True)")
@@ -124,6 +133,71 @@ def test_the_script_keeps_the_jobs_flags_but_none_that_names_a_file():
     flags = "--xla_fast_math=false --xla_dump_to=out --xla_plugin=../a.so --xla_ratio=0.5"
     written = script.files(PIECE, Environment(variables={"XLA_FLAGS": flags}))["repro.py"]
     assert b'"XLA_FLAGS", "--xla_fast_math=false --xla_ratio=0.5")' in written
+
+
+def test_the_script_keeps_flags_about_profiles_and_directions():
+    flags = "--xla_profile_ops=true --xla_bidirectional=true --xla_log_file=a --xla_cache_dir=b"
+    written = script.files(PIECE, Environment(variables={"LIBTPU_INIT_ARGS": flags}))["repro.py"]
+    assert b'"--xla_profile_ops=true --xla_bidirectional=true")' in written
+
+
+@pytest.mark.parametrize(
+    ("device", "is_sharded", "one_chip"),
+    [("TPU", False, True), ("TPU", True, False), ("CPU", False, False)],
+)
+def test_a_tpu_script_takes_one_chip_unless_it_is_sharded(device, is_sharded, one_chip):
+    written = script.files(PIECE._replace(is_sharded=is_sharded), Environment(device=device))
+    assert (b'"TPU_PROCESS_BOUNDS", "1,1,1"' in written["repro.py"]) is one_chip
+
+
+def test_the_script_syncs_on_a_release_that_has_only_mark_step():
+    (run,) = (
+        node
+        for node in ast.parse(script.files(PIECE, Environment())["repro.py"]).body
+        if getattr(node, "name", "") == "run"
+    )
+    called = []
+    names = {
+        "torch_xla": object(),
+        "xla_model": SimpleNamespace(mark_step=lambda: called.append(1)),
+    }
+    exec(ast.unparse(run.body[1]), names)
+    assert called == [1]
+
+
+def program_of(*opcodes):
+    """A chain of ops on one parameter."""
+    module = message_class("Module")(entry_id=100)
+    entry = module.computations.add(id=100, root_id=len(opcodes))
+    for at, opcode in enumerate((b"parameter", *opcodes)):
+        item = entry.instructions.add(id=at, opcode=opcode, operands=[at - 1] * (at > 0))
+        item.shape.type = DTYPES.index("f32")
+    return Program(module, 100)
+
+
+def test_a_piece_holds_no_collective_since_it_has_no_peers():
+    program = program_of(b"tanh", b"all-reduce", b"erf")
+    piece = program.piece(program.ops)
+    assert (piece.ops, len(piece.inputs)) == (2, 2)
+    assert b"all-reduce" not in piece.proto
+
+
+@pytest.mark.parametrize("busy_tries", [1, 100])
+def test_a_try_that_never_ran_does_not_acquit_its_ops(tmp_path, monkeypatch, busy_tries):
+    """Every piece fails, but after the first try the device is busy for a while."""
+    failure = Failure("no such op")
+    outcomes = iter([Outcome.FAILED, *[Outcome.NO_DEVICE] * busy_tries, *[Outcome.FAILED] * 9])
+    monkeypatch.setattr(Trials, "run", lambda *_: Trial(next(outcomes), failure))
+    monkeypatch.setattr("xlalog.capture.repro.search._PAUSES_FOR_THE_DEVICE", (0, 0))
+    search = Search(failure, Environment(), sys.executable, tmp_path, 600, None)
+    program = program_of(b"tanh", b"erf", b"sine", b"cosine")
+
+    def stacks_of(proto):
+        return [()] * len(message_class().FromString(proto).module.computations[0].instructions)
+
+    with pytest.raises(NoDevice) if busy_tries > 1 else contextlib.nullcontext():
+        search.within(program, stacks_of, lambda _: False)
+    assert search.smallest.case.ops == (4 if busy_tries > 1 else 1)
 
 
 def test_many_inputs_go_to_a_file_of_their_own():

@@ -8,15 +8,39 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context, Group, SiteKey
+from xlalog.analysis.cures import cure
+from xlalog.analysis.diff.change import Change
 from xlalog.analysis.diff.compare import comparer
-from xlalog.analysis.diff.describe import describe, sentence
+from xlalog.analysis.diff.describe import describe
 from xlalog.analysis.finder import Finder
-from xlalog.model.finding import Finding
+from xlalog.analysis.wording.rank_divergence import word
+from xlalog.model.diagnosis import Diagnosis, Observation
 from xlalog.model.terms import STEP_CAUSES, SYNC_CAUSES, Kind, Severity
-from xlalog.model.wording import plural, rank_list
 
-_HANG = "On a TPU, ranks that disagree wait for one another's collectives, and the job hangs."
 _Step = tuple[SiteKey, str | None]
+
+
+class Side(NamedTuple):
+    """What some ranks did at the split. `extra` says that they run that site more than the rest."""
+
+    step: _Step | None
+    ranks: list[str]
+    group: Group
+    extra: bool
+
+
+class Divergence(NamedTuple):
+    """`later` counts groups that depart after this. `change` is the graphs' first difference."""
+
+    execution: int
+    odd: Side
+    rest: Side
+    later: int
+    change: Change | None = None
+
+    @property
+    def is_at_one_site(self) -> bool:
+        return bool(self.odd.step and self.rest.step and self.odd.step[0] == self.rest.step[0])
 
 
 class _Split(NamedTuple):
@@ -55,7 +79,7 @@ def _split(context: Context, group: Group, majority: Group) -> _Split | None:
     return other_graph or other_value
 
 
-def find(context: Context) -> Iterator[Finding]:
+def find(context: Context) -> Iterator[Observation[Divergence]]:
     jobs: dict[str, list[Group]] = defaultdict(list)
     for group in context.groups:
         if group.runs:
@@ -73,7 +97,7 @@ def find(context: Context) -> Iterator[Finding]:
             first = min(splits, key=lambda split: split.execution)
             alike = [split.group for split in splits if split.execution == first.execution]
             sides = _sides(context, first, alike, majority, rest)
-            yield _finding(context, first, sides, len(splits) - len(alike))
+            yield _observe(context, first, sides, len(splits) - len(alike))
 
 
 def _commonest_first(
@@ -107,35 +131,21 @@ def _is_cut_short(context: Context, split: _Split, majority: Group) -> bool:
     return bool(stopped) or not shorter.timeline.complete
 
 
-def _who(context: Context, groups: list[Group]) -> str:
+def _ranks(context: Context, groups: list[Group]) -> list[str]:
     members = {rank for group in groups for rank in group.ranks}
-    ranks = list(dict.fromkeys(one.rank for one in context.run.timelines if one.rank in members))
-    return f"rank {ranks[0]}" if len(ranks) == 1 else f"ranks {rank_list(ranks)}"
-
-
-class _Side(NamedTuple):
-    """What some ranks did at the split. `extra` says that they run that site more than the rest."""
-
-    step: _Step | None
-    who: str
-    group: Group
-    extra: bool
-
-    @property
-    def action(self) -> str:
-        assert self.step
-        site = self.step[0]
-        frame = site.user or site.library
-        return f"{site.cause} at {frame.place}" if frame else site.cause
+    return list(dict.fromkeys(one.rank for one in context.run.timelines if one.rank in members))
 
 
 def _sides(
     context: Context, split: _Split, alike: list[Group], majority: Group, rest: list[Group]
-) -> list[_Side]:
+) -> list[Side]:
     """The side to name comes first: not always the fewer, as one rank may skip what others do."""
     sides = [
-        _Side(
-            step, _who(context, groups), own, bool(step and own.runs[step[0]] > other.runs[step[0]])
+        Side(
+            step,
+            _ranks(context, groups),
+            own,
+            bool(step and own.runs[step[0]] > other.runs[step[0]]),
         )
         for step, groups, own, other in (
             (split.ours, alike, split.group, majority),
@@ -147,45 +157,33 @@ def _sides(
     )
 
 
-def _finding(context: Context, split: _Split, sides: list[_Side], later: int) -> Finding:
+def _observe(
+    context: Context, split: _Split, sides: list[Side], later: int
+) -> Observation[Divergence]:
     odd, rest = sides
     assert odd.step
+    facts = Divergence(split.execution, odd, rest, later)
     place, severity, diff = context.sites[odd.step[0]].place, Severity.ERROR, None
     if rest.step is None:
-        what = f"went on ({odd.action}) after {rest.who} had finished."
         remaining = itertools.islice(_steps(odd.group), split.execution, None)
         if all(site.cause not in STEP_CAUSES for site, _ in remaining):
-            severity, cure = Severity.INFO, "Harmless unless that work needs the other ranks."
-        else:
-            cure = "Give every rank the same number of steps: use a sampler with drop_last=True."
-    elif rest.step[0] != odd.step[0]:
-        what = f"did one thing ({odd.action}) and {rest.who} another ({rest.action})."
-        cure = (
-            "Use tensors in the same way on every rank: compute and read the value on all of them, "
-            "or in xm.add_step_closure, and put only the printing or saving under the rank test."
-        )
-    else:
-        what, severity = f"ran a different graph from {rest.who}.", Severity.WARNING
-        cure = "Give every rank the same shapes and ops; pass what differs as a tensor."
+            severity = Severity.INFO
+    elif facts.is_at_one_site:
+        severity = Severity.INFO if split.is_harmless else Severity.WARNING
         keys = rest.step[1] or "", odd.step[1] or ""
         changes = comparer(context).differ.changes(*keys)
         if changes and changes.found:
             first, diff = changes.found[0], describe(*keys, changes)
-            place = first.place if first.place.user else place
-            what += " Only a Python value differs." if split.is_harmless else f" {sentence(first)}"
-        if split.is_harmless:
-            severity, cure = Severity.INFO, "Harmless, but each rank compiles a graph of its own."
-    message = f"At execution {split.execution + 1:,}, {odd.who} {what}"
-    return context.finding(
-        place,
-        kind=Kind.RANK_DIVERGENCE,
-        severity=severity,
-        message=message if severity == Severity.INFO else f"{message} {_HANG}",
-        advice=cure,
-        evidence=(f"{plural(later, 'more group')} of ranks depart later.",) if later else (),
-        graphs=tuple(side.step[1] for side in sides if side.step and side.step[1]),
-        diff=diff,
-    )
+            place, facts = first.place if first.place.user else place, facts._replace(change=first)
+    graphs = tuple(side.step[1] for side in sides if side.step and side.step[1])
+    return Observation(Kind.RANK_DIVERGENCE, facts, place, severity, graphs=graphs, diff=diff)
+
+
+def diagnose(_: Context, seen: Observation[Divergence]) -> Diagnosis:
+    id = "same-graph-on-every-rank" if seen.facts.is_at_one_site else "read-on-every-rank"
+    if seen.facts.rest.step is None:
+        id = "same-number-of-steps"
+    return Diagnosis(cures=(cure(id),) if seen.is_problem else ())
 
 
 def could_show(context: Context) -> bool:
@@ -194,4 +192,4 @@ def could_show(context: Context) -> bool:
     )
 
 
-FINDER = Finder(Kind.RANK_DIVERGENCE, find, could_show)
+FINDER = Finder(Kind.RANK_DIVERGENCE, find, could_show, rules=(diagnose,), word=word)

@@ -16,6 +16,7 @@ _METRICS = (
     "TransferFromDeviceTime",
 )
 _COUNTERS = ("CachedCompile", "xla::_to_cpu", SCALAR_READ)
+_NEW_TENSORS = "CreateXlaTensor"
 
 
 class Counts(NamedTuple):
@@ -30,9 +31,16 @@ class Counts(NamedTuple):
 
 class Meter:
     def __init__(self, bindings: Any) -> None:
-        self._bindings = bindings
         self._runtime = Runtime(bindings)
         self._last = self._values()
+        self._tensors = self._runtime.counter(_NEW_TENSORS)
+        self._traced = 0
+
+    def traced(self) -> int:
+        """How many tensors ops have made so far, as a measure of the work that was recorded."""
+        last, self._tensors = self._tensors, self._runtime.counter(_NEW_TENSORS)
+        self._traced += max(0, self._tensors - last)
+        return self._traced
 
     def skip(self) -> None:
         """Count from the present values, which is needed once the job has cleared them."""
@@ -58,7 +66,7 @@ class Meter:
 
     def _values(self) -> Counter[str]:
         names = (*_COUNTERS, *self._runtime.fallback_ops())
-        values = Counter({name: self._bindings._xla_counter_value(name) or 0 for name in names})
+        values = Counter({name: self._runtime.counter(name) for name in names})
         for name in _METRICS:
-            values[name] = (self._bindings._xla_metric_data(name) or [0])[0]
+            values[name] = self._runtime.sample_count(name)
         return values

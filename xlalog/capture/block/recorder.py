@@ -13,6 +13,7 @@ from typing import NamedTuple, Protocol
 from xlalog.capture.block.counts import Counts, Meter
 from xlalog.capture.block.pending import PendingGraph
 from xlalog.capture.block.tracing import Tracer
+from xlalog.capture.probe.shield import undisturbed
 from xlalog.model.errors import CaptureError
 from xlalog.model.graph import Frame, Stack
 
@@ -81,6 +82,8 @@ class Recorder:
         self._line_started = 0.0
         self._synced_graph: str | None = None
         self._had_locations = True
+        self._graph = undisturbed(self._pending_graph)
+        self._traced_when_run = self._syncs = 0
 
     def start(self, frame: FrameType) -> None:
         if self._keep_graph and hasattr(self._bindings, "_set_ir_debug"):
@@ -94,9 +97,13 @@ class Recorder:
         self._keep_graph = None
         self._look()
         self._frame = None
-        self._pending.close()
         if not self._had_locations:
             self._bindings._set_ir_debug(False)
+
+    def has_left_a_step(self) -> bool:
+        """Whether ops await a graph, and not just a few: half as many as a step had, or more."""
+        left, step = self._meter.traced() - self._traced_when_run, self._traced_when_run
+        return left > step / max(1, self._syncs) / 2 and undisturbed(self._pending.exists)()
 
     def _role(self, frame: FrameType) -> Role | None:
         """A library is followed only in its modules that import torch: the rest just cost time."""
@@ -114,6 +121,8 @@ class Recorder:
 
     def _listen(self, frame: FrameType, event: str) -> None:
         role = self._role(frame)
+        if role is Role.CLEARS_COUNTERS:
+            self._meter.traced()
         if role is Role.CLEARS_COUNTERS and event != "call":
             self._meter.skip()
         elif role is not Role.JOB or time.perf_counter() - self._line_started > _QUICKEST_EVENT:
@@ -134,18 +143,21 @@ class Recorder:
         if counts is None or frame is None:
             return
         role = self._role(frame) or Role.JOB
+        if counts.executions:
+            self._traced_when_run = self._meter.traced()
+            self._syncs += role is Role.SYNC
         graph = None
         if role is Role.SYNC and counts.executions:
             graph = self._synced_graph
         elif role is Role.JOB and counts.compilations:
             # A read gives no warning, but it leaves the ops behind its tensor pending.
-            graph = self._graph(or_else_inputs=True)
+            graph = self._graph(True)
         walk = [(frame, self._line), *(traceback.walk_stack(frame.f_back) if frame.f_back else ())]
         frames = tuple(
             Frame(at.f_code.co_name, at.f_code.co_filename, line or 0) for at, line in walk
         )
         self.moments.append(Moment(frames, role, counts, graph))
 
-    def _graph(self, or_else_inputs: bool = False) -> str | None:
+    def _pending_graph(self, or_else_inputs: bool = False) -> str | None:
         proto = self._pending.proto(or_else_inputs) if self._keep_graph else None
         return self._keep_graph(proto) if proto and self._keep_graph else None

@@ -13,14 +13,14 @@ from typing import Any
 from .attributes import stored_attributes
 
 
-def weak_references_to(types: Iterable[type]) -> list[Any]:
+def weak_references_to(types: Iterable[type], generation: int | None = None) -> list[Any]:
     """To every object of exactly these types. It takes a few tenths of a second.
 
     This is a single call into C, so no other thread runs while we hold all the objects. If one
     synced meanwhile, a tensor that it had dropped would become an output and change its graph.
     """
     objects: list[object] = []
-    fill = map(objects.extend, itertools.starmap(gc.get_objects, [()]))
+    fill = map(objects.extend, itertools.starmap(gc.get_objects, [(generation,)]))
     is_wanted = map(set(map(id, types)).__contains__, map(id, map(type, objects)))
     references = map(weakref.ref, itertools.compress(objects, is_wanted))
     empty = map(list.clear, [objects])

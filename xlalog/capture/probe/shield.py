@@ -32,20 +32,31 @@ _is_holding = False
 def shielded(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, made safe to call on any thread. It returns None if it fails.
 
-    Its errors go to `failures`, the job's signal handlers run only after it, and neither Dynamo
-    nor a TorchFunctionMode sees it. It must not call the job's code, or start one of its graphs.
+    It is `undisturbed`, and its errors go to `failures`.
     """
 
     def guarded(*arguments: Any) -> Any:
         try:
-            torch = sys.modules.get("torch")
-            with torch._C.DisableTorchFunction() if torch else contextlib.nullcontext():
-                return function(*arguments)
+            return function(*arguments)
         except Exception as error:
             failures[:] = failures or [f"{type(error).__name__}: {error}"]
             return None
 
-    return outside_dynamo(lambda *arguments: _holding_signals(guarded, arguments))
+    return undisturbed(guarded)
+
+
+def undisturbed(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The job's signal handlers run only after it, and no Dynamo or TorchFunctionMode sees it.
+
+    It must not call the job's code, or start one of the job's graphs.
+    """
+
+    def call(*arguments: Any) -> Any:
+        torch = sys.modules.get("torch")
+        with torch._C.DisableTorchFunction() if torch else contextlib.nullcontext():
+            return function(*arguments)
+
+    return outside_dynamo(lambda *arguments: _holding_signals(call, arguments))
 
 
 def torch_hook(function: Callable[..., Any]) -> Callable[..., None]:

@@ -16,6 +16,7 @@ _LARGEST_NEW_INPUT = 1 << 26
 _NAME = b"repro.1"
 """XLA's builder aborts on a name that does not end in a number."""
 _NEIGHBOURHOOD = 4
+_COLLECTIVES = (b"all-", b"ragged-all-", b"collective-", b"reduce-scatter", b"send", b"recv")
 _CALLERS = (b"call", b"while", b"conditional")
 
 
@@ -32,7 +33,10 @@ class Piece(NamedTuple):
 
 
 class Program:
-    """One computation of a module, whose ops are known by their instruction ids."""
+    """One computation of a module, whose ops are known by their instruction ids.
+
+    Its `collectives` would wait for other processes, so they are no ops: their results are inputs.
+    """
 
     def __init__(self, module: Any, computation_id: int) -> None:
         self._module = module
@@ -45,10 +49,17 @@ class Program:
                 self._users[operand].append(item.id)
         self._is_entry = computation_id == module.entry_id
         self._root = computation.root_id
+        is_sharded = any(item.HasField("sharding") for item in computation.instructions)
+        self.collectives = {
+            item.id
+            for item in computation.instructions
+            if item.opcode.startswith(_COLLECTIVES) and not is_sharded
+        }
         self.ops = [
             item.id
             for item in computation.instructions
             if item.opcode != b"parameter"
+            and item.id not in self.collectives
             and not (item.id == self._root and item.opcode == b"tuple")
         ]
 
@@ -128,7 +139,8 @@ class Program:
         while waiting:
             for at in self._instructions[waiting.pop()].operands:
                 operand = self._instructions[at]
-                if at not in kept and operand.opcode != b"parameter" and _stays(operand.shape):
+                is_op = operand.opcode != b"parameter" and at not in self.collectives
+                if at not in kept and is_op and _stays(operand.shape):
                     kept.add(at)
                     waiting.append(at)
         return kept

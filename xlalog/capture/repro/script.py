@@ -21,7 +21,14 @@ SCRIPT, GRAPH, INPUTS = "repro.py", "graph.hlo.pb", "inputs.json"
 
 _MOST_INPUTS_SHOWN = 12
 _CLUTTER = re.compile(r"(?<=[( ])\w+\[[\d,]*\](?:\{[^{}]*\})? (?=%)|, metadata=\{.*")
-_PLAIN_FLAG = re.compile(r"--(?!\w*(?:dump|file|path|dir))\w+(?:=[\w,+-]*(?:\.\d+)?)?", re.ASCII)
+_PLAIN_FLAG = re.compile(r"--\w+(?:=[\w,+-]*(?:\.\d+)?)?", re.ASCII)
+_NAMES_A_FILE = re.compile(r"dump|(?<!pro)file|path|dir(?!ect)|directory|folder")
+_ONE_CHIP = {
+    "TPU_VISIBLE_CHIPS": "0",
+    "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1",
+    "TPU_PROCESS_BOUNDS": "1,1,1",
+}
+"""As torch_xla sets them for a single process. Without them a pod waits for its other hosts."""
 
 _TEMPLATE = '''\
 """Reproduces a PyTorch/XLA failure, on inputs that are all zeros. Run: python repro.py"""
@@ -32,21 +39,27 @@ import os
 {settings}
 import torch
 import torch_xla
+from torch_xla.core import xla_model
 {setup}
 INPUTS = {inputs}
 
 
+def start_device():
+{spmd}    torch.zeros(1).to("xla").cpu()
+
+
 def make_inputs():
-{spmd}    return [torch.zeros(dims, dtype=getattr(torch, kind)).to("xla") for dims, kind in INPUTS]
+    return [torch.zeros(dims, dtype=getattr(torch, kind)).to("xla") for dims, kind in INPUTS]
 
 {functions}
 def run(inputs):
     outputs = {call}
-    torch_xla.sync()
+    getattr(torch_xla, "sync", xla_model.mark_step)()  # The first came in 2.4.
     return min(outputs, key=torch.numel).cpu()  # An error at run time shows only on a read.
 
 
 if __name__ == "__main__":
+    start_device()
     run(make_inputs())
     print("It ran without an error.")
 '''
@@ -76,6 +89,7 @@ def files(
 ) -> dict[str, bytes]:
     """repro.py and the files that it reads. `notes` become the comments at its top."""
     found: dict[str, bytes] = {}
+    is_sharded = isinstance(case, Piece) and case.is_sharded
     imports, setup, functions = [], [], "\n"
     if isinstance(case, Piece):
         found[GRAPH] = case.proto
@@ -97,12 +111,10 @@ def files(
             f"# {printable(line)}".rstrip() for note in notes for line in note.split("\n")
         ),
         imports=_lines(imports),
-        settings=_lines(_settings(environment)),
+        settings=_lines(_settings(environment, is_sharded)),
         setup=_lines(setup),
         inputs=inputs,
-        spmd="    torch_xla.runtime.use_spmd()\n"
-        if isinstance(case, Piece) and case.is_sharded
-        else "",
+        spmd="    torch_xla.runtime.use_spmd()\n" * is_sharded,
         functions=functions,
         call=call,
     )
@@ -113,15 +125,18 @@ def _lines(lines: Iterable[str]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _settings(environment: Environment) -> Iterator[str]:
+def _settings(environment: Environment, is_sharded: bool) -> Iterator[str]:
     """The job's device and compiler flags, but no flag that could name a file."""
     variables = {**environment.variables, "PJRT_DEVICE": environment.device or ""}
     for name in ("PJRT_DEVICE", "CPU_NUM_DEVICES"):
         if re.fullmatch(r"\w{1,20}", value := variables.get(name, ""), re.ASCII):
             yield f'os.environ.setdefault("{name}", "{value}")'
     for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS"):
-        if flags := " ".join(filter(_PLAIN_FLAG.fullmatch, variables.get(name, "").split())):
+        plain = filter(_PLAIN_FLAG.fullmatch, variables.get(name, "").split())
+        if flags := " ".join(one for one in plain if not _NAMES_A_FILE.search(one)):
             yield f'os.environ.setdefault("{name}", "{flags}")'
+    if environment.device == "TPU" and not is_sharded:
+        yield from (f'os.environ.setdefault("{name}", "{to}")' for name, to in _ONE_CHIP.items())
 
 
 def quoted(text: str, most_lines: int) -> list[str]:

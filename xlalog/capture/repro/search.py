@@ -14,7 +14,7 @@ from xlalog.capture.repro.pieces import Piece, Program
 from xlalog.capture.repro.same_error import Failure, is_same
 from xlalog.capture.repro.script import OpCall
 from xlalog.capture.repro.shrink import shrink
-from xlalog.capture.repro.trials import Outcome, Trial, Trials
+from xlalog.capture.repro.trials import SECONDS_TO_START, Outcome, Trial, Trials
 from xlalog.model.graph import Stack
 from xlalog.model.run import Environment
 
@@ -24,13 +24,18 @@ Progress = Callable[[int, int | None], None]
 StacksOf = Callable[[bytes], list[Stack]]
 """The stack of each node of an HloProto."""
 
-_LEAST_PATIENCE = 60.0
+_PAUSES_FOR_THE_DEVICE = (1, 5)
+_LEAST_PATIENCE = SECONDS_TO_START
 _PATIENCE_FACTOR = 3
-"""A try counts as hung after this many times what the whole graph took, and a minute at least."""
+"""A try counts as hung after this many times what the whole graph took, if that is longer."""
 
 
 class OutOfTime(Exception):
     """The time limit was reached."""
+
+
+class NoDevice(Exception):
+    """A try never came to its graph, so it cannot be told whether that fails."""
 
 
 class Reproduction(NamedTuple):
@@ -101,6 +106,17 @@ class Search:
                 break
         return True
 
+    def _try(self) -> Trial:
+        """A device that has worked may take a moment to be free again after the last try."""
+        for pause in (0, *_PAUSES_FOR_THE_DEVICE) if self.first else (0,):
+            time.sleep(pause)
+            seconds = min(self._patience, self._deadline - time.monotonic())
+            trial = self.last_trial = self._trials.run(self._folder, seconds)
+            self.tries += 1
+            if trial.outcome is not Outcome.NO_DEVICE:
+                return trial
+        raise NoDevice
+
     def _fails(self, case: Piece | OpCall, stacks: Callable[[], list[Stack]]) -> bool:
         if self._progress:
             self._progress(self.tries, self.smallest and self.smallest.case.ops)
@@ -109,8 +125,7 @@ class Search:
         for name, data in script.files(case, self._environment).items():
             (self._folder / name).write_bytes(data)
         started = time.monotonic()
-        trial = self._trials.run(self._folder, min(self._patience, self._deadline - started))
-        self.tries, self.last_trial = self.tries + 1, trial
+        trial = self._try()
         if trial.outcome is not Outcome.FAILED or not is_same(self._failure, trial.printed):
             if time.monotonic() >= self._deadline:
                 raise OutOfTime

@@ -18,13 +18,18 @@ from xlalog.capture.repro.same_error import Failure
 from xlalog.model.errors import CaptureError
 
 _MOST_OUTPUT = 1 << 22
+SECONDS_TO_START = 120.0
+"""A device that has not started by then is in use, or waits for other hosts."""
 
 
 class Outcome(enum.Enum):
+    """NO_DEVICE says nothing about the graph. NOT_RUN says that it could not be loaded or fed."""
+
     PASSED = enum.auto()
     FAILED = enum.auto()
     NOT_RUN = enum.auto()
     TIMED_OUT = enum.auto()
+    NO_DEVICE = enum.auto()
 
 
 class Trial(NamedTuple):
@@ -43,20 +48,28 @@ class Trials:
 
     def run(self, folder: Path, seconds: float) -> Trial:
         """Try the repro.py in `folder`."""
+        started = folder / worker.STARTED
+        started.unlink(missing_ok=True)
         self._log.write_bytes(b"")
         child = self._child = self._child or self._start()
         assert child.stdin and child.stdout
         with contextlib.suppress(BrokenPipeError):  # It has died, as its silence will show.
             child.stdin.write(os.fsencode(folder) + b"\n")
-        if not select.select([child.stdout], [], [], max(seconds, 0))[0]:
+        first = min(max(seconds, 0), SECONDS_TO_START)
+        has_answered = select.select([child.stdout], [], [], first)[0]
+        if not has_answered and started.exists():
+            has_answered = select.select([child.stdout], [], [], max(seconds - first, 0))[0]
+        if not has_answered:
             self.stop()
-            return Trial(Outcome.TIMED_OUT, self._printed())
+            is_stuck = first == SECONDS_TO_START and not started.exists()
+            return Trial(Outcome.NO_DEVICE if is_stuck else Outcome.TIMED_OUT, self._printed())
         answer = child.stdout.readline().strip()
         if not answer.lstrip(b"-").isdigit():
             self.stop()
             return Trial(Outcome.NOT_RUN, self._printed())
         status = int(answer)
         outcome = {worker.PASSED: Outcome.PASSED, worker.NOT_RUN: Outcome.NOT_RUN}.get(status)
+        outcome = outcome if started.exists() else Outcome.NO_DEVICE
         name = next((one.name for one in signal.Signals if one == -status), None)
         return Trial(outcome or Outcome.FAILED, self._printed()._replace(signal=name))
 

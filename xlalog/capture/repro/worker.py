@@ -20,11 +20,16 @@ PASSED, FAILED, NOT_RUN = 0, 1, 97
 """Exit statuses of a try. NOT_RUN says that it failed before it came to the graph."""
 
 GRAPH_TEXT = "graph.hlo.txt"
+STARTED = "started"
+"""A file that a try leaves in its folder once it has the device."""
 
 
 def _try(script: dict[str, Any], folder: str) -> int:
     status = NOT_RUN
     try:
+        script["start_device"]()
+        with open(os.path.join(folder, STARTED), "wb"):
+            pass
         inputs = script["make_inputs"]()
         if "load_graph" in script:
             text = script["xla_builder"].get_computation_hlo(script["load_graph"]())

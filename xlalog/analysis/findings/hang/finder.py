@@ -1,12 +1,12 @@
-"""Says where each rank of a hung job stood, for how long, and which of them holds up the rest."""
+"""Finds the rank of a hung job that holds up the rest, and what it waits for."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from typing import NamedTuple
 
-from xlalog.analysis.advice import hangs as advice
 from xlalog.analysis.context import Context
+from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
 from xlalog.analysis.findings.crash.fates import fates
 from xlalog.analysis.findings.hang.standstills import (
@@ -14,138 +14,98 @@ from xlalog.analysis.findings.hang.standstills import (
     exited_ranks,
     is_running,
     longest_pause,
+    standing_threads,
     standstills,
 )
-from xlalog.analysis.thresholds.hangs import BUSY_CPU_SHARE, RUNNING_HANG_SECONDS
+from xlalog.analysis.thresholds.hangs import HANG_SECONDS, RUNNING_HANG_SECONDS
+from xlalog.analysis.wording import hang as wording
 from xlalog.model.crash import Ending
+from xlalog.model.diagnosis import Diagnosis, Observation
 from xlalog.model.error_family import ENDED_FROM_OUTSIDE, Family
-from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
-from xlalog.model.run import Event
 from xlalog.model.stall import Activity, Stall
 from xlalog.model.terms import Kind, Severity
-from xlalog.model.wording import duration, listing, plural, rank_list
 
-_DOING = {
-    Activity.PYTHON: "in Python",
-    Activity.COMPILE: "in a compile",
-    Activity.DEVICE: "waiting for the device",
-}
 _AFTER_A_HANG = ENDED_FROM_OUTSIDE | {Family.WORKER_DIED, Family.PEER_LOST, Family.PEER_FAILED}
 """Errors that a hang leads to. Any other error is more likely what led to the hang."""
 
+_ON_A_GRAPH = (Activity.COMPILE, Activity.DEVICE)
 _FEEDERS = ("parallel_loader.py", "dataloader.py", "queue.py", "queues.py")
-_PLACES_SHOWN = 4
 
 
-def find(context: Context) -> list[Finding]:
-    return context.once(hangs)
+class LastGraph(NamedTuple):
+    key: str
+    nodes: int | None
+    line: Frame | None
 
 
-def hangs(context: Context) -> list[Finding]:
-    """One finding for the whole job, at the rank that the others are waiting for."""
-    stuck = standstills(context)
+class Hang(NamedTuple):
+    """`lead` holds up the `others`. The remaining ranks have `exited`, or are still `working`.
+
+    `inner` is the lead's innermost frame if that is not the user's, and `feeder` the user's line in
+    a thread whose data it waits for. `was_killed` says that the job got SIGKILL and xlalog did not.
+    """
+
+    lead: Standstill
+    others: list[Standstill]
+    exited: set[str]
+    working: set[str]
+    has_peers: bool
+    inner: Frame | None
+    feeder: Frame | None
+    graph: LastGraph | None
+    longest_pause: float
+    is_running: bool
+    signal: str | None
+    was_killed: bool
+    follows_an_error: bool
+
+
+def hangs(context: Context) -> list[Observation[Hang]]:
+    """One for the whole job. If the others wait for a rank that is at work, it is a note."""
+    run, stuck = context.run, standstills(context)
     fatal = [fate.root for fate in context.once(fates) if not fate.harmless]
     causes = [root for root in fatal if root.family not in _AFTER_A_HANG]
-    if not stuck or (len(context.run.timelines) <= 1 and any(r.ended_process for r in causes)):
+    if not stuck or (len(run.timelines) <= 1 and any(root.ended_process for root in causes)):
         return []
     crowd = Counter(one.place.user for one in stuck)
-    lead = min(stuck, key=lambda one: (one.waits_for_others, crowd[one.place.user], one.ranks))
-    event = _last_event(context, lead) if lead.activity != Activity.PYTHON else None
-    feeder = _feeder(context, lead)
-    cure = advice.for_hang(_situation(context, lead, feeder))
-    return [
-        context.finding(
-            lead.place,
-            kind=Kind.HANG,
-            severity=Severity.INFO if causes else Severity.ERROR,
-            message=_message(context, lead),
-            advice="This follows from the error. Fix that one." if causes else cure,
-            origin=context.origin(feeder) if feeder else None,
-            evidence=(
-                *_other_ranks(context, stuck, lead),
-                *_evidence(context, lead, event, feeder),
-            ),
-            graphs=(event.graph,) if event and event.graph else (),
-        )
-    ]
+    lead = min(
+        stuck,
+        key=lambda one: (one.waits_for_others, one.is_at_work, crowd[one.place.user], one.ranks),
+    )
+    standing, inner = {rank for one in stuck for rank in one.ranks}, lead.place.inner
+    exited = exited_ranks(context) - standing
+    hang = Hang(
+        lead,
+        others=[one for one in stuck if one is not lead],
+        exited=exited,
+        working={one.rank for one in run.timelines} - standing - exited,
+        has_peers=len(run.timelines) > 1 or any(one.rank for one in run.facts(Stall)),
+        inner=context.stacks.short(inner) if inner and inner != lead.place.user else None,
+        feeder=_feeder(context, lead),
+        graph=_last_graph(context, lead) if lead.activity in _ON_A_GRAPH else None,
+        longest_pause=longest_pause(context, lead),
+        is_running=is_running(run.environment),
+        signal=run.environment.signal,
+        was_killed=run.environment.signal == "SIGKILL"
+        and all(notice.code != "capture-killed" for notice in run.warnings),
+        follows_an_error=bool(causes),
+    )
+    severity = Severity.INFO if causes or lead.is_at_work else Severity.ERROR
+    graphs = (hang.graph.key,) if hang.graph else ()
+    return [Observation(Kind.HANG, hang, lead.place, severity, graphs=graphs)]
 
 
-def _ranks(ranks: list[str]) -> str:
-    return f"Rank{'s' * (len(ranks) > 1)} {rank_list(sorted(ranks, key=lambda r: (len(r), r)))}"
-
-
-def _has_many_ranks(context: Context) -> bool:
-    return len(context.run.timelines) > 1 or any(one.rank for one in context.run.facts(Stall))
-
-
-def _message(context: Context, lead: Standstill) -> str:
-    environment = context.run.environment
-    who = _ranks(list(lead.ranks)) if lead.ranks and _has_many_ranks(context) else "The job"
-    how_long = f"{duration(lead.stall.seconds)}, {_DOING[lead.activity]}"
-    verb = "made no progress" if lead.is_moving else "stood here"
-    if is_running(environment):
-        return f"{who} had {verb} for {how_long} when it was last seen, and may still be running."
-    return f"{who} {verb} for {how_long}, until {environment.signal or 'something'} ended it."
-
-
-def _other_ranks(context: Context, stuck: list[Standstill], lead: Standstill) -> Iterator[str]:
-    if not _has_many_ranks(context):
-        return
-    alike: dict[tuple[Frame | None, Activity], list[Standstill]] = defaultdict(list)
-    for one in stuck:
-        if one is not lead:
-            alike[one.place.user or one.place.inner, one.activity].append(one)
-    groups = sorted(alike.items(), key=lambda item: len(item[1]))
-    for (frame, activity), group in groups[:_PLACES_SHOWN]:
-        ranks = list({rank for one in group for rank in one.ranks})
-        where = f"at {frame.place}" if frame else "outside Python"
-        doing = "in a collective" if group[0].in_collective else _DOING[activity]
-        seconds = duration(max(one.stall.seconds for one in group))
-        yield f"{_ranks(ranks) if ranks else 'A process'}: {where} for {seconds}, {doing}."
-    if rest := groups[_PLACES_SHOWN:]:
-        yield f"Others stood at {listing([frame.place for (frame, _), _ in rest if frame])}."
-    standing = {rank for one in stuck for rank in one.ranks}
-    if gone := exited_ranks(context) - standing:
-        yield f"{_ranks(list(gone))} had already exited."
-    if others := {one.rank for one in context.run.timelines} - standing - gone:
-        yield f"{_ranks(list(others))} did not stand still."
-
-
-def _evidence(
-    context: Context, lead: Standstill, event: Event | None, feeder: Frame | None
-) -> Iterator[str]:
-    inner = lead.place.inner
-    if inner and inner != lead.place.user and lead.activity == Activity.PYTHON:
-        short = context.stacks.short(inner)
-        yield f"The innermost call is {inner.function}() at {short.file}:{short.line}."
-    if lead.stall.holds_gil:
-        yield "C or C++ code holds the GIL, so no Python thread can run."
-    elif lead.activity == Activity.PYTHON and lead.stall.cpu_share is not None:
-        yield f"The process was {'busy' if _is_busy(lead) else 'idle'} meanwhile."
-    if feeder:
-        yield f"Another thread stood at {feeder.place}."
-    if event and event.graph:
-        nodes, user = context.run.graphs[event.graph].nodes, context.stacks.place(event.frames).user
-        size = f" ({plural(nodes, 'node')})" if nodes else ""
-        yield f"The graph is {event.graph[:8]}{size}{f', from {user.place}' if user else ''}."
-    if pause := longest_pause(context, lead):
-        yield f"Its longest earlier pause like this lasted {duration(pause)}."
-
-
-def _is_busy(one: Standstill) -> bool:
-    return (one.stall.cpu_share or 0) >= BUSY_CPU_SHARE
-
-
-def _last_event(context: Context, lead: Standstill) -> Event | None:
+def _last_graph(context: Context, lead: Standstill) -> LastGraph | None:
     """The graph being compiled, or the latest that was started.
 
     The sync that waits for the device has already dumped its own graph, without a hash.
     """
     own = (one for one in context.run.timelines if one.rank in lead.ranks and one.order)
-    latest = (one.kinds[index] for one in own for index in reversed(one.order[-2:]))
-    known = (event for event in latest if event.graph)
-    return next((one for one in known if context.run.graphs[one.graph or ""].detail), None)
+    for event in (one.kinds[index] for one in own for index in reversed(one.order[-2:])):
+        if event.graph and (record := context.run.graphs[event.graph]).detail:
+            return LastGraph(event.graph, record.nodes, context.stacks.place(event.frames).user)
+    return None
 
 
 def _feeder(context: Context, lead: Standstill) -> Frame | None:
@@ -156,21 +116,24 @@ def _feeder(context: Context, lead: Standstill) -> Frame | None:
     return lines.pop() if waits_for_data and len(lines) == 1 else None
 
 
-def _situation(context: Context, lead: Standstill, feeder: Frame | None) -> advice.Situation:
-    frames, inner = lead.place.frames, lead.place.inner
-    return advice.Situation(
-        activity=lead.activity,
-        in_collective=lead.in_collective,
-        has_peers=_has_many_ranks(context),
-        a_peer_left=bool(exited_ranks(context) - set(lead.ranks)),
-        is_starting=not context.run.timelines and bool(inner and "torch_xla/" in inner.file),
-        in_loader=any(frame.basename == "dataloader.py" for frame in frames[:8]) and not feeder,
-        has_feeder=bool(feeder),
-        is_busy=_is_busy(lead) or lead.is_moving,
-        holds_gil=lead.stall.holds_gil,
-        was_killed=context.run.environment.signal == "SIGKILL"
-        and all(notice.code != "capture-killed" for notice in context.run.warnings),
-    )
+def diagnose(context: Context, seen: Observation[Hang]) -> Diagnosis:
+    hang, lead = seen.facts, seen.facts.lead
+    waits_for_a_rank = lead.in_collective or (lead.activity == Activity.DEVICE and hang.has_peers)
+    is_in_torch_xla = bool(hang.inner and hang.inner.file.startswith("torch_xla/"))
+    cures = {
+        "smaller-graph": lead.activity == Activity.COMPILE,
+        "same-number-of-steps": waits_for_a_rank and hang.exited,
+        "same-collectives": waits_for_a_rank,
+        "end-the-graph": lead.activity == Activity.DEVICE,
+        "start-every-host": is_in_torch_xla and not context.run.timelines,
+        "time-out-the-feeder": hang.feeder,
+        "load-without-workers": any(f.basename == "dataloader.py" for f in lead.place.frames[:8]),
+        "isolate-the-call": lead.stall.holds_gil,
+        "end-the-loop": lead.is_busy or lead.is_moving,
+    }
+    first = next((id for id, fits in cures.items() if fits), "time-out-the-wait")
+    needs_none = hang.follows_an_error or lead.activity == Activity.FILES
+    return Diagnosis(cures=() if needs_none else (cure(first),), origin=hang.feeder)
 
 
 def could_show(context: Context) -> bool:
@@ -179,13 +142,24 @@ def could_show(context: Context) -> bool:
 
 
 def doubt(context: Context) -> str | None:
-    """A running job that stands still is not yet hung, but it is not healthy either."""
-    stalls = [stall for ranks, stall in context.run.facts_by_rank(Stall) if ranks]
-    lasting = [one for one in stalls if not one.exited and one.seconds >= RUNNING_HANG_SECONDS]
-    if lasting and is_running(context.run.environment):
-        longest = max(lasting, key=lambda stall: stall.seconds)
-        return f"it has now spent {duration(longest.seconds)} {_DOING[longest.activity]}"
-    return None
+    """A job that stands still and may yet go on, or was stopped at long work, is not healthy."""
+    running = is_running(context.run.environment)
+    lasting = [
+        one
+        for one in standing_threads(context)
+        if one.stall.seconds >= (RUNNING_HANG_SECONDS if running else HANG_SECONDS)
+        and (one.is_at_work or (running and not one.stall.exited))
+    ]
+    longest = max(lasting, key=lambda one: one.stall.seconds, default=None)
+    return longest and wording.doubt(longest, running)
 
 
-FINDER = Finder(Kind.HANG, find, could_show, ends_job=True, doubt=doubt)
+FINDER = Finder(
+    Kind.HANG,
+    lambda context: context.once(hangs),
+    could_show,
+    ends_job=True,
+    doubt=doubt,
+    rules=(diagnose,),
+    word=wording.word,
+)

@@ -19,6 +19,7 @@ _STOPPED_STATUSES = (124, 130, 137, 143)
 _DEVICE_WAITS = ("sync", "mark_step", "wait_device_ops", "_prepare_to_exit")
 _COLLECTIVES = ("rendezvous", "xla_rendezvous", "mesh_reduce", "do_on_ordinals")
 _DISTRIBUTED = ("torch/distributed/distributed_c10d.py", "torch/distributed/rendezvous.py")
+_DYNAMO_COMPILES = ("torch/_dynamo/convert_frame.py", "torch/_dynamo/output_graph.py")
 _LAUNCHERS = ("run_multiprocess", "start_processes", "launch_agent", "_run_thread_per_device")
 
 
@@ -37,6 +38,15 @@ class Standstill(NamedTuple):
         return self.in_collective or self.activity == Activity.DEVICE
 
     @property
+    def is_at_work(self) -> bool:
+        """Compiling, saving and loading may take any time, and are no hang."""
+        return self.activity in (Activity.COMPILE, Activity.FILES)
+
+    @property
+    def is_busy(self) -> bool:
+        return (self.stall.cpu_share or 0) >= thresholds.BUSY_CPU_SHARE
+
+    @property
     def is_moving(self) -> bool:
         """Whether its Python has been going from line to line."""
         return self.stall.still_seconds < self.stall.seconds / 2
@@ -46,11 +56,15 @@ def is_running(environment: Environment) -> bool:
     return environment.ended in (None, "unknown")
 
 
+def standing_threads(context: Context) -> list[Standstill]:
+    found = [one for ranks, stall in _unended(context) for one in _threads(context, ranks, stall)]
+    # A helper process that only imported torch_xla is idle by nature.
+    return [one for one in found if one.ranks or not context.run.timelines]
+
+
 def standstills(context: Context) -> list[Standstill]:
     """Every thread that stands still, if at least one has done so for too long."""
-    found = [one for ranks, stall in _unended(context) for one in _threads(context, ranks, stall)]
-    if context.run.timelines:  # A helper process that only imported torch_xla is idle by nature.
-        found = [one for one in found if one.ranks]
+    found = standing_threads(context)
     stuck = {rank for one in found for rank in one.ranks}
     others_go_on = bool({one.rank for one in context.run.timelines} - stuck - exited_ranks(context))
     suspects = (one for one in found if not (others_go_on and one.waits_for_others))
@@ -83,6 +97,8 @@ def _threads(context: Context, ranks: tuple[str, ...], stall: Stall) -> Iterator
         activity = stall.activity
         if activity == Activity.PYTHON and _in_torch_xla(inner) and inner.function in _DEVICE_WAITS:
             activity = Activity.DEVICE
+        if any(frame.file.endswith(_DYNAMO_COMPILES) for frame in frames) and stall.cpu_share:
+            activity = Activity.COMPILE
         in_collective = inner.file.endswith(_DISTRIBUTED) or any(
             frame.function in _COLLECTIVES and _in_torch_xla(frame) for frame in frames
         )
@@ -105,7 +121,7 @@ def _is_too_long(context: Context, one: Standstill) -> bool:
     has_started = bool(context.run.timelines)
     needed: float = thresholds.HANG_SECONDS
     if is_running(context.run.environment):
-        is_slow_work = one.activity == Activity.COMPILE or one.is_moving or not has_started
+        is_slow_work = one.is_at_work or one.is_moving or not has_started
         needed = thresholds.SLOW_WORK_SECONDS if is_slow_work else thresholds.RUNNING_HANG_SECONDS
     elif one.is_moving and not has_started:
         needed = thresholds.SLOW_WORK_SECONDS

@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from ..heap import holder_of, weak_references_to
+from ..runtime import is_on
 from ..watcher import Process, Watcher
 
 _WARM_UP_SYNCS = 2  # The optimizer's state and the gradients appear in these.
@@ -175,17 +176,24 @@ def _device_tensors() -> tuple[dict[_Kind, list[Any]], int]:
     torch = sys.modules["torch"]
     found: dict[_Kind, list[Any]] = collections.defaultdict(list)
     with_gradients = 0
-    with torch._C.DisableTorchFunction():
-        for reference in weak_references_to([torch.Tensor, torch.nn.Parameter]):
-            tensor = reference()
-            if tensor is None or tensor.device.type != "xla":
-                continue
-            dims = tuple(tensor.shape)
-            if all(type(size) is int for size in dims):  # A dynamic size would run a graph.
-                size = math.prod(dims) * tensor.element_size()
-                found[_Kind(dims, str(tensor.dtype), size)].append(reference)
-                with_gradients += tensor.requires_grad and type(tensor) is torch.Tensor
+    for reference in weak_references_to([torch.Tensor, torch.nn.Parameter]):
+        tensor = reference()
+        if tensor is None or tensor.device.type != "xla":
+            continue
+        dims = tuple(tensor.shape)
+        if all(type(size) is int for size in dims):  # A dynamic size would run a graph.
+            size = math.prod(dims) * _bytes_on_device(tensor)
+            found[_Kind(dims, str(tensor.dtype), size)].append(reference)
+            with_gradients += tensor.requires_grad and type(tensor) is torch.Tensor
     return found, with_gradients
+
+
+def _bytes_on_device(tensor: Any) -> int:
+    """Of one element. With these switches torch_xla stores a narrower type than torch reports."""
+    size, kind = int(tensor.element_size()), str(tensor.dtype)
+    if kind in ("torch.float32", "torch.float64"):
+        return 2 if is_on("XLA_USE_BF16") else size // 2 if is_on("XLA_DOWNCAST_BF16") else size
+    return 4 if kind == "torch.int64" and is_on("XLA_USE_32BIT_LONG") else size
 
 
 WATCHER = Growth

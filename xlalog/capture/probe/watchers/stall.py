@@ -16,6 +16,7 @@ from typing import Any
 from ..heartbeat import STALL_FILE, STALL_SECONDS, Heartbeat
 from ..runtime import Runtime
 from ..stacks import as_json, python_threads, stack_of
+from ..traffic import Traffic
 from ..watcher import Process, Watcher
 
 _MOST_THREADS = 32
@@ -71,11 +72,13 @@ class StallWatcher(Watcher):
             ["ExecuteTime", "ExecuteReplicatedTime", "EagerOpExecuteTime"],
         )
         self._heartbeat = Heartbeat(process.folder)
+        self._traffic = Traffic(process.settings.folder)
         self._syncing_threads: set[int] = set()
         self._has_synced = False
         self._graphs_ended: int | None = None
         self._since = self._still_since = time.monotonic()
         self._cpu_since = time.process_time()
+        self._files_at = 0.0
         self._job_stacks: list[Any] = []
         self._stall: dict[str, Any] | None = None
         self._pauses: list[dict[str, Any]] = []
@@ -90,9 +93,17 @@ class StallWatcher(Watcher):
         job_threads = sorted(self._syncing_threads) or [threading.main_thread().ident or 0]
         self._heartbeat.beat(job_threads)
         if self._has_progressed() or _awaits_input():
+            self._traffic.reset()
             self._end_stall()
             return
+        native = (one.native_id for one in threading.enumerate() if one.ident in job_threads)
         now = time.monotonic()
+        if self._traffic.is_flowing(filter(None, native)):
+            self._files_at = now
+        elif self._files_at and now - self._files_at > STALL_SECONDS:
+            files_ended = self._files_at
+            self._end_stall()
+            self._since = files_ended
         stacks = [_frames(thread) for thread in job_threads]
         if stacks != self._job_stacks:
             self._job_stacks, self._still_since = stacks, now
@@ -130,13 +141,15 @@ class StallWatcher(Watcher):
             del self._pauses[_MOST_PAUSES:]
             with contextlib.suppress(OSError):
                 os.remove(os.path.join(self.process.folder, STALL_FILE))
-        self._stall, self._job_stacks = None, []
+        self._stall, self._job_stacks, self._files_at = None, [], 0.0
         self._since, self._cpu_since = time.monotonic(), time.process_time()
 
     def _describe(self, now: float, other_stacks: list[Any]) -> dict[str, Any]:
         activity = "python"
         if self._compiles.is_under_way():
             activity = "compile"
+        elif self._files_at:
+            activity = "files"
         elif self._executions.is_under_way() or self._executions.has_one_more_start_than_ends():
             activity = "device"
         threads = [{"frames": stack, "runs_job": True} for stack in self._job_stacks]
