@@ -23,6 +23,17 @@ WRONG_MARK = SCRIPT.format(
 test_cure = applied(
     [
         Case(
+            "unused",
+            SCRIPT.format(setup="pass  # weights", body="result = second(first(x))"),
+            "sharding",
+            says=("xs.mark_sharding(batch, mesh, (AXIS, None))", "mark each large weight"),
+            change={
+                "result =": BATCH + "result =",
+                "pass  # weights": "for layer in first, second: "
+                'xs.mark_sharding(layer.weight, mesh, ("x", None))',
+            },
+        ),
+        Case(
             "weight",
             SCRIPT.format(
                 setup='xs.mark_sharding(first.weight, mesh, ("x", None))  # more',

@@ -6,6 +6,7 @@ from collections import Counter
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.forward_lines import Attribution, attributions, with_products_located
+from xlalog.model.graph import Graph, Node
 from xlalog.model.sharding import Collective
 
 SUMS = frozenset({"all-reduce", "reduce-scatter"})
@@ -14,14 +15,18 @@ SUMS = frozenset({"all-reduce", "reduce-scatter"})
 _COLLECTIVES = SUMS | {"all-gather", "all-to-all", "ragged-all-to-all", "collective-permute"}
 
 
+def collectives_of(optimised: Graph) -> list[Node]:
+    """An asynchronous one is a `-start` and a `-done`, and the second has the result's shape."""
+    return [node for node in optimised.nodes if node.op.removesuffix("-done") in _COLLECTIVES]
+
+
 def added_collectives(context: Context, key: str) -> tuple[Collective, ...] | None:
     """In the order in which they run. None if the optimised graph is not on record."""
     body = context.run.graphs[key].optimised
     optimised = context.graphs.parse(body) if body else None
     if optimised is None:
         return None
-    # An asynchronous one is a `-start` and a `-done`, and the second has the result's shape.
-    nodes = [node for node in optimised.nodes if node.op.removesuffix("-done") in _COLLECTIVES]
+    nodes = collectives_of(optimised)
     traced = context.graphs.best(key) if nodes else None
     asked_for = Counter((node.op, node.frames) for node in traced.nodes) if traced else Counter()
     lines = attributions(with_products_located(optimised, traced)) if traced else {}

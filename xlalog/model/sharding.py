@@ -6,6 +6,7 @@ import math
 import re
 from typing import NamedTuple
 
+from xlalog.model.facts import Name, Source, fact
 from xlalog.model.graph import Frame, Node, Shape, Stack
 
 _TILES = re.compile(r"\{devices=\[([0-9]{1,9}(?:,[0-9]{1,9}){0,40})\]")
@@ -23,6 +24,11 @@ class Sharding(NamedTuple):
     @property
     def pieces(self) -> int:
         return max(1, math.prod(self.splits))
+
+    def spec(self, rank: int) -> str:
+        """As the user writes it: `(AXIS, None)`. A graph does not record the axes' names."""
+        parts = ["AXIS" if pieces > 1 else "None" for pieces in (*self.splits, *[1] * rank)[:rank]]
+        return f"({', '.join(parts)}{',' * (rank == 1)})"
 
     def __str__(self) -> str:
         if self.pieces == 1:
@@ -58,18 +64,58 @@ class Collective(NamedTuple):
     shape: Shape
     location: Frame | None
     backward: bool = False
-    source: str | None = None
+    source: Source | None = None
 
 
 class UnshardedWeight(NamedTuple):
     """A large parameter with no sharding, by its name in its model. `frames` made it."""
 
-    name: str
+    name: Name
     dims: tuple[int, ...]
     frames: Stack = ()
 
 
-class UnshardedWeights(NamedTuple):
-    """What the probe found among the modules of a job that uses SPMD."""
+class Parameter(NamedTuple):
+    """`splits` are as a `Sharding`'s, and empty if each device has a whole copy."""
+
+    name: Name
+    bytes: int
+    splits: tuple[int, ...]
+
+
+@fact("unsharded")
+class SpmdModel(NamedTuple):
+    """What the probe found among the modules of a job that uses SPMD, largest first.
+
+    `is_automatic` says that the compiler chooses the shardings. The sums are of all parameters.
+    """
 
     weights: tuple[UnshardedWeight, ...]
+    devices: int = 0
+    is_automatic: bool = False
+    parameters: tuple[Parameter, ...] = ()
+    parameter_bytes: int = 0
+    sharded_bytes: int = 0
+
+
+class Traffic(NamedTuple):
+    """How often one kind of collective runs in a step, and the bytes that it leaves on a device."""
+
+    op: Name
+    times: float
+    bytes: float
+
+
+class Spmd(NamedTuple):
+    """How a job is spread over its devices. None is where the input cannot tell."""
+
+    devices: int | None
+    parameter_bytes: int
+    sharded_bytes: int
+    is_batch_sharded: bool | None
+    collectives: tuple[Traffic, ...] | None
+    parameters: tuple[Parameter, ...]
+
+    @property
+    def collective_bytes(self) -> float | None:
+        return None if self.collectives is None else sum(one.bytes for one in self.collectives)

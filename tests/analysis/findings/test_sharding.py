@@ -46,7 +46,7 @@ def two_layers(first, second, hidden=256, width=4096, batch=ROWS):
 def test_a_weight_left_whole_beside_a_sharded_one(found):
     (finding,) = found(*two_layers(ROWS, WHOLE))
     assert (finding.reason, finding.line, finding.severity) == ("replicated", 4, "warning")
-    assert "f32[256,4096] is copied whole to all 4 devices: 4.00 MiB, 98%" in finding.message
+    assert "float32[256, 4096] is copied whole to all 4 devices: 4.00 MiB, 98%" in finding.message
 
 
 @pytest.mark.parametrize("weights", [(WHOLE, WHOLE), (ROWS, ROWS), (COLUMNS, ROWS)])

@@ -2,61 +2,58 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from xlalog.analysis.context import Context
+from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
 from xlalog.analysis.findings.sharding import replicas, reshards
-from xlalog.analysis.thresholds.sharding import REPEATED_RUNS
-from xlalog.model.finding import Finding
-from xlalog.model.run import GraphBody
-from xlalog.model.terms import Kind
+from xlalog.analysis.findings.sharding.graphs import repeated_graphs, spmd_graphs
+from xlalog.analysis.wording.sharding import word
+from xlalog.model.diagnosis import Diagnosis, Observation, Place
+from xlalog.model.graph import Graph
+from xlalog.model.sharding import SpmdModel
+from xlalog.model.terms import Kind, Reason
 
 
-def find(context: Context) -> Iterator[Finding]:
+def find(context: Context) -> Iterator[Observation[Any]]:
     """Graphs that differ only in their sizes repeat a mistake, so each line is reported once."""
-    seen = set()
-    without_spmd: set[str | None] = set()
-    for key, body in context.once(_repeated_graphs).items():
-        graph = None if key in without_spmd else context.graphs.parse(body)
-        if graph is None or not any(node.is_input for node in graph.nodes):
-            continue
-        if not any(node.attribute("sharding") for node in graph.nodes if node.is_input):
-            # Under SPMD every input of every graph of the process has a sharding.
-            without_spmd |= _graphs_beside(context, key)
-            continue
-        for finding in (*replicas.find(context, key, graph), *reshards.find(context, key, graph)):
-            if (line := (finding.reason, finding.file, finding.line)) not in seen:
-                seen.add(line)
-                yield finding
+    lines = set()
+    splits_anything: dict[str, bool] = {}
+    for key, graph in spmd_graphs(context):
+        splits_anything[key] = _splits_anything(graph)
+        for seen in (*replicas.find(context, key, graph), *reshards.find(context, key, graph)):
+            if (line := (seen.reason, seen.place.user and seen.place.user[1:])) not in lines:
+                lines.add(line)
+                yield seen
+    if splits_anything and not any(splits_anything.values()):
+        yield from _unused(context, next(iter(splits_anything)))
 
 
-def _graphs_beside(context: Context, key: str) -> set[str | None]:
-    """All those of the ranks that ran this one."""
-    by_group = ({event.graph for event, _ in group.counts} for group in context.groups)
-    return set().union(*(graphs for graphs in by_group if key in graphs))
+def _splits_anything(graph: Graph) -> bool:
+    """A job that manages the pieces itself, as for a kernel, splits them too."""
+    shardings = (node.attribute("sharding") or "" for node in graph.nodes)
+    return any("devices=" in one or "manual" in one for one in shardings)
 
 
-def _repeated_graphs(context: Context) -> dict[str, GraphBody]:
-    """Those in a form that prints shardings, most often run first.
+def _unused(context: Context, key: str) -> Iterator[Observation[SpmdModel]]:
+    """A graph does not say on how many devices a whole copy lies, so only a capture shows this."""
+    for model in context.run.facts(SpmdModel)[:1]:
+        if model.devices > 1 and not model.is_automatic:
+            places = (tally.place for tally in context.sites.values() if key in tally.graphs)
+            place = next(places, Place())
+            yield Observation(Kind.SHARDING, model, place, reason=Reason.UNUSED, graphs=(key,))
 
-    Where a line compiles a new graph at every run, its last graph stands for a repeated one.
-    """
-    runs = Counter[str]()
-    for counts in context.counts:
-        runs |= Counter({event.graph: times for event, times in counts if event.graph})
-    keys = [key for key, times in runs.most_common() if times >= REPEATED_RUNS]
-    for tally in context.sites.values():
-        if tally.executions >= REPEATED_RUNS * len(context.counts):
-            keys += list(tally.graphs)[-1:]
-    records = map(context.run.graphs.__getitem__, keys)
-    bodies = {record.key: record.detail or record.body for record in records}
-    return {key: body for key, body in bodies.items() if body and body.form in ("proto", "hlo")}
+
+def _diagnose(context: Context, seen: Observation[Any]) -> Diagnosis:
+    if seen.reason == Reason.UNUSED:
+        return Diagnosis(cures=(cure("shard-the-batch"), cure("shard-the-weights")))
+    return (replicas if seen.reason == Reason.REPLICATED else reshards).diagnose(context, seen)
 
 
 def could_show(context: Context) -> bool:
-    return bool(context.once(_repeated_graphs))
+    return bool(context.once(repeated_graphs))
 
 
-FINDER = Finder(Kind.SHARDING, find, could_show)
+FINDER = Finder(Kind.SHARDING, find, could_show, rules=(_diagnose,), word=word)

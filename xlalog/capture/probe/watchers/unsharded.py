@@ -1,22 +1,31 @@
-"""Names the large parameters that an SPMD job has left unsharded. A graph has only their shapes."""
+"""Names the parameters of an SPMD job and says how each is split. A graph has only their shapes."""
 
 from __future__ import annotations
 
-import os
+import re
 import sys
-import traceback
-import weakref
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..built import built_at
 from ..heap import weak_references_to
+from ..runtime import is_on
+from ..stacks import Call, as_json
 from ..watcher import Process, Watcher
 
-_LARGE_ELEMENTS = 256 * 1024
-_AT_SYNC = 2  # By now the model is built and marked, even if the job synced while loading it.
+_LARGE_BYTES = 1 << 20
+_AT_SYNCS = 2, 8, 32  # A job may sync while it loads its model, and mark it only then.
 _MOST_WEIGHTS = 200
-_MOST_FRAMES = 60
+_TILES = re.compile(r"devices=\[([\d,]+)\]")
+
+
+class _Parameter(NamedTuple):
+    name: str
+    dims: list[int]
+    bytes: int
+    splits: list[int]
+    frames: tuple[Call, ...]
 
 
 class Unsharded(Watcher):
@@ -25,28 +34,43 @@ class Unsharded(Watcher):
     def __init__(self, process: Process) -> None:
         super().__init__(process)
         self._torch = sys.modules["torch"]
-        self._made_at: dict[int, tuple[Any, list[tuple[str, str, int]]]] = {}
-        self._found: list[dict[str, object]] | None = None
-        modules = self._torch.nn.modules.module
-        self._hook = modules.register_module_parameter_registration_hook(self._note_where_made)
-
-    def _note_where_made(self, module: Any, name: str, parameter: Any) -> None:
-        """This runs inside the job's own code, so it does nothing that could raise."""
-        if type(parameter) is self._torch.nn.Parameter and parameter.numel() >= _LARGE_ELEMENTS:
-            frames = traceback.walk_stack(sys._getframe(1))
-            stack = [(f.f_code.co_name, f.f_code.co_filename, line) for f, line in frames]
-            if id(module) not in self._made_at or self._made_at[id(module)][0]() is not module:
-                self._made_at[id(module)] = weakref.ref(module), stack[:_MOST_FRAMES]
+        self._looks_left = list(_AT_SYNCS)
+        self._compilations = 0
+        self._found: dict[str, object] | None = None
 
     def at_sync(self, count: int, caller: FrameType | None) -> None:
-        if count == _AT_SYNC:
-            self._hook.remove()
-            if os.environ.get("XLA_USE_SPMD", "").lower() in ("1", "true"):
-                self._found = list(self._unsharded())[:_MOST_WEIGHTS]
-            self._made_at.clear()
+        if self._looks_left and count >= self._looks_left[0]:
+            del self._looks_left[0]
+            self._look()
 
-    def _unsharded(self) -> Iterator[dict[str, object]]:
-        sharding_of = self.process.torch_xla._XLAC._get_xla_sharding_spec
+    def at_exit(self) -> None:
+        if not self._compilations:
+            self._look()
+
+    def _look(self) -> None:
+        """A new mark makes a new graph, so nothing has changed unless one was compiled."""
+        compilations = self.process.runtime.cache_misses()
+        if compilations == self._compilations or not is_on("XLA_USE_SPMD"):
+            return
+        self._compilations = compilations
+        found = sorted(self._parameters(), key=lambda one: -one.bytes)
+        self._found = {
+            "weights": [
+                {"name": one.name, "dims": one.dims, "frames": as_json(one.frames)}
+                for one in found
+                if one.bytes >= _LARGE_BYTES and not one.splits
+            ][:_MOST_WEIGHTS],
+            "devices": len(self.process.torch_xla._XLAC._xla_get_all_runtime_devices()),
+            "is_automatic": is_on("XLA_AUTO_SPMD"),
+            "parameters": [
+                {"name": one.name, "bytes": one.bytes, "splits": one.splits}
+                for one in found[:_MOST_WEIGHTS]
+            ],
+            "parameter_bytes": sum(one.bytes for one in found),
+            "sharded_bytes": sum(one.bytes for one in found if one.splits),
+        }
+
+    def _parameters(self) -> Iterator[_Parameter]:
         references = weak_references_to(_with_subclasses(self._torch.nn.Module))
         found = (reference() for reference in references)
         modules = [one for one in found if one is not None and "_modules" in vars(one)]
@@ -55,26 +79,25 @@ class Unsharded(Watcher):
         for root in (module for module in modules if id(module) not in children):
             for prefix, module in self._torch.nn.Module.named_modules(root):
                 for name, weight in module._parameters.items():
-                    if type(weight) is not self._torch.nn.Parameter or id(weight) in seen:
-                        continue
-                    seen.add(id(weight))
-                    is_large = weight.device.type == "xla" and weight.numel() >= _LARGE_ELEMENTS
-                    if is_large and "devices=" not in sharding_of(weight):
-                        yield {
-                            "name": f"{prefix}.{name}" if prefix else name,
-                            "dims": list(weight.shape),
-                            "frames": self._frames(module),
-                        }
+                    is_plain = type(weight) is self._torch.nn.Parameter
+                    if is_plain and id(weight) not in seen and weight.device.type == "xla":
+                        seen.add(id(weight))
+                        yield self._described(f"{prefix}.{name}".lstrip("."), weight, module)
 
-    def _frames(self, module: Any) -> list[dict[str, object]]:
-        """None for a module that was copied, as TransformerEncoder copies its layer."""
-        reference, stack = self._made_at.get(id(module), (lambda: None, []))
-        frames = stack if reference() is module else []
-        return [{"function": name, "file": file, "line": line} for name, file, line in frames]
+    def _described(self, name: str, weight: Any, module: Any) -> _Parameter:
+        tiles = _TILES.search(self.process.torch_xla._XLAC._get_xla_sharding_spec(weight))
+        splits = [int(pieces) for pieces in tiles[1].split(",")][: weight.dim()] if tiles else []
+        return _Parameter(
+            name.replace("_orig_module.", ""),  # FSDPv2's name for the module that it wraps.
+            list(weight.shape),
+            weight.numel() * weight.element_size(),
+            splits if max(splits, default=1) > 1 else [],
+            built_at(module),
+        )
 
     def facts(self) -> dict[str, object] | None:
         found, self._found = self._found, None
-        return {"weights": found} if found else None
+        return found
 
 
 def _with_subclasses(base: type) -> Iterator[type]:
