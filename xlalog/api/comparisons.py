@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any, TextIO
 
 from xlalog.analysis import gates
 from xlalog.analysis.compare import pair_up
+from xlalog.analysis.results import compare_results
 from xlalog.api.common import Globs, Printable, fields_of
 from xlalog.api.reports import analyze
 from xlalog.api.runs import Input, as_run
 from xlalog.model import report as model
+from xlalog.model.results import Agreement, Results
+from xlalog.model.run import Run
 from xlalog.report import comparison as formats
 from xlalog.report.redact import Redactor
 
 FORMATS = ("text", "json", "markdown")
+_OF_REPORTS = Results(Agreement.UNCHECKED, "A report holds no results. Compare the captures.")
 
 
 class Comparison(model.Comparison, Printable):
@@ -35,13 +40,16 @@ class Comparison(model.Comparison, Printable):
             return str(shown)
         return formats.render_json(shown) if format == "json" else formats.render_markdown(shown)
 
-    def failed_gates(self) -> list[str]:
-        """Why `--fail-on-new` would fail; empty if it would pass."""
-        return list(gates.regressed(self))
+    def failed_gates(
+        self, *, new: bool = True, slower: bool = False, memory: bool = False, differ: bool = False
+    ) -> list[str]:
+        """Why `--fail-on-new`, `--fail-on-slower` and so on would fail; empty if they pass."""
+        return list(gates.regressed(self, new, slower, memory, differ))
 
     def _redacted(self) -> Comparison:
         redactor = Redactor(self.before.environment, self.after.environment)
-        return compare(*redactor.apply((self.before, self.after)))
+        before, after, results = redactor.apply((self.before, self.after, self.results))
+        return dataclasses.replace(compare(before, after), results=results)
 
     def __repr__(self) -> str:
         return f"<xlalog.Comparison: {formats.headline(self)}>"
@@ -54,11 +62,15 @@ def compare(
     user_code: Globs = (),
     library: Globs = (),
 ) -> Comparison:
-    """Which problems a change fixed, which are new and which remain."""
+    """Which problems a change fixed, what it did to the time, and whether the results held.
+
+    A Report holds no results, so give the captures themselves to have those compared.
+    """
+    sides = [side if isinstance(side, model.Report) else as_run(side) for side in (before, after)]
     one, other = (
-        side
-        if isinstance(side, model.Report)
-        else analyze(as_run(side), user_code=user_code, library=library)
-        for side in (before, after)
+        analyze(side, user_code=user_code, library=library) if isinstance(side, Run) else side
+        for side in sides
     )
-    return Comparison(**fields_of(pair_up(one, other), model.Comparison))
+    runs = [side for side in sides if isinstance(side, Run)]
+    results = compare_results(*runs) if len(runs) == 2 else _OF_REPORTS
+    return Comparison(**fields_of(pair_up(one, other), model.Comparison) | {"results": results})

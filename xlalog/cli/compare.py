@@ -27,11 +27,27 @@ def compare(
             "--fail-on-new", help="Exit with 3 if AFTER has a new problem, or is inconclusive."
         ),
     ] = False,
+    fail_on_slower: Annotated[
+        bool,
+        typer.Option(
+            "--fail-on-slower", help="Exit with 3 if AFTER is slower, beyond the runs' own noise."
+        ),
+    ] = False,
+    fail_on_memory: Annotated[
+        bool, typer.Option("--fail-on-memory", help="Exit with 3 if AFTER needs more memory.")
+    ] = False,
+    fail_on_differ: Annotated[
+        bool,
+        typer.Option(
+            "--fail-on-differ",
+            help="Exit with 3 unless the results are the same. Capture both with --numbers.",
+        ),
+    ] = False,
     no_redact: shared.NoRedact = False,
     user_code: shared.UserCode = None,
     library: shared.Library = None,
 ) -> None:
-    """Show which findings a change fixed, which are new and which remain.
+    """Show what a change did to a job's problems, time, memory and results.
 
     \b
     Examples:
@@ -40,15 +56,20 @@ def compare(
     """
     import xlalog
 
-    reports = []
+    runs = []
     for name in (before, after):
         with shared.loaded([name]) as run:
-            reports.append(xlalog.analyze(run, user_code=user_code or (), library=library or ()))
-        outputs.say_warnings(reports[-1].warnings, prefix=f"{name}: ")
-    result = xlalog.compare(*reports)
+            runs.append(run)
+    result = xlalog.compare(*runs, user_code=user_code or (), library=library or ())
+    for name, report in ((before, result.before), (after, result.after)):
+        outputs.say_warnings(report.warnings, prefix=f"{name}: ")
     with outputs.reader_may_leave():
         if format is Format.text:
             result.print(outputs.stdout())
         else:
             outputs.write(result.render(format.value, redact=False if no_redact else None), None)
-    outputs.exit_if_tripped(result.failed_gates() if fail_on_new else ())
+    outputs.exit_if_tripped(
+        result.failed_gates(
+            new=fail_on_new, slower=fail_on_slower, memory=fail_on_memory, differ=fail_on_differ
+        )
+    )

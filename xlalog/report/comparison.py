@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TextIO
 
 from xlalog.model.finding import Finding
 from xlalog.model.report import Comparison, grouped
-from xlalog.model.step_time import StepTime
+from xlalog.model.results import Agreement
+from xlalog.model.step_time import PhaseName
 from xlalog.model.version import REPORT_SCHEMA
 from xlalog.model.wording import printable, shorten
 from xlalog.report import json_report
 from xlalog.report.markdown.text import code, grid, prose
 from xlalog.report.terminal.findings import print_group, print_title, where
 from xlalog.report.terminal.screen import Screen
+from xlalog.report.view import changes
 from xlalog.report.view.limits import first
-from xlalog.report.view.peak_memory import peak_text
 from xlalog.report.view.phrases import quantity
-from xlalog.report.view.step_time import PART_NAMES, job_seconds, known_parts
 
 _SHOWN = 10
 
@@ -27,7 +27,8 @@ def headline(comparison: Comparison) -> str:
     """Problems are counted, so symptoms go with their cause."""
     fixed, new = grouped(comparison.fixed), grouped(comparison.new)
     unchanged = _unchanged(comparison)
-    return f"{len(fixed):,} {_gone(comparison)}, {len(new):,} new, {len(unchanged):,} unchanged"
+    text = f"{len(fixed):,} {_gone(comparison)}, {len(new):,} new, {len(unchanged):,} unchanged"
+    return f"{text}, but the results differ" if _differ(comparison) else text
 
 
 def _causes(findings: Sequence[Finding]) -> list[Finding]:
@@ -41,20 +42,21 @@ def _unchanged(comparison: Comparison) -> list[tuple[Finding, Finding]]:
     return [(was[id(now)], now) for now in _causes(remaining)]
 
 
-def _step_change(comparison: Comparison) -> str:
-    times = comparison.before.time, comparison.after.time
-    old, new = (time and job_seconds(time) for time in times)
-    return f"A step went from {quantity(old, 's')} to {quantity(new, 's')}." if old and new else ""
+def _differ(comparison: Comparison) -> bool:
+    return bool(comparison.results and comparison.results.verdict == Agreement.DIFFER)
 
 
-def _time_rows(before: StepTime | None, after: StepTime | None) -> Iterator[tuple[str, str, str]]:
-    steps = [time and job_seconds(time) for time in (before, after)]
-    if any(steps):
-        yield quantity(steps[0], "s"), quantity(steps[1], "s"), "time of a step"
-    old, new = (known_parts(time.parts) if time else {} for time in (before, after))
-    for part, name in PART_NAMES.items():
-        if old.get(part) or new.get(part):
-            yield quantity(old.get(part), "s"), quantity(new.get(part), "s"), f"{name}, a step"
+def _sentences(comparison: Comparison) -> list[str]:
+    """Only a capture could have recorded its results."""
+    are_captures = comparison.before.environment.command and comparison.after.environment.command
+    results = comparison.results
+    is_told = results and (are_captures or results.verdict != Agreement.UNCHECKED)
+    said = (
+        changes.time_change(comparison),
+        results.message if results and is_told else "",
+        _doubt(comparison),
+    )
+    return [printable(shorten(sentence, 400)) for sentence in said if sentence]
 
 
 def _count(finding: Finding) -> str:
@@ -65,22 +67,6 @@ def _doubt(comparison: Comparison) -> str:
     if comparison.is_conclusive:
         return ""
     return f"The second run cannot show that a problem is gone. {comparison.after.headline}."
-
-
-def _totals(comparison: Comparison) -> list[tuple[str, str, str]]:
-    """Before, after, and what they are."""
-    before, after = comparison.before, comparison.after
-    rows = [(before.verdict, after.verdict, "verdict")]
-    ranks = ("ranks",) if before.has_many_ranks or after.has_many_ranks else ()
-    for name in (*ranks, "steps", "executions", "compilations", "graphs", "compile_seconds"):
-        unit = "s" if name == "compile_seconds" else ""
-        old, new = (quantity(getattr(report.summary, name), unit) for report in (before, after))
-        rows.append((old, new, "compile time" if unit else name))
-    rows += _time_rows(before.time, after.time)
-    if before.peak_memory or after.peak_memory:
-        rows.append((peak_text(before.peak_memory), peak_text(after.peak_memory), "peak memory"))
-    notes = [f"{len(report.findings) - len(report.problems):,}" for report in (before, after)]
-    return [*rows, (notes[0], notes[1], "notes")]
 
 
 def _was(finding: Finding) -> str:
@@ -99,12 +85,12 @@ def _gone(comparison: Comparison) -> str:
 
 def print_comparison(comparison: Comparison, file: TextIO) -> None:
     screen = Screen(file)
-    is_healthy = comparison.after.verdict == "healthy"
+    is_healthy = comparison.after.verdict == "healthy" and not _differ(comparison)
     screen.paragraph(headline(comparison), style="bold green" if is_healthy else "bold yellow")
-    for sentence in filter(None, (_step_change(comparison), _doubt(comparison))):
+    for sentence in _sentences(comparison):
         screen.paragraph(sentence)
     screen.blank()
-    screen.table(("before", "after", ""), _totals(comparison), numeric=2)
+    screen.table(("before", "after", ""), list(changes.rows(comparison)), numeric=2)
     for title, items in _remarks(comparison).items():
         if items:
             screen.heading(title.capitalize())
@@ -135,11 +121,10 @@ def _bullet(item: tuple[Finding, str]) -> str:
 
 def render_markdown(comparison: Comparison) -> str:
     """For a comment on an issue or a pull request."""
-    rows = [(name, old, new) for old, new, name in _totals(comparison)]
+    rows = [(prose(name.strip()), old, new) for old, new, name in changes.rows(comparison)]
     blocks = [
         f"## xlalog: {headline(comparison)}",
-        prose(_step_change(comparison)),
-        prose(printable(shorten(_doubt(comparison), 400))),
+        *map(prose, _sentences(comparison)),
         grid(("", "before", "after"), ("---", "--:", "--:"), rows),
     ]
     new = [(one, f"{shorten(one.message, 300)} {one.advice}") for one in _causes(comparison.new)]
@@ -161,16 +146,24 @@ def to_dict(comparison: Comparison) -> json_report.Object:
         dict(zip(map(id, report.findings), document["findings"], strict=True))
         for report, document in zip(reports, documents, strict=True)
     )
-    kept = ("verdict", "headline", "summary", "complete", "time", "peak_memory")
+    kept: tuple[str, ...] = ("verdict", "headline", "summary", "complete", "time", "peak_memory")
+    kept += ("run_time", "device_time")
     before, after = ({key: one[key] for key in kept} for one in documents)
+    was, now = (changes.phase_seconds(report.run_time) for report in reports)
     return {
         "schema_version": REPORT_SCHEMA,
         "conclusive": comparison.is_conclusive,
+        "results": comparison.results and comparison.results.as_json(),
+        "phases": [
+            {"name": name.value, "before": was.get(name), "after": now.get(name)}
+            for name in PhaseName
+            if name in was or name in now
+        ],
         "before": before,
         "after": after,
         "fixed": [old[id(finding)] for finding in comparison.fixed],
         "new": [new[id(finding)] for finding in comparison.new],
         "unchanged": [
-            {"before": old[id(was)], "after": new[id(now)]} for was, now in comparison.unchanged
+            {"before": old[id(one)], "after": new[id(other)]} for one, other in comparison.unchanged
         ],
     }

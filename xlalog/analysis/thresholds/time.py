@@ -1,4 +1,4 @@
-"""`input-wait`, `slow-tracing`, `repeated-upload` and stragglers."""
+"""`input-wait`, `slow-tracing`, `repeated-upload`, stragglers, phases and the gates on time."""
 
 FEWEST_TIMED_STEPS = 3
 """Fewer steps after warm-up cannot tell a habit from one slow moment."""
@@ -62,3 +62,12 @@ IDLE_SECONDS = 0.25
 
 IDLE_EXECUTIONS = 100
 """Over fewer executions, one pause for loading or saving could explain an idle device."""
+
+LEAST_SLOWDOWN = 0.05
+"""Two runs of one job differ by this much, however steady each of them is."""
+
+LEAST_MEMORY_RISE = 0.01
+"""The compiler's plan is the same each time, but a harmless edit may add a few small buffers."""
+
+SLOW_EXECUTION_SECONDS = 30
+"""This is where torch_xla's own profiler complains."""
