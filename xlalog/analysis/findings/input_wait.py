@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from xlalog.analysis.advice import time as advice
-from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context
+from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
 from xlalog.analysis.thresholds.time import (
     INPUT_SECONDS,
@@ -16,14 +16,35 @@ from xlalog.analysis.thresholds.time import (
     STARTING_SECONDS,
 )
 from xlalog.analysis.time.means import MeanStep, StackMean, judged_ranks
-from xlalog.model.finding import Cost, Finding
-from xlalog.model.origin import Origin
+from xlalog.analysis.wording import time as wording
+from xlalog.model.diagnosis import Cost, Diagnosis, Observation, Place
 from xlalog.model.samples import Doing
-from xlalog.model.terms import Cause, Kind, Severity
-from xlalog.model.wording import duration, plural, rank_list
+from xlalog.model.terms import Cause, Kind
+
+_CURES = {
+    Doing.LOADER: "loader-workers",
+    Doing.WORKERS: "more-workers",
+    Doing.STARTING: "persistent-workers",
+    Doing.OWN_CODE: "make-a-dataset",
+}
 
 
-def find(context: Context) -> Iterator[Finding]:
+class InputWait(NamedTuple):
+    """Of `all_ranks`, `ranks` wait. `share` of the loading is at `slow`.
+
+    If `is_hidden`, a queue of batches still covers for a loader that is slower than the `work`.
+    """
+
+    step: MeanStep
+    ranks: Sequence[str]
+    all_ranks: int
+    is_hidden: bool
+    work: float
+    slow: Place
+    share: float
+
+
+def find(context: Context) -> Iterator[Observation[InputWait]]:
     ranks = judged_ranks(context)
     starved = [rank for rank in ranks if _is_starved(rank.settled)]
     if not starved:
@@ -35,42 +56,22 @@ def find(context: Context) -> Iterator[Finding]:
     if is_hidden and not loop.frames:
         loop = _loader_site(context)
     slow, share = _costliest(context, [stack for stack in step.fetching if stack.frames])
-    evidence = []
-    if len(starved) < len(ranks):
-        waiting = rank_list([rank.rank for rank in starved])
-        evidence.append(f"Of {plural(len(ranks), 'rank')}, these wait: {waiting}.")
-    if slow.library:
-        evidence.append(f"{share:.0%} of the loading time is under {slow.library.place}.")
-    if is_hidden:
-        message = (
-            f"The loader makes a batch every {duration(step.batch_seconds)}, and a step needs one "
-            f"every {duration(_work(step))}. Once the batches that it made during warm-up are "
-            "used, the device idles for the difference."
-        )
-    else:
-        message = (
-            f"Waits {duration(step.parts.input)} for data in each step, "
-            f"{step.parts.input / step.parts.steady:.0%} of the job's time, while the device idles."
-        )
-    origin = _origin(context, slow) if slow.user != loop.user else None
-    if origin:
-        message += f" {share:.0%} of the loading is at {origin.frame.place}."
-    cure = advice.FOR_INPUT[_way_of_loading(step)]
-    functions = {frame.function for stack in step.fetching for frame in stack.frames}
-    if "__getitem__" not in functions:
-        cure += f" {advice.FOR_ITERABLE}"
-    if loop.library and loop.library.file.startswith("transformers/"):
-        cure += f" {advice.FOR_TRAINER}"
-    yield context.finding(
-        loop,
-        kind=Kind.INPUT_WAIT,
-        severity=Severity.WARNING,
-        message=message,
-        advice=cure,
-        origin=origin,
-        evidence=tuple(evidence),
-        cost=Cost(step_seconds=_idle_wait(step)),
-    )
+    names = [rank.rank for rank in starved]
+    facts = InputWait(step, names, len(ranks), is_hidden, _work(step), slow, share)
+    yield Observation(Kind.INPUT_WAIT, facts, loop, cost=Cost(step_seconds=_idle_wait(step)))
+
+
+def _by_way_of_loading(context: Context, seen: Observation[InputWait]) -> Diagnosis:
+    """Behind MpDeviceLoader only its thread's stack says whether there are workers."""
+    step = seen.facts.step
+    seconds = dict.fromkeys(_CURES, 0.0)
+    for stack in step.fetching:
+        if stack.doing in seconds:
+            seconds[stack.doing] += stack.parts.input
+    is_starting = seconds[Doing.STARTING] * 2 > step.parts.input
+    way = Doing.STARTING if is_starting else max(seconds, key=seconds.__getitem__)
+    slow = seen.facts.slow.user
+    return Diagnosis(cures=(cure(_CURES[way]),), origin=slow if slow != seen.place.user else None)
 
 
 def _idle_wait(step: MeanStep) -> float:
@@ -124,23 +125,10 @@ def _costliest(context: Context, stacks: Sequence[StackMean]) -> tuple[Place, fl
     return places[line], seconds[line] / sum(seconds.values())
 
 
-def _origin(context: Context, place: Place) -> Origin | None:
-    return context.origin(place.user) if place.user else None
-
-
-def _way_of_loading(step: MeanStep) -> Doing:
-    """Behind MpDeviceLoader only its thread's stack says whether there are workers."""
-    seconds = dict.fromkeys(advice.FOR_INPUT, 0.0)
-    for stack in step.fetching:
-        if stack.doing in seconds:
-            seconds[stack.doing] += stack.parts.input
-    if seconds[Doing.STARTING] * 2 > step.parts.input:
-        return Doing.STARTING
-    return max(seconds, key=seconds.__getitem__)
-
-
 def could_show(context: Context) -> bool:
     return bool(judged_ranks(context))
 
 
-FINDER = Finder(Kind.INPUT_WAIT, find, could_show)
+FINDER = Finder(
+    Kind.INPUT_WAIT, find, could_show, rules=(_by_way_of_loading,), word=wording.input_wait
+)

@@ -6,17 +6,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xlalog.analysis.advice import time as advice
-from xlalog.analysis.code.stacks import Place
+from xlalog.analysis import release
 from xlalog.analysis.context import Context, Group
+from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
 from xlalog.analysis.thresholds import time as thresholds
 from xlalog.analysis.time.means import MeanStep, judged_ranks
-from xlalog.model.finding import Cost, Finding
+from xlalog.analysis.wording import time as wording
+from xlalog.model.diagnosis import Cost, Diagnosis, Observation, Place
 from xlalog.model.graph import Frame, Graph, Stack
 from xlalog.model.samples import Doing
-from xlalog.model.terms import Cause, Kind, Severity
-from xlalog.model.wording import duration, listing
+from xlalog.model.terms import Cause, Kind
 
 _MOST_GRAPHS = 8
 _LOOPS_OVER_PARAMETERS = ("/torch/optim/", "/torch/nn/utils/", "/torch_xla/", "/optimization.py")
@@ -30,20 +30,29 @@ class _Line(NamedTuple):
     nodes: float
 
 
-def find(context: Context) -> Iterator[Finding]:
+class SlowLoop(NamedTuple):
+    """It makes `nodes` in a step. The shares are of all that are traced, and of the step's time."""
+
+    nodes: int
+    node_share: float
+    time_share: float
+    other_lines: list[int]
+
+
+def find(context: Context) -> Iterator[Observation[SlowLoop]]:
     """Of ranks that run the same graphs, or have the same loop, the slowest speaks for all."""
     steps: dict[Group, MeanStep] = {}
     for rank in sorted(judged_ranks(context), key=lambda rank: -rank.settled.parts.host):
         if context.groups and _is_host_bound(rank.settled):
             steps.setdefault(context.groups_of([rank.rank])[0], rank.settled)
-    by_function: dict[object, Finding] = {}
+    by_function: dict[object, Observation[SlowLoop]] = {}
     for group, step in steps.items():
-        for finding in _slow_loops(context, group, step):
-            by_function.setdefault((finding.file, finding.function), finding)
+        for seen in _slow_loops(context, group, step):
+            by_function.setdefault(seen.place.user and seen.place.user[:2], seen)
     yield from by_function.values()
 
 
-def _slow_loops(context: Context, group: Group, step: MeanStep) -> Iterator[Finding]:
+def _slow_loops(context: Context, group: Group, step: MeanStep) -> Iterator[Observation[SlowLoop]]:
     looping, traced = _nodes_in_loops(context, group)
     loops: dict[object, list[_Line]] = defaultdict(list)
     for stack, nodes in looping.items():
@@ -56,7 +65,7 @@ def _slow_loops(context: Context, group: Group, step: MeanStep) -> Iterator[Find
         if is_large and len(lines) <= thresholds.LOOP_LINES:
             seconds = _host_seconds(context, step, {line.place.user for line in lines})
             if seconds >= thresholds.LOOP_TIME_SHARE * step.parts.steady:
-                yield _finding(context, lines, traced, seconds, step)
+                yield _observed(lines, traced, seconds, step)
 
 
 def _is_host_bound(step: MeanStep) -> bool:
@@ -125,34 +134,33 @@ def _host_seconds(context: Context, step: MeanStep, lines: set[Frame | None]) ->
     )
 
 
-def _finding(
-    context: Context, lines: list[_Line], traced: float, seconds: float, step: MeanStep
-) -> Finding:
-    worst = max(lines, key=lambda line: line.nodes)
+def _observed(
+    lines: list[_Line], traced: float, seconds: float, step: MeanStep
+) -> Observation[SlowLoop]:
+    worst = max(lines, key=lambda line: line.nodes).place
     nodes = round(sum(line.nodes for line in lines))
-    users = dict.fromkeys(line.place.user for line in lines)
-    others = sorted({user.line for user in users if user and user != worst.place.user})
-    return context.finding(
-        worst.place,
-        kind=Kind.SLOW_TRACING,
-        severity=Severity.WARNING,
-        message=f"{'This loop' if others else 'This line'} makes {nodes:,} small ops in each step, "
-        f"{nodes / traced:.0%} of those traced. That takes the host {duration(seconds)}, "
-        f"{seconds / step.parts.steady:.0%} of the job's time, and the device waits.",
-        advice=_cure(worst.place),
-        evidence=(f"The loop's other lines: {listing(others)}.",) if others else (),
-        cost=Cost(step_seconds=seconds),
-    )
+    users = {line.place.user for line in lines} - {worst.user}
+    others = sorted({user.line for user in users if user})
+    facts = SlowLoop(nodes, nodes / traced, seconds / step.parts.steady, others)
+    return Observation(Kind.SLOW_TRACING, facts, worst, cost=Cost(step_seconds=seconds))
 
 
-def _cure(place: Place) -> str:
+def _by_whose_loop(context: Context, seen: Observation[SlowLoop]) -> Diagnosis:
+    place = seen.place
     if place.inner and place.inner.file.endswith("nn/modules/rnn.py"):
-        return advice.FOR_RECURRENT_LAYER
-    return advice.FOR_LIBRARY_LOOP if place.library else advice.FOR_LOOP
+        batched, compiled = [], "compile-recurrent-layer"
+    elif place.library:
+        batched, compiled = ["batched-call"], "compile-call"
+    else:
+        batched, compiled = ["whole-tensors"], "compile-loop"
+    ids = [*batched, compiled] if release.can_compile(context) else batched
+    return Diagnosis(cures=tuple(map(cure, ids)))
 
 
 def could_show(context: Context) -> bool:
     return bool(judged_ranks(context))
 
 
-FINDER = Finder(Kind.SLOW_TRACING, find, could_show)
+FINDER = Finder(
+    Kind.SLOW_TRACING, find, could_show, rules=(_by_whose_loop,), word=wording.slow_tracing
+)

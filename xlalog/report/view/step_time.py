@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from xlalog.model.report import Report
 from xlalog.model.step_time import Parts, StepTime, TimedLine
@@ -12,7 +11,7 @@ from xlalog.report.view import phrases
 from xlalog.report.view.limits import Limits
 from xlalog.report.view.phrases import quantity
 from xlalog.report.view.section import Section
-from xlalog.report.view.tables import Cell, Table, number_cell, table_of
+from xlalog.report.view.tables import Cell, number_cell, table_of
 
 PART_NAMES = {
     "input": "waiting for input",
@@ -27,15 +26,6 @@ _BUSY_SHARE_NAMED = 0.5
 _MOST_PARTS_NAMED = 3
 _LONGEST = 1e18
 _LARGE_UPLOAD = 16 << 20  # This takes about a millisecond to reach a TPU.
-
-
-class TimeView(NamedTuple):
-    """Empty where the input cannot tell."""
-
-    sentence: str
-    detail: str
-    parts: Table
-    lines: Table
 
 
 def known_parts(parts: Parts) -> dict[str, float]:
@@ -78,32 +68,6 @@ def sentence(time: StepTime | None, limits: Limits) -> str:
             f"{quantity(slow.seconds, 's')} more {PART_NAMES.get(slow.part, 'work')} a step."
         )
     return text.strip()
-
-
-def time_view(time: StepTime | None, limits: Limits) -> TimeView:
-    parts = known_parts(time.parts) if time else {}
-    lines = time.lines if time else ()
-    longest = max((line.seconds for line in lines), default=0)
-
-    def part_row(part: str) -> list[Cell]:
-        return [Cell(PART_NAMES[part]), number_cell(parts[part], "s", max(parts.values()))]
-
-    def line_row(line: TimedLine) -> list[Cell]:
-        where = phrases.place(line.location, limits)
-        return [
-            Cell(where, "code", source=limits.line((line.source or "").strip())),
-            number_cell(line.seconds, "s", longest),
-        ]
-
-    detail = f"The mean of {plural(time.steps, 'step')}." if time else ""
-    if time and time.device_seconds is not None:
-        detail += f" The device is busy for {quantity(time.device_seconds, 's')} in each."
-    return TimeView(
-        sentence(time, limits),
-        detail,
-        table_of(("Part", "In a step"), list(parts), len(PART_NAMES), "parts", part_row),
-        table_of(("Host time by line", "In a step"), lines, limits.items, "lines", line_row),
-    )
 
 
 def section(report: Report, limits: Limits) -> Section | None:
