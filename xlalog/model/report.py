@@ -12,6 +12,7 @@ from xlalog.model.metrics import Metric, Series
 from xlalog.model.numbers import Values
 from xlalog.model.results import Results
 from xlalog.model.run import Environment, Notice
+from xlalog.model.sharding import Spmd
 from xlalog.model.step_time import RunTime, StepTime
 from xlalog.model.terms import Kind
 
@@ -154,6 +155,7 @@ class Report:
     run_time: RunTime | None = None
     device_time: DeviceTime | None = None
     peak_memory: PeakMemory | None = None
+    spmd: Spmd | None = None
     values: Values | None = None
     complete: bool = True
     full_stacks: bool = False

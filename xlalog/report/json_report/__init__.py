@@ -19,6 +19,7 @@ from xlalog.report.json_report.findings import finding_json
 from xlalog.report.json_report.memory import peak_memory_json
 from xlalog.report.json_report.numbers import values_json
 from xlalog.report.json_report.places import Object, frame_json, frames_json, place_json
+from xlalog.report.json_report.spmd import spmd_json
 from xlalog.report.json_report.time import run_time_json, time_json
 
 _UNITS = {"s": "seconds", "B": "bytes"}
@@ -57,6 +58,7 @@ def to_dict(report: Report) -> Object:
         "time": time_json(report.time) if report.time else None,
         "run_time": report.run_time and run_time_json(report.run_time),
         "device_time": report.device_time and device_time_json(report.device_time),
+        "spmd": report.spmd and spmd_json(report.spmd),
         "values": report.values and values_json(report.values),
         "peak_memory": peak_memory_json(report.peak_memory) if report.peak_memory else None,
     }

@@ -9,7 +9,7 @@ from xlalog.model.report import Report, Summary
 from xlalog.model.terms import Verdict
 from xlalog.model.version import VERSION
 from xlalog.model.wording import listing
-from xlalog.report.view import device_time, numbers, peak_memory, run_time, step_time, tables
+from xlalog.report.view import device_time, numbers, peak_memory, run_time, spmd, step_time, tables
 from xlalog.report.view.findings import FindingView, group_view
 from xlalog.report.view.limits import Limits, Part, first
 from xlalog.report.view.phrases import quantity
@@ -82,6 +82,7 @@ def sections(report: Report, limits: Limits) -> list[Section]:
         run_time.section(report.run_time, limits),
         step_time.section(report, limits),
         device_time.section(report, limits),
+        spmd.section(report.spmd, limits),
         peak_memory.section(report.peak_memory, limits),
     )
     return [section for section in found if section]
