@@ -139,6 +139,22 @@ CASES = [
         {"torch_xla.amp.autocast(device)": "torch.autocast('xla', dtype=torch.bfloat16)"},
     ),
     crash(
+        "wrapped-tensor",
+        """
+        from functorch.compile import aot_function
+        def double(x: torch.Tensor) -> torch.Tensor:
+            torch_xla._XLAC._get_xla_sharding_spec(x)
+            return x * 2
+        traced = aot_function(lambda x: double(x) + 1, lambda graph, _: graph)
+        result = traced(torch.ones(2).to(torch_xla.device()))
+        """,
+        "torch.library.custom_op",
+        {
+            "def double": "@torch.library.custom_op('job::double', mutates_args=())\ndef double",
+            "traced =": "double.register_fake(torch.empty_like)\ntraced =",
+        },
+    ),
+    crash(
         "set-data",
         loop(x="torch.randn(2, 4).to(device); model.bias.data = torch.zeros(4)"),
         "tensor.data.copy_(value)",

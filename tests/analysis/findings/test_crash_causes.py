@@ -35,10 +35,10 @@ REPORTS = {
         ["no-tpu-attached", "chip-too-new"],
     ),
     "a pool of the job's own": (traceback(NO_WORKERS, LAUNCH, at(5), POOL), []),
-    "torch's launcher": (traceback(BUSY, WRAP, at(5)), ["wrong-launcher"]),
+    "torch's launcher": (traceback(BUSY, WRAP, at(5)), ["crash-wrong-launcher"]),
     "plain processes": (
         traceback("RuntimeError: ABORTED: The TPU is already in use by process 7", PROCESS, at(5)),
-        ["wrong-launcher"],
+        ["crash-wrong-launcher"],
     ),
     "torch_xla's launcher": (
         traceback(BUSY, PROCESS, LAUNCH._replace(function="_run_thread_per_device")),
@@ -53,19 +53,19 @@ REPORTS = {
     "payload": (
         "RuntimeError: mesh_service.cc:243 : Failed to meet rendezvous 'logits': Received message "
         "larger than max (5602816 vs. 4194304) (8)\n",
-        ["payload"],
+        ["crash-payload"],
     ),
     "a traced tensor": (
         traceback("RuntimeError: Expected XLA tensor. Got: XLABFloat16Type", TOP),
-        ["wrapped-tensor"],
+        ["crash-wrapped-tensor"],
     ),
     "autocast on the CPU": (
         traceback("AttributeError: 'autocast' object has no attribute 'device'", TOP),
-        ["autocast"],
+        ["crash-autocast"],
     ),
     "memory info on the CPU": (
         traceback("RuntimeError: UNIMPLEMENTED: GetAllocatorStats is not supported", TOP),
-        ["memory-info"],
+        ["crash-memory-info"],
     ),
     "unknown": (traceback("RuntimeError: INTERNAL: the TPU is sulking", TOP, IN_SYNC), []),
 }

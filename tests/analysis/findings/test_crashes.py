@@ -139,7 +139,7 @@ def test_an_allocation_names_its_source_line_and_padding(crash):
         "     Shape: f32[9,1]{1,0:T(8,128)}\n     Unpadded size: 512.00M\n     ======\n"
     )
     assert (
-        "Allocation 1 of 1: 2.00 GiB f32[9,1], 1.50 GiB of it padding, from model.py:41."
+        "Allocation 1 of 1: 2.00 GiB float32[9, 1], 1.50 GiB of it padding, from model.py:41."
         in finding.evidence
     )
     assert finding.advice.startswith("Padding wastes 1.50 GiB.")
@@ -346,7 +346,7 @@ def test_one_allocation_larger_than_the_device(crash):
         f"{STACK}RuntimeError: RESOURCE_EXHAUSTED: Allocation (size=68719476736) would exceed "
         "memory (size=17179869184) :: #allocation7 [shape = 'f32[64,512]{1,0:T(8,128)}', space=hbm"
     )
-    assert finding.evidence[1] == "Allocation 1 of 1: 64.00 GiB f32[64,512]."
+    assert finding.evidence[1] == "Allocation 1 of 1: 64.00 GiB float32[64, 512]."
     assert finding.advice.startswith("One tensor alone")
 
 

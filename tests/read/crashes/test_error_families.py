@@ -96,7 +96,7 @@ def test_a_graph_break_under_fullgraph(tmp_path):
 def test_every_known_family_has_a_cure():
     advised_by_place = {Family.PYTHON, Family.XLA, Family.UNKNOWN, Family.FATAL_SIGNAL}
     others = {Family.RUN_FAILED, Family.OUT_OF_MEMORY, Family.INTERRUPTED}
-    cured = {family for family in Family if family.value in table() or family in CAUSES}
+    cured = {family for family in Family if f"crash-{family.value}" in table() or family in CAUSES}
     assert set(Family) - cured == advised_by_place | others
     assert {cause for causes in CAUSES.values() for cause in causes} <= table().keys()
 

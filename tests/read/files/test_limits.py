@@ -117,7 +117,11 @@ def test_a_zip_of_too_many_files_is_refused_before_any_is_opened(tmp_path, monke
         analyze_text(tmp_path, too_many)
 
 
-@pytest.mark.parametrize("start", [section(step_graph()).partition("  %0")[0], "IR {\n"], ids=len)
+@pytest.mark.parametrize(
+    "start",
+    [section(step_graph()).partition("  %0")[0], "IR {\n", "ENTRY %m () -> f32[] {\n"],
+    ids=len,
+)
 def test_a_graph_past_the_limit_is_refused_uncopied_and_unread(start, monkeypatch):
     monkeypatch.setattr(limits, "GRAPH_BYTES", 40 * limits.MIB)
     nodes = (b"  %%%d = f32[] prim::Constant()\n" % n * 8000 for n in itertools.count())

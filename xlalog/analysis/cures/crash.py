@@ -1,4 +1,4 @@
-"""The cures for crashes. A family of errors with one cause has a cure of the family's own name.
+"""The cures for crashes. A family of errors with one cause has the cure `crash-FAMILY`.
 
 The causes of the families that have several are in `crash_causes`.
 """
@@ -222,6 +222,7 @@ _CHANGES = {
     Family.GENERATOR: "torch_xla.manual_seed gives other random numbers than the CPU's generator",
 }
 _TRIED = (
+    Family.WRAPPED_TENSOR,
     *(Family.AUTOCAST, Family.AUTOGRAD_BEFORE_XLA, Family.CHECKPOINT),
     *(Family.CPU_KERNEL_DTYPE, Family.DTYPES_DIFFER, Family.FUSED_OPTIMIZER),
     *(Family.GENERATOR, Family.INFERENCE_MODE, Family.MIXED_PRECISION),
@@ -230,7 +231,7 @@ _TRIED = (
 )
 
 CURES = {
-    family.value: Advice(text, _CHANGES.get(family, ""), family in _TRIED)
+    f"crash-{family.value}": Advice(text, _CHANGES.get(family, ""), family in _TRIED)
     for family, text in _TEXTS.items()
 } | {
     "transformers-checkpoint": Advice(

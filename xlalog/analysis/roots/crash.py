@@ -62,7 +62,8 @@ def _cures(seen: Observation[Failure]) -> tuple[Cure, ...]:
     if family == Family.FATAL_SIGNAL and _releases_differ(failure.job):
         return (cure("torch-of-another-release", number=""),)
     if family not in CAUSES:
-        return (cure(family.value),) if family.value in table() else ()
+        name = f"crash-{family.value}"
+        return (cure(name),) if name in table() else ()
     holds = {id: _RECORDED[id](failure.job) for id in CAUSES[family] if id in _RECORDED}
     left = [id for id in CAUSES[family] if holds.get(id) is not False]
     left.sort(key=lambda id: not holds.get(id))

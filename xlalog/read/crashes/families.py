@@ -130,10 +130,10 @@ _BY_MESSAGE = {
     r"|Number of device IDs|per-host batch size must be divisible|Input shard shape must",
     Family.DYNAMIC_SHAPE: r"XLA tensor with symbolic|expected concrete sizes|unbounded dynamic"
     r"|SymIntArrayRef expected to contain only concrete",
-    Family.WRAPPED_TENSOR: r"(?:XLA tensor:|XLA tensors?\b.{0,200}Got:) (?:XLA\w+Type|torch\.xla\.)"
-    r"|`tensor` is not an actual XLA tensor",
+    Family.WRAPPED_TENSOR: r"XLA tensors?(?::|\b.{0,200}Got:) (?:XLA\w+Type|torch\.xla\.)",
     Family.NOT_XLA_DEVICE: r"device\.type\(\) == at::kXLA",
-    Family.CPU_OPERAND: r"not an XLA tensor|Expected XLA tensor|XLAFloatType\) and weight type"
+    Family.CPU_OPERAND: r"not an (?:actual )?XLA tensor|Expected XLA tensor"
+    r"|XLAFloatType\) and weight type"
     r"|[Ee]xpected all tensors to be (?:on the same device|XLA)|and weight type \(XLA"
     r"|indices should be either on cpu or on the same device",
     Family.SHAPES: r"ShapeUtil::Compatible|[Cc]annot (?:concatenate|matrix-multiply|broadcast)"

@@ -58,6 +58,6 @@ def _text(run: bytes, before: int) -> bytes:
     text = run if not newline or _IS_TEXT.search(rest) else lines + newline
     if before == len(text) and newline:
         return text
-    if text[0] == (len(text) - 1) % 256:
+    if text[:1].isascii() and text[0] == (len(text) - 1) % 256:
         return text[1:] if newline or _IS_TEXT.search(text) else b""
     return text if _IS_TEXT.search(text) else b""

@@ -138,7 +138,8 @@ def _cleanups(context: Context, frame: Frame) -> Iterator[_Cleanup]:
         if first <= frame.line <= last and isinstance(node, ast.With):
             yield _Cleanup(frame.file, range(node.lineno, first))
         elif first <= frame.line <= last and isinstance(node, ast.Try):
-            for block in (*node.handlers, *node.finalbody):
+            blocks: list[ast.ExceptHandler | ast.stmt] = [*node.handlers, *node.finalbody]
+            for block in blocks:
                 loops = any(isinstance(one, _LOOPS) for one in ast.walk(block))
                 yield _Cleanup(frame.file, range(block.lineno, (block.end_lineno or 0) + 1), loops)
 

@@ -22,12 +22,10 @@ from xlalog.analysis.findings.crash.op_at_fault import Suspect, op_at_fault
 from xlalog.analysis.findings.crash.root_errors import RootError
 from xlalog.analysis.findings.hang.finder import hangs
 from xlalog.analysis.roots.crash import diagnose_crash
-from xlalog.analysis.wording import worded
 from xlalog.analysis.wording.crash import word
 from xlalog.model.crash import Crash, Ending, Forewarning, NamedTensor
 from xlalog.model.diagnosis import Observation, Place
 from xlalog.model.error_family import ENDED_FROM_OUTSIDE, Family
-from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
 from xlalog.model.run import Environment, Event
 from xlalog.model.terms import Kind, Severity
@@ -88,14 +86,6 @@ def failures(context: Context) -> list[Observation[Failure]]:
     if not has_hung and all(fate.harmless for fate in known):
         found += _silent_death(context)
     return found
-
-
-def errors(context: Context) -> list[tuple[Finding, Crash | None]]:
-    whys = [(one, diagnose_crash(context, one)) for one in context.once(failures)]
-    return [
-        (worded(context, one, why, word(one, why)), one.facts.root and one.facts.root.crash)
-        for one, why in whys
-    ]
 
 
 def _silent_death(context: Context) -> Iterator[Observation[Failure]]:
