@@ -7,7 +7,17 @@ import textwrap
 
 import pytest
 
-from xlalog.fixer.edits import branches, masks, options, reads, syncs, uploads, weights, wrapping
+from xlalog.fixer.edits import (
+    branches,
+    masks,
+    options,
+    reads,
+    scalars,
+    syncs,
+    uploads,
+    weights,
+    wrapping,
+)
 from xlalog.fixer.source import Source
 from xlalog.model.diagnosis import Cure, Edit
 
@@ -70,6 +80,24 @@ EXACT = {
         "with torch.no_grad():\n    n = y.norm()\n    if not n > 1:  # here\n        z = y\n"
         "    else:\n        z = y / n\nout.append(z)",
     ),
+    "clip": (
+        branches.branch_as_where,
+        "x.sum().backward()\nn = x.grad.norm()\nif n > 99:  # here\n    for p in [x]:\n"
+        "        if p.grad is not None:\n            p.grad.mul_(99 / n)\nout.append(x.grad)",
+    ),
+    "count": (
+        scalars.keep_on_device,
+        "n = max(1, mask.sum().item())  # here\nloss = (x * mask).sum() / n\nout.append(n)",
+    ),
+    "scale with no gradient": (
+        scalars.keep_on_device,
+        "loss = (x / (x.abs().max().item() + 1)).sum()  # here",
+    ),
+    "norm": (
+        scalars.keep_on_device,
+        "import math\nfor _ in [0]:\n    n = 0\n    for p in y:\n"
+        "        n += p.norm().item() ** 2  # here\n    loss = x.sum() / math.sqrt(n)",
+    ),
     "sum of reads": (
         reads.read_after_sync,
         in_loop("total += v.sum().item()  # here", "v *= 2", "sync()") + "\nout.append(total)",
@@ -111,6 +139,9 @@ REFUSED = {
     "new gradient": (branches.branch_as_where, "if aux > 1:  # here\n    loss = loss + aux"),
     "Python number": (branches.branch_as_where, "k = 1 if loss > 1 else 2  # here"),
     "side effect": (branches.branch_as_where, "if loss > 1:  # here\n    loss = f(loss)"),
+    "size": (scalars.keep_on_device, "n = mask.sum().item()  # here\nloss = x[:n].sum() / n"),
+    "returned": (scalars.keep_on_device, "def f():\n    return x.sum().item() / 2  # here"),
+    "only a sum": (scalars.keep_on_device, "total += x.sum().item()  # here"),
     "value steers": (
         reads.read_after_sync,
         in_loop("k = v.max().item()  # here", "(v * k).backward()", "sync()"),

@@ -8,9 +8,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import libcst as cst
 
-from xlalog.fixer.edits import branches, masks, options, reads, syncs, uploads, weights, wrapping
+from xlalog.fixer.edits import (
+    branches,
+    masks,
+    options,
+    reads,
+    scalars,
+    syncs,
+    uploads,
+    weights,
+    wrapping,
+)
 from xlalog.fixer.rewrite import Candidate
-from xlalog.fixer.source import Statement
+from xlalog.fixer.source import Statement, holds_the_step
 from xlalog.fixer.spots import Spot, Spots
 from xlalog.model.diagnosis import Cure
 from xlalog.model.finding import Finding
@@ -77,6 +87,8 @@ class Candidates:
         if self._has(Kind.HOST_SYNC, Kind.CPU_FALLBACK):
             yield from _apply(reads.metric_on_cpu, inner)
             yield from _apply(reads.read_after_sync, inner)
+        if self._has(Kind.HOST_SYNC):
+            yield from _apply(scalars.keep_on_device, own)
         if self._has(Kind.REPEATED_UPLOAD):
             yield from _apply(uploads.upload_once, inner)
         if not own and self._has(Kind.RECOMPILE, Kind.CRASH):
@@ -116,8 +128,8 @@ class Candidates:
             "numbers_as_inputs": self._has(Reason.CONSTANT),
         }
         names = [name for name, fits in fitting.items() if fits]
-        # A library that selects as many each time is most likely working on its inputs.
-        if _is_a_librarys(self._problem[0]) and not self._has(Reason.SHAPE):
+        # What selects as many each time is most likely working on the inputs.
+        if not self._has(Reason.SHAPE):
             names.sort(key=lambda name: name == "deferred_masks")
         for name in names:
             yield from _apply(wrapping.around_statements, inner, near, [name], self._module)
@@ -145,7 +157,7 @@ class Candidates:
         for spot in self._stack[:2]:
             for call in wrapping.calls_to_wrap(spot.source, spot.statement, spot.inside)[:most]:
                 yield from _apply(wrapping.around_call, [spot], call, name, self._module)
-            if wrapping.holds_the_step(spot.source.scope(spot.statement)):
+            if holds_the_step(spot.source.scope(spot.statement)):
                 return
 
     def _neighbours(self) -> list[Statement]:

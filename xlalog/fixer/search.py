@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 
 from xlalog.analysis.results import compare_results
@@ -46,37 +45,49 @@ class Search:
 
         `base` is the proved state that they must beat; `state` is that, or on the way from it.
         """
-        candidates = self._candidates(state, trouble)
+        light, drastic = [], []
+        for file, candidate in self._candidates(state, trouble):
+            is_drastic = candidate.cure == "on-cpu" or not candidate.keeps_results
+            (drastic if is_drastic else light).append((file, candidate))
         if state is not base:
-            lighter = (one for one in candidates if one[1].cure != "on-cpu")
-            candidates = itertools.islice(lighter, _MOST_TRIED_IN_A_CHAIN)
-        for file, candidate in candidates:
-            after = self._attempt(state, trouble, file, candidate)
-            if after is None:
-                continue
-            fresh, is_on_cpu = after.new_since(base), candidate.cure == "on-cpu"
-            if fresh:
-                self._close(after, Ending.NEW_PROBLEM, shorten(fresh[0].findings[0].message, 200))
-            elif not after.is_better_than(base, trouble, is_on_cpu):
-                self._close(after, Ending.NO_GAIN, "")
-            elif base.trial.failure or not after.at(trouble.line):
-                self.proved = after
-                return True
-            elif self.proved is base or after.saving_over(self.proved) > 0:
-                self.proved = after
-                self._on_host.update([trouble.line] * is_on_cpu)
-            if (
-                is_on_cpu
-                or after.has(trouble)
-                or len(after.kept) == len(base.kept) + _LONGEST_CHAIN
-            ):
-                continue
-            # This problem is gone. It may have hidden the next, or shared its cost with another.
-            alike = [one for one in after.troubles if one.kind == trouble.kind]
-            following = fresh or after.at(trouble.line) or alike
-            if following and self._cure(base, after, following[0]):
+            light, drastic = light[:_MOST_TRIED_IN_A_CHAIN], drastic * (not light)
+        for candidates in (light, drastic):
+            # A helper is much code, so each is tried alone before any is built on.
+            later = []
+            for file, candidate in candidates:
+                after = self._attempt(state, trouble, file, candidate)
+                if after and self._judge(base, after, trouble, candidate.cure == "on-cpu"):
+                    return True
+                if after and candidate.helpers:
+                    later += [after] * (candidate.cure != "on-cpu")
+                elif after and self._go_on(base, after, trouble):
+                    return True
+            later.sort(key=lambda after: -after.saving_over(base))
+            if any(self._go_on(base, after, trouble) for after in later):
                 return True
         return False
+
+    def _judge(self, base: State, after: State, trouble: Trouble, is_on_cpu: bool) -> bool:
+        """Keep a state that is the best so far. True if it leaves nothing to do at this line."""
+        if fresh := after.new_since(base):
+            self._close(after, Ending.NEW_PROBLEM, shorten(fresh[0].findings[0].message, 200))
+        elif not after.is_better_than(base, trouble, is_on_cpu):
+            self._close(after, Ending.NO_GAIN, "")
+        elif base.trial.failure or not after.at(trouble.line):
+            self.proved = after
+            return True
+        elif self.proved is base or after.saving_over(self.proved) > 0:
+            self.proved = after
+            self._on_host.update([trouble.line] * is_on_cpu)
+        return False
+
+    def _go_on(self, base: State, after: State, trouble: Trouble) -> bool:
+        """A problem that is gone may have hidden the next, or shared its cost with another."""
+        if after.has(trouble) or len(after.kept) == len(base.kept) + _LONGEST_CHAIN:
+            return False
+        alike = [one for one in after.troubles if one.kind == trouble.kind]
+        following = after.new_since(base) or after.at(trouble.line) or alike
+        return bool(following) and self._cure(base, after, following[0])
 
     def _candidates(self, state: State, trouble: Trouble) -> Iterator[tuple[str, Candidate]]:
         trial, seen = state.trial, set()

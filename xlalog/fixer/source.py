@@ -178,6 +178,11 @@ def is_sync(statement: cst.CSTNode) -> bool:
     return call is not None and dotted(call.func) in _SYNCS
 
 
+def holds_the_step(node: cst.CSTNode) -> bool:
+    lines = find(node, cst.SimpleStatementLine)
+    return any(is_sync(line) or called(lone_call(line)) == "backward" for line in lines)
+
+
 def assignments(statement: cst.CSTNode) -> list[tuple[cst.BaseExpression, cst.BaseExpression]]:
     """Targets with their values. `a, b = x, y` gives two pairs."""
     small = only(statement)

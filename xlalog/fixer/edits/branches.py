@@ -8,15 +8,28 @@ import libcst as cst
 
 from xlalog.fixer.edits.masks import is_number, is_pointwise, operands
 from xlalog.fixer.rewrite import Candidate, Rewrite, atom, bare, replaced
-from xlalog.fixer.source import Source, Statement, called, dotted, find, only, receiver, variables
+from xlalog.fixer.source import (
+    Source,
+    Statement,
+    called,
+    dotted,
+    find,
+    lone_call,
+    only,
+    receiver,
+    variables,
+)
 
 _WHY = "Choose on the device: an `if` on a tensor would make XLA stop and read it."
+_SCALINGS = (cst.MultiplyAssign, cst.DivideAssign)
 _CHANGE = "use torch.where in place of the branch"
 
 
 def branch_as_where(source: Source, statement: Statement) -> Iterator[Candidate]:
     rewrite = Rewrite(source)
-    if isinstance(statement, cst.If):
+    if isinstance(statement, cst.If) and (scaled := _scaled_always(source, statement)):
+        rewrite.swap(statement, scaled)
+    elif isinstance(statement, cst.If):
         taken = _assignment(source, statement.body)
         if taken is None or isinstance(statement.orelse, cst.If):
             return
@@ -39,6 +52,32 @@ def branch_as_where(source: Source, statement: Statement) -> Iterator[Candidate]
     rewrite.explain(statement, _WHY)
     rewrite.need("torch")
     yield Candidate("branch-as-where", _CHANGE, rewrite.text())
+
+
+def _scaled_always(source: Source, branch: cst.If) -> Statement | None:
+    """The body of an `if` that only scales gradients, as a clip does, by 1 if the test fails."""
+    condition = _on_device(source, branch.test)
+    if branch.orelse or not condition or not isinstance(branch.body, cst.IndentedBlock):
+        return None
+    line = body = branch.body.body[0]
+    while isinstance(line, cst.For | cst.If) and not line.orelse and len(line.body.body) == 1:
+        if isinstance(line, cst.If) and not source.code(line.test).endswith("is not None"):
+            return None
+        if any(find(branch.test, cst.Call)) and "grad" in condition:
+            return None  # The loop would change the test as it went.
+        line = line.body.body[0]  # type: ignore[assignment]
+    small, call = only(line), lone_call(line)
+    if isinstance(small, cst.AugAssign) and isinstance(small.operator, _SCALINGS):
+        scaled, factor = dotted(small.target), small.value
+    elif call and called(call) in ("mul_", "div_") and len(call.args) == 1:
+        scaled, factor = dotted(receiver(call)), call.args[0].value
+    else:
+        return None
+    if len(branch.body.body) != 1 or ".grad" not in scaled or not _is_arithmetic(factor, True):
+        return None
+    chosen = f"torch.where({condition}, {bare(source, factor)}, 1.0)"
+    always: Statement = replaced(source, body, {factor: chosen})
+    return always
 
 
 def _assignment(source: Source, body: cst.BaseSuite) -> tuple[str, cst.BaseExpression] | None:

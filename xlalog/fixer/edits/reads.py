@@ -9,7 +9,7 @@ import libcst as cst
 
 from xlalog.fixer.edits import syncs
 from xlalog.fixer.edits.uploads import as_upload
-from xlalog.fixer.rewrite import Candidate, Rewrite, atom, bare, replaced
+from xlalog.fixer.rewrite import Candidate, Rewrite, atom, bare, expression, replaced
 from xlalog.fixer.source import (
     CONDITIONAL,
     Source,
@@ -31,16 +31,19 @@ _OUTPUTS = frozenset(
     "print master_print log info debug warning write add_scalar add_scalars log_metric log_metrics "
     "set_postfix set_description".split()
 )
-_RECORDS = _OUTPUTS | {"append", "extend", "update", "add"}
+RECORDS = _OUTPUTS | {"append", "extend", "update", "add"}
 _PURE = frozenset(
     "float int str len max min sum abs round format join dict list items size numel detach exp "
-    "sqrt get_last_lr".split()
+    "sqrt get_last_lr time perf_counter".split()
 ).union(_READS)
 _WHY = "Read after the sync: an earlier read makes XLA run part of the step twice."
 
 
 def read_after_sync(source: Source, statement: Statement) -> Iterator[Candidate]:
-    if text := _Move(source, statement, {}).text():
+    last = syncs.end_of_step(source, statement)
+    if last and source.line(last) < source.line(statement):
+        yield from syncs.add_sync(source, statement)
+    elif text := _Move(source, statement, {}).text():
         yield Candidate("read-after-sync", "read the value after the sync", text)
     elif text := _in_step_closure(source, statement):
         yield Candidate("read-in-closure", "log the value in a step closure", text)
@@ -214,12 +217,8 @@ class _Move:
         subject = min(_written(statement) - {"print"} or {"logged"}).removeprefix("self.")
         name = source.unused_name(f"{subject}_now", self._names)
         self._names.append(name)
-        self.rewrite.insert_before(
-            statement,
-            f"{name} = ({_snapshot(source, tensor)})"
-            if "\n" in source.code(tensor)
-            else f"{name} = {_snapshot(source, tensor)}",
-        )
+        value = source.code(expression(_snapshot(source, tensor), source))
+        self.rewrite.insert_before(statement, f"{name} = {value}")
         return name
 
 
@@ -236,7 +235,7 @@ def _snapshot(source: Source, tensor: cst.BaseExpression) -> str:
 
 def _written(*statements: cst.CSTNode) -> set[str]:
     """What logging changes: its variables, the lists that it appends to, and `print`."""
-    calls = (c for one in statements for c in find(one, cst.Call) if called(c) in _RECORDS)
+    calls = (c for one in statements for c in find(one, cst.Call) if called(c) in RECORDS)
     return changed(*statements) | variables(*(call.func for call in calls))
 
 
@@ -252,13 +251,14 @@ def _is_logging(statement: cst.CSTNode, is_metric: bool = False) -> bool:
     if not isinstance(only(statement), cst.Expr | cst.Assign | cst.AugAssign):
         return False
     call = lone_call(statement)
-    if call and (is_metric or called(call) in _RECORDS):
+    if call and (is_metric or called(call) in RECORDS):
         return all(_is_pure(argument) for argument in call.args)
     return _is_pure(statement)
 
 
 def _is_pure(node: cst.CSTNode) -> bool:
-    return all(called(call) in _PURE for call in find(node, cst.Call))
+    on_device = {call for tensor in _read_tensors(node) for call in find(tensor, cst.Call)}
+    return all(called(call) in _PURE or call in on_device for call in find(node, cst.Call))
 
 
 def _in_step_closure(source: Source, statement: Statement) -> str | None:

@@ -15,8 +15,8 @@ from xlalog.fixer.source import (
     called,
     dotted,
     find,
+    holds_the_step,
     is_sync,
-    lone_call,
     only,
     receiver,
 )
@@ -139,11 +139,6 @@ def step_up_to(source: Source, statement: Statement, last: str) -> list[Statemen
         if holds_the_step(source.parent(top)) or source.parent(source.parent(top)) is loops[-1]:
             return block[: end + 1]
     return []
-
-
-def holds_the_step(node: cst.CSTNode) -> bool:
-    lines = find(node, cst.SimpleStatementLine)
-    return any(is_sync(line) or called(lone_call(line)) == "backward" for line in lines)
 
 
 def _entered(source: Source, name: str) -> cst.BaseExpression:
