@@ -31,7 +31,7 @@ def section(time: RunTime | None, limits: Limits) -> Section | None:
             Cell(f"{share:.0%}", "number", share, share),
         ]
 
-    table = table_of(("Phase", "Time", "Share"), time.phases, limits.items, "phases", row)
+    table = table_of(("Phase", "Time", "Share"), time.phases, limits.rows, "phases", row)
     title = "Where the whole run's time goes"
     return Section("run", "Run time", title, _lead(time, limits), tables=(table,))
 
