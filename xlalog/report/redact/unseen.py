@@ -43,7 +43,7 @@ class _Gatherer(Copier):
 class _Pruner(Copier):
     """A value becomes a placeholder, so that different ones still differ. Source becomes empty.
 
-    A record about a line that a finding cites keeps its source, which the finding is made from.
+    A record keeps its own source if a finding cites its line, or the report quotes some of it.
     """
 
     def __init__(self, shown: str, cited: Container[Frame]) -> None:
@@ -51,7 +51,7 @@ class _Pruner(Copier):
         self._shown, self._cited = shown, cited
         self._placeholders = Numbering("VALUE")
         self._is_shown = functools.cache(self._find)
-        self._in_cited = False
+        self._keeps_source = False
 
     def _find(self, text: str) -> bool:
         bare = text.strip("'\"")
@@ -61,18 +61,25 @@ class _Pruner(Copier):
 
     def text(self, text: str, kind: Text) -> str:
         if kind is Text.SOURCE:
-            return text if self._in_cited or self._is_shown(text) else ""
+            return text if self._keeps_source or self._is_shown(text) else ""
         if kind is Text.NAME or _TELLS_NOTHING.fullmatch(text) or self._is_shown(text):
             return text
         return repr(self._placeholders(text))
 
-    def record(self, value: Any) -> Any:
-        outside = self._in_cited
-        for item in (getattr(value, name) for name in fields(type(value))):
+    def _is_in_report(self, record: Any) -> bool:
+        for name, kind in fields(type(record)).items():
+            item = getattr(record, name)
             innermost = item[0] if type(item) is tuple and item else item
-            self._in_cited |= isinstance(innermost, Frame) and innermost in self._cited
+            if isinstance(innermost, Frame) and innermost in self._cited:
+                return True
+            if kind is Text.SOURCE and isinstance(item, str) and item and self._is_shown(item):
+                return True
+        return False
+
+    def record(self, value: Any) -> Any:
+        outside, self._keeps_source = self._keeps_source, self._is_in_report(value)
         copied = super().record(value)
-        self._in_cited = outside
+        self._keeps_source = outside
         if isinstance(value, GuardMiss) and value.changed not in (Changed.VALUE, Changed.OTHER):
             # These are sizes, dtypes and the like, which the graphs give away in any case.
             return copied._replace(expected=value.expected, actual=value.actual)
