@@ -14,7 +14,7 @@ from support import FIXTURES, analyze_text, codes
 
 import xlalog
 from xlalog.model.run import Run
-from xlalog.model.sharding import UnshardedWeights
+from xlalog.model.sharding import SpmdModel
 from xlalog.model.terms import Term
 from xlalog.store import codec
 from xlalog.store.spelling import Keys
@@ -112,7 +112,7 @@ def test_a_capture_from_a_later_release_is_not_damaged(tmp_path):
     assert warning.code == "unknown-facts"
     assert all(name in warning.message for name in ("extra", "xlalog-later", "Weight.new"))
     assert (report.verdict, report.complete) == (before.verdict, before.complete)
-    assert xlalog.load(folder).facts(UnshardedWeights)[0].weights[0].name == "w"
+    assert xlalog.load(folder).facts(SpmdModel)[0].weights[0].name == "w"
 
 
 def test_a_bundle_from_a_later_release_opens(tmp_path):

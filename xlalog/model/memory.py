@@ -79,12 +79,13 @@ class MemoryLine(NamedTuple):
 class Basis(Term):
     """Where a peak's total comes from. In all but the first case its lines are an estimate.
 
-    It is the compiler's PLAN, the sizes that the RUNTIME printed after the compile, or what the
-    compiler's ERROR says that the graph needs. The rest are estimates, because the compile FAILED,
-    because the plan was NOT_KEPT though other graphs' were, or because the input has NO_PLANS.
+    It is the compiler's plan, or only the total of that plan, or the sizes that the runtime printed
+    after the compile, or what the compiler's error says that the graph needs. The rest say why the
+    total too is an estimate.
     """
 
     PLAN = "plan"
+    PLAN_TOTAL = "plan-total"
     RUNTIME = "runtime"
     ERROR = "error"
     FAILED = "compile-failed"
@@ -115,6 +116,7 @@ class PeakMemory(NamedTuple):
 
 _PROVENANCE = {
     Basis.PLAN: "by the compiler's own plan",
+    Basis.PLAN_TOTAL: "by the compiler's own plan; the lines are an estimate from its ops",
     Basis.RUNTIME: "by the runtime's own report; the lines are an estimate from its ops",
     Basis.ERROR: "by the error's own report; the lines are an estimate from its ops",
     Basis.FAILED: "an estimate from its ops, since the compile failed before it made a plan",

@@ -34,9 +34,13 @@ def _texts_in(hint: Any) -> Iterator[Text]:
             yield from _texts_in(member)
 
 
-@functools.cache
-def fields(kind: type) -> dict[str, Text]:
+def fields(record: object) -> dict[str, Text]:
     """Each field of a NamedTuple or dataclass, with the most private kind of text in its type."""
+    return _fields(typing.cast(Any, type(record)))
+
+
+@functools.cache
+def _fields(kind: Any) -> dict[str, Text]:
     hints = typing.get_type_hints(kind, include_extras=True)
     names = getattr(kind, "_fields", None) or [one.name for one in dataclasses.fields(kind)]
     return {name: _most_private(name, set(_texts_in(hints[name]))) for name in names}
@@ -65,7 +69,7 @@ class Copier:
         return text
 
     def record(self, value: Any) -> Any:
-        each = fields(type(value)).items()
+        each = fields(value).items()
         return replaced(value, {name: self.copy(getattr(value, name), kind) for name, kind in each})
 
     def entry(self, key: object, item: object, kind: Text) -> object:

@@ -9,19 +9,16 @@ from xlalog.report.copier import Copier, Text, fields, replaced
 T = TypeVar("T")
 
 
-@functools.cache
-def _quoting(kind: type) -> dict[str, bool]:
-    """The fields that hold source text, and whether each may be None."""
-    hints = typing.get_type_hints(kind)
-    names = (name for name, text in fields(kind).items() if text is Text.SOURCE)
-    return {name: type(None) in typing.get_args(hints[name]) for name in names}
+_hints = functools.cache(typing.get_type_hints)
 
 
 class _WithoutSource(Copier):
     def record(self, value: Any) -> Any:
+        kind: Any = type(value)
+        quoting = (name for name, text in fields(value).items() if text is Text.SOURCE)
         empty = {
-            name: None if is_optional else type(getattr(value, name))()
-            for name, is_optional in _quoting(type(value)).items()
+            name: None if type(None) in typing.get_args(_hints(kind)[name]) else type(getattr(value, name))()
+            for name in quoting
         }
         return super().record(replaced(value, empty))
 

@@ -79,6 +79,12 @@ cumulative_size; total_size - cumulative_size; allocation
   13.00MiB( 76%);    4.00MiB; allocation 2: size 4.00MiB, parameter 0, shape |{BIG}| at ShapeIndex {{}}:
   17.00MiB(100%);         0B; allocation 3: size 4.00MiB, color 1, preallocated-temp:
 """  # noqa: E501
+BY_MEMORY = f"""Memory Space: on chip (color=1)
+Total bytes: {4 * MIB} (4.00MiB)
+
+Memory Space: default (color=0)
+Total bytes: {13 * MIB} (13.00MiB)
+"""
 FILES = {".txt": RESULT, "-buffer-assignment.txt": ASSIGNMENT, "-memory-usage-report.txt": USAGE}
 
 
@@ -95,7 +101,8 @@ def dump(folder, endings, number=10, name="jit_step"):
 def test_the_plan_is_read_whatever_number_its_module_has(tmp_path, endings, number):
     report = xlalog.analyze(dump(tmp_path, endings, number), strict=True)
     peak = report.peak_memory
-    assert (peak.bytes, peak.estimated, peak.basis) == (13 * MIB, False, "plan")
+    basis = "plan" if "-buffer-assignment.txt" in endings else "plan-total"
+    assert (peak.bytes, peak.estimated, peak.basis) == (13 * MIB, False, basis)
     assert dict(peak.parts)["temporaries"] == 5 * MIB
     assert (report.summary.compilations, codes(report)) == (1, set())
 
@@ -108,7 +115,7 @@ def test_the_plan_gives_lines_and_a_bundle_keeps_it(tmp_path):
     assert analyze_text(tmp_path, data.getvalue(), "bundle.zip").peak_memory == peak
 
 
-@pytest.mark.parametrize("text", [ASSIGNMENT, USAGE, USAGE.replace("\n", "\r\n")])
+@pytest.mark.parametrize("text", [ASSIGNMENT, USAGE, BY_MEMORY, USAGE.replace("\n", "\r\n")])
 def test_a_plan_alone(tmp_path, text):
     assert analyze_text(tmp_path, text.encode()).peak_memory.bytes == 13 * MIB
 

@@ -65,7 +65,7 @@ def peak_of(context: Context, key: str, refused: Memory | None = None) -> Peak |
     memory = PeakMemory(
         key,
         total,
-        estimated=basis not in (Basis.PLAN, Basis.RUNTIME, Basis.ERROR),
+        estimated=basis not in (Basis.PLAN, Basis.PLAN_TOTAL, Basis.RUNTIME, Basis.ERROR),
         lines=_lines(context, held),
         parts=tuple((part, parts[part]) for part in MemoryPart),
         curve=_curve(in_use),
@@ -82,7 +82,7 @@ def _nearest_to_the_device(
     planned = context.graphs.parse(record.plan) if record.plan else optimised
     if optimised and optimised.assignment:
         graph = optimised
-    elif planned and planned.assignment:
+    elif planned and planned.assignment and any(planned.names):
         graph = _located_by_name(planned, optimised) if optimised else planned
     elif optimised and optimised.form == "hlo":
         graph = optimised
@@ -107,7 +107,9 @@ def reported_bytes(record: GraphRecord) -> int:
 
 
 def _basis(context: Context, record: GraphRecord, refused: Memory | None) -> tuple[Basis, int]:
-    """For a graph with no plan: the device's own figure, or else why there is none, and 0."""
+    """Where no plan names the ops: the device's own total, or else why there is none, and 0."""
+    if record.planned:
+        return Basis.PLAN_TOTAL, record.planned.planned_bytes or 0
     if refused:
         return (Basis.ERROR, refused.whole) if refused.whole else (Basis.FAILED, 0)
     if reported_bytes(record) >= _PRECISELY_REPORTED:

@@ -22,8 +22,7 @@ def is_read_whole(summary: FileSummary, head: bytes) -> bool:
     if _PROTO_NAME.search(summary.name):
         raise InputError("it is not an HLO proto" if head else "the proto is empty")
     is_optimised = _MODULE.match(summary.basename) and "after_optimizations" in summary.basename
-    starts = (*plan.STARTS, b"HloModule ") if is_optimised else plan.STARTS
-    return head[:100].replace(b"\r", b"").startswith(starts)
+    return bool(plan.START.match(head) or (is_optimised and head.startswith(b"HloModule ")))
 
 
 def read(summary: FileSummary, chunks: Iterable[bytes]) -> None:

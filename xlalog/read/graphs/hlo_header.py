@@ -9,7 +9,7 @@ from xlalog.model.errors import ParseError
 from xlalog.model.graph import Graph, Shape
 
 _DONATED = re.compile(r"\(([0-9]{1,9}), \{([0-9]{0,9})[0-9,]*\}(?:, \w+-alias)?\)")
-_LAYOUTS = re.compile(r"entry_computation_layout=\{(.*?)->(.*?)(?:, [a-z_]+=|$)")
+_LAYOUTS = re.compile(r"(.*?)->(.*?)(?:, [a-z_]+=|$)")
 _ARRAY = re.compile(r"\b[a-z][a-z0-9]{0,15}\[[^\]]{0,200}\](?:\{[^{}]{0,200}\})?")
 
 
@@ -28,7 +28,8 @@ def described_by(graph: Graph, header: str, shapes: Mapping[str, Shape]) -> Grap
     ]
     updated = (members.get(one) if one[1] else one[0] for one in donated)
     tiled: dict[int, Shape] = {}
-    if "T(" in header and (layouts := _LAYOUTS.search(header)):
+    asked = header.partition("entry_computation_layout=")[2]
+    if "T(" in asked and (layouts := _LAYOUTS.match(asked)):
         outputs = [node.id for node in graph.roots]
         for ids, text in zip((graph.inputs, outputs), layouts.groups(), strict=True):
             try:

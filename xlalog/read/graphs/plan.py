@@ -16,14 +16,18 @@ from xlalog.model.errors import ParseError
 from xlalog.model.graph import Assignment, Buffer, Graph, Shape
 from xlalog.read.graphs import hlo
 
-STARTS = (b"BufferAssignment:\nallocation ", b"Total bytes used: ")
+START = re.compile(
+    rb"BufferAssignment:\s+allocation |Total bytes used: .{1,50}\s+Allocations sorted"
+    rb"|Memory Space: .{1,50}\(color=[0-9]+\)\s+Total bytes: "
+)
 
-_TOTAL = re.compile(r"^Total bytes used: ([0-9]{1,18})", re.MULTILINE)
+# Newer reports give a total for each memory, and no list of allocations.
+_TOTAL = re.compile(r"(?:^Total bytes used|\(color=0\)\nTotal bytes): ([0-9]{1,18})", re.MULTILINE)
 _ALLOCATION = re.compile(
     r"allocation ([0-9]{1,9}): (?:0x\w{1,16}, )?size ([0-9]{1,18}(?:\.[0-9]{1,9})?)([KMGTP]?)(.*)"
 )
 _VALUE = re.compile(
-    r" value: <([0-9]{1,18}) ([^\s{>]+)(?:\{([0-9,]*)\})?[^>]*> "
+    r" value: <([0-9]{1,18}) ([^\s{>]{1,500})(?:\{([0-9,]*)\})?[^>]{0,50}> "
     r"\(size=([0-9]{1,18}),offset=([0-9]{1,18})\): (.*)"
 )
 _ELSEWHERE = re.compile(r", (?:color [1-9]|constant|thread-local)")
@@ -99,7 +103,8 @@ def parse(text: str) -> Graph:
     allocations, total = _allocations(text)
     alive = {(name, member): (int(a), int(b) + 1) for name, member, a, b in _LIVE.findall(text)}
     whole_run = 0, max((end for _, end in alive.values()), default=1)
-    nodes, buffers, arguments = _Nodes(text), [], {}
+    nodes, arguments = _Nodes(text), {}
+    buffers: list[Buffer] = []
     for one in allocations:
         parameter, is_output = _PARAMETER.search(one.traits), "maybe-live-out" in one.traits
         is_timed = one.values and all(value[:2] in alive for value in one.values)

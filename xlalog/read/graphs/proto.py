@@ -88,7 +88,7 @@ def parse(data: bytes) -> Graph:
 
 def _tiled(graph: Graph, asked: Any, tables: Tables) -> dict[int, Shape]:
     outputs = [node.id for node in graph.roots]
-    tiled = {}
+    tiled: dict[int, Shape] = {}
     for ids, shapes in (graph.inputs, asked.parameters), (outputs, asked.result.members):
         pairs = zip(ids, shapes, strict=True) if len(ids) == len(shapes) else ()
         tiled |= {id: tables.shape(shape) for id, shape in pairs if shape.layout.tiles}

@@ -67,7 +67,7 @@ class _Pruner(Copier):
         return repr(self._placeholders(text))
 
     def _is_in_report(self, record: Any) -> bool:
-        for name, kind in fields(type(record)).items():
+        for name, kind in fields(record).items():
             item = getattr(record, name)
             innermost = item[0] if type(item) is tuple and item else item
             if isinstance(innermost, Frame) and innermost in self._cited:
