@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import os
 import pathlib
@@ -75,7 +76,7 @@ def fix(
     command = job_command(words, python)
     if words[0] != "--":
         command[0] = os.path.abspath(command[0])
-    draft = Draft.of(project, _import_folder(words, project))
+    import_folder = _import_folder(words, project)
     folder = _usable_folder(output)
     say(
         f"the job will run up to {MOST_RUNS} times, for {plural(steps, 'step')} each, in a scratch "
@@ -86,13 +87,16 @@ def fix(
     with tempfile.TemporaryDirectory(prefix="xlalog-fix-", ignore_cleanup_errors=True) as scratch:
         trials = Trials(command, project, pathlib.Path(scratch).resolve(), time_limit, say)
         try:
-            first = trials.first(draft, steps)
+            first = trials.first(Draft.of(project, import_folder or "."), steps)
         except Stopped:
             raise NothingToJudge(
                 f"the job did not finish {plural(steps, 'step')} in {duration(time_limit)}. "
                 "Lower --steps, or raise --time-limit."
             ) from None
         _check_it_ran(first)
+        if import_folder is None:
+            folder_of_script = _script_folder(first, trials.scratch.own_file)
+            first = dataclasses.replace(first, draft=Draft.of(project, folder_of_script))
         search = Search(trials, first, allow_changes)
         try:
             search.run()
@@ -119,8 +123,11 @@ def fix(
     return result
 
 
-def _import_folder(words: Sequence[str], project: pathlib.Path) -> str:
-    """The folder that is first on the job's `sys.path`, where a new module can be imported from."""
+def _import_folder(words: Sequence[str], project: pathlib.Path) -> str | None:
+    """The folder that is first on the job's `sys.path`, where a new module can be imported from.
+
+    None if the words do not say, as when a shell script starts the job.
+    """
     if words[0] not in ("--", "-m"):
         script = pathlib.Path(words[0]).resolve()
         if not script.is_relative_to(project):
@@ -131,8 +138,14 @@ def _import_folder(words: Sequence[str], project: pathlib.Path) -> str:
         return str((script if script.is_dir() else script.parent).relative_to(project))
     before_module = itertools.takewhile(lambda word: word != "-m", words)
     scripts = (pathlib.Path(word).resolve() for word in before_module if word.endswith(".py"))
-    inside = (script.parent for script in scripts if script.is_relative_to(project))
-    return str(next(inside, project).relative_to(project))
+    inside = (str(s.parent.relative_to(project)) for s in scripts if s.is_relative_to(project))
+    return next(inside, "." if "-m" in words else None)
+
+
+def _script_folder(first: Trial, own_file: Callable[[str], str | None]) -> str:
+    """A script's frame is the outermost of a stack. Under `-m`, one of Python's own is."""
+    outermost = (one.frames[-1].file for one in first.report.problems if one.frames)
+    return os.path.dirname(next(filter(None, map(own_file, outermost)), "")) or "."
 
 
 def _usable_folder(output: Path | None) -> str:

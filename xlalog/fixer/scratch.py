@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _SOURCE = (".py", ".sh")
+_NEVER_EDITED = (".git", ".cache", "site-packages", "dist-packages", "node_modules")
 _MOST_ENTRIES = 1000  # A folder with more is data, and is linked whole.
 _MOST_ENTRIES_IN_ALL = 20_000
 _MOST_BYTES_IN_A_FOLDER = 4 << 20
@@ -50,10 +51,9 @@ class Scratch:
         if not path.is_relative_to(self.path):
             return None
         name = path.relative_to(self.path)
-        is_installed = not {"site-packages", "dist-packages"}.isdisjoint(name.parts)
         # `patch` refuses to follow a symbolic link.
         is_linked = (self.project / name).resolve() != self.project / name
-        return str(name) if name in self._copies and not is_installed and not is_linked else None
+        return str(name) if name in self._copies and not is_linked else None
 
     @contextlib.contextmanager
     def fresh(self, changed: dict[str, bytes]) -> Iterator[None]:
@@ -124,7 +124,7 @@ class Scratch:
         is_loop = (self.project / folder.parent).resolve().is_relative_to(real)
         is_environment = any(entry.name in ("pyvenv.cfg", "conda-meta") for entry in entries)
         is_ours = real == self.root.parent
-        is_large = len(entries) > _MOST_ENTRIES or folder.name == ".git"
+        is_large = len(entries) > _MOST_ENTRIES or folder.name in _NEVER_EDITED
         return not (is_loop or is_environment or is_ours or is_large)
 
     def _build(self) -> None:

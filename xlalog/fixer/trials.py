@@ -59,7 +59,9 @@ class Trial:
     def counts(self) -> Counts:
         ops = (op for op in self.run.counters if "::" in op and not op.startswith("xla::"))
         fallbacks = sum(self.run.counters[op] for op in ops if op != SCALAR_READ)
-        return Counts(self.run.compilations or 0, self.run.executions or 0, fallbacks)
+        # A cache on disk, which the run before has filled, must not pass for a cure.
+        compilations = max(self.run.compilations or 0, self.report.summary.graphs or 0)
+        return Counts(compilations, self.run.executions or 0, fallbacks)
 
     @property
     def products(self) -> int:
