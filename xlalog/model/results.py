@@ -73,7 +73,6 @@ class Digests(NamedTuple):
     tracks: tuple[Track, ...] = ()
     steps: int = 0
     syncs: int = 0
-    has_ended: bool = False
     half: Literal["bfloat16", "float16"] | None = None
     generators: Mapping[str, int] = {}
     follows_syncs: bool = False

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from types import FrameType
 
 from ...watcher import Process, Watcher
-from .chance import Chance
 from .checks import Checks
 from .device import Device
 from .digests import Digests
@@ -23,12 +23,15 @@ class Numbers(Watcher):
         settings = process.settings
         self.needs_every_sync = settings.results or settings.numbers
         self._taps = Taps()
-        parts = Device(process), self._taps, Models()
+        self._device = Device(process)
+        parts = self._device, self._taps, Models()
         self._wiring, self._ending = Wiring(*parts), Ending(*parts)
         self._checks = Checks(*parts) if settings.numbers else None
-        self._digests = Digests(*parts, Chance(process, self._taps)) if settings.results else None
-        if self._digests:
-            self._digests.plots_gradients = settings.numbers
+        self._digests = Digests(*parts, process) if settings.results else None
+        if self.needs_every_sync:
+            self._taps.before_function(
+                self._device.bindings, "_clear_pending_irs", self._drop_pending
+            )
         self._at_sync = self._taps.guarded(self._note_sync)
         self._saved: dict[str, object] = {}
 
@@ -47,12 +50,24 @@ class Numbers(Watcher):
 
     def in_forked_child(self) -> None:
         self._taps.is_open = False
+        if self._checks:
+            self._checks.leave()
 
     def after_counts(self) -> None:
         if self.process.runtime.has_started():
-            for part in filter(None, (self._checks, self._digests, self._ending)):
-                self._taps.guarded(part.at_end)()
+            self._taps.guarded(self._read_last)()
         self._taps.is_open = False
+
+    def _read_last(self) -> None:
+        if self._device.is_idle():
+            for part in filter(None, (self._checks, self._digests, self._ending)):
+                with contextlib.suppress(RuntimeError):  # The job's crash, once more.
+                    part.at_end()
+
+    def _drop_pending(self, *_: object) -> None:
+        """torch.compile traces with real tensors, and then discards all that is pending."""
+        for part in filter(None, (self._checks, self._digests)):
+            part.drop_pending()
 
     def _findings(self) -> dict[str, object]:
         found = {

@@ -10,7 +10,7 @@ from ...shield import outside_dynamo
 from .device import Device
 from .models import Models, held_by
 from .ops import Ops
-from .taps import Taps
+from .taps import Taps, caller
 
 
 class Checks:
@@ -23,8 +23,11 @@ class Checks:
         self._watch_thread()
         # The launchers run the job on a new thread, and begin with this.
         taps.before_function(device.bindings, "_xla_set_default_device", self._watch_thread)
-        taps.before_backward(lambda loss: self._ops and self._ops.note_sink("loss", loss))
+        taps.before_backward(lambda loss: self._ops and self._ops.note_loss(loss))
         taps.around_steps(None, lambda one: self._ops and self._ops.after_step(held_by(one)))
+        dynamo = sys.modules.get("torch._dynamo.eval_frame")
+        if hasattr(dynamo, "_maybe_set_eval_frame"):
+            taps.before_function(dynamo, "_maybe_set_eval_frame", self._step_aside)
 
     @property
     def _ops(self) -> Any:
@@ -35,12 +38,39 @@ class Checks:
         if self._ops is None and self._device.torch._C._current_graph_task_id() == -1:
             self._local.ops = Ops(self._device)
             self._every.append(self._ops)
-            _mode(self._device.torch, self._taps.guarded(self._ops.note)).__enter__()
+            # torch's stack of modes must not hold the last reference: Dynamo pops and pushes it.
+            self._local.mode = _mode(self._device.torch, self._taps.guarded(self._ops.note))
+            self._local.mode.__enter__()
+
+    def _step_aside(self, compiler: Any) -> None:
+        """Under any mode, torch.compile's guards fail at every call. It sets its `compiler` as it
+        begins, and the same frame sets the earlier one again as it ends."""
+        local = self._local
+        if getattr(local, "compiled_by", None) == id(caller()):
+            local.compiled_by = None
+            local.mode.__enter__()
+        elif compiler and self.leave():
+            local.compiled_by = id(caller())
+
+    def leave(self) -> bool:
+        """Take this thread's mode off, unless one of the job's lies over it."""
+        modes = self._device.torch._C
+        depth = modes._len_torch_dispatch_stack()
+        is_on_top = depth and modes._get_dispatch_stack_at(depth - 1) is vars(self._local).get(
+            "mode"
+        )
+        if is_on_top:
+            self._local.mode.__exit__(None, None, None)
+        return bool(is_on_top)
 
     def at_sync(self) -> None:
         if self._ops:
             self._ops.at_sync()
             self._describe(self._ops)
+
+    def drop_pending(self) -> None:
+        for ops in self._every if self._ops is None else [self._ops]:  # None in the backward pass.
+            ops.drop_pending()
 
     def catch_up(self) -> None:
         if self._ops:
@@ -49,8 +79,10 @@ class Checks:
 
     def at_end(self) -> None:
         for ops in self._every:
-            ops.at_end()
-            self._describe(ops)
+            try:
+                ops.at_end()
+            finally:
+                self._describe(ops)
 
     @property
     def is_partial(self) -> bool:
@@ -82,6 +114,7 @@ class Checks:
 
 def _mode(torch: Any, note: Any) -> Any:
     functionalize = torch._C.DispatchKey.Functionalize
+    exclude = torch._C._dispatch_tls_set_dispatch_key_excluded
 
     def dispatch(
         _: Any, function: Any, types: Any, arguments: Any = (), options: Any = None
@@ -90,11 +123,12 @@ def _mode(torch: Any, note: Any) -> Any:
         given = [one for each in nested for one in each if isinstance(one, torch.Tensor)]
         # Within a mode, torch_xla would make a new tensor without the wrapper that all others have.
         is_new = not any(one.is_xla for one in given)
-        if is_new:
-            torch._C._dispatch_tls_set_dispatch_key_excluded(functionalize, False)
-        result = function(*arguments, **(options or {}))
-        if is_new:
-            torch._C._dispatch_tls_set_dispatch_key_excluded(functionalize, True)
+        was_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded(functionalize)
+        exclude(functionalize, was_excluded and not is_new)
+        try:
+            result = function(*arguments, **(options or {}))
+        finally:
+            exclude(functionalize, was_excluded)
         if not is_new or getattr(result, "is_xla", False):
             note(function, arguments, given, result)
         return result
@@ -102,7 +136,7 @@ def _mode(torch: Any, note: Any) -> Any:
     members = {
         "__torch_dispatch__": outside_dynamo(dispatch),
         "supports_higher_order_operators": True,
-        # Otherwise torch.compile would leave the job's code uncompiled.
+        # Or a mode on any thread would keep torch.compile from compiling.
         "ignore_compile_internals": classmethod(lambda _: True),
     }
     return type("Mode", (sys.modules["torch.utils._python_dispatch"].TorchDispatchMode,), members)()

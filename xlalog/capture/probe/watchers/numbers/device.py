@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
+import dis
 import os
 import re
 import sys
@@ -16,7 +18,9 @@ _READS = ("TransferFromDeviceTime", "TransferFromServerTime")
 _REPORTED_READS = re.compile(
     rf"Metric: ({'|'.join(_READS)})\n  TotalSamples: \d+\n  Accumulator: .*\n((?:  .*\n)*)"
 )
+_NO_VALUE = re.compile(r"Data Handle: (?:None|Deleted)|NumShards: 0\n")
 _SAMPLES_KEPT = 1024
+_PATIENCE = 2.0
 
 
 class Device:
@@ -43,14 +47,26 @@ class Device:
         """For each, whether reading it would run a graph."""
         return list(self.bindings._check_tensor_need_materialization(list(tensors)))
 
-    def is_first_replica(self) -> bool:
-        """On a TPU v2 or v3, each process runs two copies of the job, in threads."""
+    def replica(self) -> int | None:
+        """Which device's thread this is. On a TPU v2 or v3, each process runs the job in two."""
         if (
             threading.current_thread() is threading.main_thread()
             or not self._process.runtime.has_started()
         ):
-            return True
-        return str(self.bindings._xla_get_default_device()).endswith(":0")
+            return None
+        return int(self.bindings._xla_get_default_device().rpartition(":")[2])
+
+    def is_idle(self) -> bool:
+        """At exit it may still wait for a collective whose peers are gone, and so would a read."""
+        done = threading.Event()
+
+        def wait() -> None:
+            with contextlib.suppress(RuntimeError):
+                self.bindings._xla_wait_device_ops([])
+                done.set()
+
+        _thread.start_new_thread(wait, ())
+        return done.wait(_PATIENCE)
 
     def read(self, tensors: Sequence[Any]) -> list[Any]:
         """CPU copies, of tensors that are not pending."""
@@ -58,18 +74,26 @@ class Device:
         states = [describe(one) if one.is_xla else "IR: None XLAData: None" for one in tensors]
         if placed := [one for one, state in zip(tensors, states) if "XLAData: None" not in state]:
             self.bindings._xla_sync_multi(placed[:1], [], wait=False)  # It waits, and runs nothing.
+        # Reading what a failed graph should have made would kill the process.
+        if any(_NO_VALUE.search(describe(one)) for one in placed):
+            raise RuntimeError("a tensor was never computed")
         # To read an upload or a copy that no sync has seen would change the job's next graph.
         tensors = [
             self._same_data(one) if "XLAData: None" in state and "IR: None" not in state else one
             for one, state in zip(tensors, states)
         ]
-        with self._own_reads.counted() if self._own_reads else contextlib.nullcontext():
-            # The runtime would gather a sharded tensor with a graph.
-            sharded = {at: self._shards(one) for at, one in enumerate(tensors) if self._split(one)}
-            whole = [one for at, one in enumerate(tensors) if at not in sharded]
-            copies = iter(self.bindings._xla_get_cpu_tensors(whole))
+        # The runtime would gather a sharded tensor with a graph.
+        sharded = {at: self._shards(one) for at, one in enumerate(tensors) if self._split(one)}
+        whole = [one for at, one in enumerate(tensors) if at not in sharded]
+        copies = iter(self._transfer(self.bindings._xla_get_cpu_tensors, whole))
         found = (sharded[at] if at in sharded else next(copies) for at in range(len(tensors)))
         return [one.detach() for one in found]
+
+    def _transfer(self, binding: Callable[[list[Any]], Any], tensors: list[Any]) -> Any:
+        if not any(one.is_xla for one in tensors):
+            return tensors
+        with self._own_reads.counted() if self._own_reads else contextlib.nullcontext():
+            return binding(tensors)
 
     def _same_data(self, tensor: Any) -> Any:
         return self.bindings._get_tensors_xla_device_data_node([tensor])[1][0]
@@ -80,7 +104,7 @@ class Device:
     def _shards(self, tensor: Any) -> Any:
         """With zeros where another host has the shard."""
         whole = self.torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
-        shards = self.bindings._get_local_shards([tensor])[0]
+        shards = self._transfer(self.bindings._get_local_shards, [tensor])[0]
         places = self.bindings._get_local_shard_replica_and_indices([tensor])[0]
         for (shard, _), (_, slices) in zip(shards, places):
             part = whole[slices if slices is Ellipsis else tuple(slices)]
@@ -90,15 +114,23 @@ class Device:
     def compute(self, tensors: Sequence[Any]) -> None:
         """Run what is pending, once the closing metrics are written, and take it out of the logs.
 
-        Not after a crash, whose graph would fail again, nor where a collective lacks its peers.
+        Not after a graph has failed, as it would again, nor where a collective lacks its peers.
         """
         waiting = [one for one, is_pending in zip(tensors, self.pending(tensors)) if is_pending]
-        if not waiting or hasattr(sys, "last_value") or self.bindings._xla_get_num_processes() > 1:
+        if not waiting or _may_have_failed() or self.bindings._xla_get_num_processes() > 1:
             return
         if self.bindings._xla_get_replication_devices_count() > 1:
             return
         with _files_restored(self._process.folder):
             self.bindings._xla_sync_multi(waiting, [], wait=True)
+
+
+def _may_have_failed() -> bool:
+    """An error that came from C++ may be the device's. A `raise`, as on seeing NaN, is not."""
+    last: Any = getattr(sys, "last_traceback", None)
+    while last and last.tb_next:
+        last = last.tb_next
+    return bool(last) and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] != "RAISE_VARARGS"
 
 
 @contextlib.contextmanager
@@ -144,19 +176,19 @@ class _OwnReads:
 
     @contextlib.contextmanager
     def counted(self) -> Iterator[None]:
-        """Until it ends, the metric is shown as it was: the probe's thread may look at any time."""
-        before = {name: self._metric(name) or (0, 0.0, ()) for name in _READS}
+        """Around one transfer. Meanwhile the metric is shown as it was, to other threads."""
+        before = {name: self._metric(name) for name in _READS}
         self._during = {name: self._jobs_metric(name) for name in _READS}
         try:
             yield
         finally:
-            for name, (count, nanoseconds, _) in before.items():
-                now = self._metric(name)
-                if now and now[0] > count:
-                    self._count += now[0] - count
-                    self._nanoseconds += now[1] - nanoseconds
-                    ours = [*self._samples, *now[2][count - now[0] :]]
-                    self._samples = dict.fromkeys(ours[-_SAMPLES_KEPT:])
+            for name, earlier in before.items():
+                if (now := self._metric(name)) and now[0] > (earlier[0] if earlier else 0):
+                    self._count += 1
+                    self._nanoseconds += now[2][-1][1]
+                    self._samples[now[2][-1]] = None
+            if len(self._samples) > _SAMPLES_KEPT:
+                del self._samples[next(iter(self._samples))]
             self._during = {}
 
     def _jobs_metric(self, name: str) -> Any:

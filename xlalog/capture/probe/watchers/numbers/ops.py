@@ -62,7 +62,8 @@ class Ops:
     def __init__(self, device: Device) -> None:
         self._device, self._torch = device, device.torch
         self._aten = device.torch.ops.aten
-        self._window, self._earlier = _Window(), _Window()
+        self._window = _Window()
+        self._closed: list[_Window] = []
         self._count = 0
         self.step = (0, 0)
         self.onset: _Sink | None = None
@@ -82,6 +83,8 @@ class Ops:
         self, function: Any, arguments: tuple[Any, ...], given: list[Any], result: Any
     ) -> None:
         """`given` holds the tensors among the arguments."""
+        while len(self._closed) > 1:
+            self._settle(self._closed.pop(0))
         name = function.__name__.partition(".")[0].rstrip("_")
         results = result if isinstance(result, (tuple, list)) else (result,)
         made = [self._inner(one) for one in results if isinstance(one, self._torch.Tensor)]
@@ -121,7 +124,8 @@ class Ops:
         else:
             number = node._sequence_nr()
             made_in, again = window.recomputed.get(number, (task, None))
-            first = window.forward.get(number) or self._earlier.forward.get(number)
+            earlier = self._closed[-1].forward if self._closed else {}
+            first = window.forward.get(number) or earlier.get(number)
             op.forward, op.gradient_of = (first if made_in == task else again), node.name()
         return op
 
@@ -200,6 +204,11 @@ class Ops:
         if (value := getattr(inner, _TAG, None)) and len(self._window.sinks) < _MOST_OPS:
             self._window.sinks.append(_Sink(kind, value, self.step, id(tensor), is_nan))
 
+    def note_loss(self, loss: Any) -> None:
+        if (inner := self._inner(loss)) is not None:
+            self._value(inner)  # It may come from compiled code.
+            self.note_sink("loss", inner)
+
     def after_step(self, weights: list[Any]) -> None:
         for weight in weights:
             self.note_sink("weight", weight)
@@ -208,13 +217,18 @@ class Ops:
             self._pack(loose)
 
     def at_sync(self) -> None:
-        self._settle(self._earlier)
-        self._earlier, self._window = self._window, _Window()
+        """Nothing is read here. A wait would hold up the other replica, and so a collective."""
+        if self._window.ops or self._window.sinks:
+            self._closed.append(self._window)
+            self._window = _Window()
         self.step = self.step[0] + 1, self.step[1]
 
+    def drop_pending(self) -> None:
+        self._window = _Window()
+
     def catch_up(self) -> None:
-        self._settle(self._earlier)
-        self._earlier = _Window()
+        while self._closed:
+            self._settle(self._closed.pop(0))
 
     def at_end(self) -> None:
         self.catch_up()
