@@ -98,6 +98,13 @@ def test_a_decoration_that_first_comes_late_is_learned(decoration):
     assert (set(summary.graphs), summary.unparsed.total, summary.cuts.total) == ({"ab", "cd"}, 0, 0)
 
 
+def test_a_value_that_is_always_infinite_is_looked_at_once():
+    steps = "".join(f"step {n}: loss={n / 7:.3f}, best=inf, lr=0.1\n" for n in range(20_000))
+    summary = read(f"{steps}step 20000: loss=nan, best=inf, lr=0.1\n".encode(), 10_000)
+    assert [fact.line for fact in summary.facts] == [20_001]
+    assert summary.lines_examined < 2000
+
+
 def test_every_sample_alone():
     for sample in SAMPLES:
         assert contents(read(sample)) == contents(line_by_line(sample))

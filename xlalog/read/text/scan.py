@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import bisect
 import functools
+import itertools
 from collections import deque
 from collections.abc import Iterable, Sequence
 
@@ -60,8 +61,9 @@ _NEAR = 4
 @functools.cache
 def anchors(finished: frozenset[type]) -> Anchors:
     """Of the readers that are not finished, and of the stages before them."""
-    of_readers = [text for reader in READERS if reader not in finished for text in reader.ANCHORS]
-    return Anchors([*of_readers, *cleanup.ANCHORS, *pasted.ANCHORS])
+    waiting = {reader: reader.ANCHORS for reader in READERS if reader not in finished}
+    common = waiting.pop(NanReader, ())
+    return Anchors(itertools.chain(*waiting.values(), cleanup.ANCHORS, pasted.ANCHORS), common)
 
 
 class _Rank:
@@ -162,6 +164,7 @@ class _File:
         self._untagged_waits = False
         self._perhaps_awake: set[_Rank] = set()
         self._reach = _NEAR
+        self._seen: set[bytes] = set()
         self._tail = bytearray()
         self.framer = framing.Framer(self._take, self._spill)
 
@@ -185,7 +188,7 @@ class _File:
         while not lines or at < len(lines):
             if self._is_idle():
                 if anchored is None:
-                    anchored = anchors(self._summary.finished).lines(text)
+                    anchored = anchors(self._summary.finished).lines(text, self._seen)
                 if not (run := _next_run(anchored, at)):
                     return
                 at, self._reach = run.start, len(run)

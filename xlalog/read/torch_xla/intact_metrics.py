@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from xlalog.model.metrics import Metric
 from xlalog.read.records import MetricsReport
-from xlalog.read.torch_xla.totals import COMPILES, EXECUTIONS, RUNNING, is_fallback
+from xlalog.read.torch_xla.totals import COMPILES, RUNNING, is_fallback
 from xlalog.read.torch_xla.units import parse_time
 
 _STEP = re.compile(rb"\[MetricsData; step=([0-9]{1,12})\]\n")
@@ -58,7 +58,6 @@ class IntactReport(NamedTuple):
     line: int
     step: int | None
     layout: Layout
-    executions: int
 
     def follows(self, other: IntactReport) -> bool:
         """Whether it is a new report, and not more of `other`."""
@@ -69,7 +68,8 @@ class IntactReport(NamedTuple):
         metrics = {}
         for name, heading in self.layout.running:
             samples, total = _numbers(self.text, heading)
-            metrics[name] = Metric(int(samples), parse_time(total.decode()))
+            is_needed = name == "CompileTime" or self.step is None
+            metrics[name] = Metric(int(samples), parse_time(total.decode()) if is_needed else None)
         has_compiles = any(name in metrics and metrics[name].samples for name in COMPILES)
         misses = 0 if has_compiles else _numbers(self.text, b"Counter: UncachedCompile\n")[0]
         return MetricsReport(metrics, {"UncachedCompile": int(misses)}, self.line)
@@ -91,8 +91,4 @@ def intact_report(record: bytes, line: int) -> IntactReport | None:
     if b"Error: " in record:  # Printed onto the end of a line of statistics.
         return None
     layout = _layout(tuple(parts[1::3]), tuple(parts[2::3]))
-    if layout is None:
-        return None
-    executed = (heading for name, heading in layout.running if name in EXECUTIONS)
-    executions = sum(int(_numbers(record, heading)[0]) for heading in executed)
-    return IntactReport(record, line, int(step[1]) if step else None, layout, executions)
+    return layout and IntactReport(record, line, int(step[1]) if step else None, layout)

@@ -105,7 +105,7 @@ class MetricsReader(Reader):
         self._step: int | None = None
         self._series = _ThinnedSeries(stream.series)
         self._waiting: IntactReport | None = None
-        self._falls = False
+        self._had_step = False
 
     def whole(self, buffer: bytes, start: int, end: int, number: int) -> bool:
         report = intact_report(buffer[start:end], number)
@@ -113,10 +113,8 @@ class MetricsReader(Reader):
             return False
         self.summary.fallback_ops.update(report.layout.fallback_ops)
         if self._waiting and report.follows(self._waiting):
-            # Both sides of a fall are recorded, and reports without a step are compared closely.
-            fell, self._falls = self._falls, report.executions < self._waiting.executions
-            is_plain = self._waiting.step and report.step and not (fell or self._falls)
-            if is_plain and self._series.drops_next():
+            # Metrics that were cleared are still too low when the next report is recorded.
+            if self._waiting.step and report.step and self._series.drops_next():
                 self._series.add(self._waiting.step, None)
             else:
                 self._record(self._waiting.running_totals(), self._waiting.step)
@@ -223,12 +221,14 @@ class MetricsReader(Reader):
             self.stream.series.clear()
         self.stream.report = self._completed(report)
         self._series.add(step, report)
+        self._had_step = step is not None
 
     def _starts_again(self, report: MetricsReport, step: int | None) -> bool:
         before = self.stream.report
         if before is None:
             return False
-        if step is not None:  # The step cannot tell: the backward pass's thread counts its own.
+        # The step itself cannot tell: the backward pass's thread counts its own from zero.
+        if step is not None or self._had_step:
             return 0 < report.executions < before.executions
         shared = (name for name in RUNNING if name in before.metrics and name in report.metrics)
         return not all(_can_follow(before.metrics[name], report.metrics[name]) for name in shared)
