@@ -33,7 +33,7 @@ class Runtime:
 
     def __init__(self, bindings: Any) -> None:
         self._xlac = bindings
-        self._cleared_misses = 0
+        self._cleared_misses = self._cleared_hits = 0
         self._can_switch_locations = hasattr(bindings, "_get_ir_debug")
 
     def has_started(self) -> bool:
@@ -59,10 +59,11 @@ class Runtime:
 
     def before_counters_clear(self) -> None:
         self._cleared_misses = self.cache_misses()
+        self._cleared_hits += self.counter("CachedCompile")
 
     def graphs_started(self) -> int:
-        """Since the counters were last cleared, and without Dynamo's."""
-        return self.counter("UncachedCompile") + self.counter("CachedCompile")
+        """Also before the job cleared the counters, but without Dynamo's."""
+        return self.cache_misses() + self._cleared_hits + self.counter("CachedCompile")
 
     def reruns(self) -> int:
         """How often a compiled graph was started again. Dynamo's graphs skip the counter."""
