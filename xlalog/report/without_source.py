@@ -17,7 +17,9 @@ class _WithoutSource(Copier):
         kind: Any = type(value)
         quoting = (name for name, text in fields(value).items() if text is Text.SOURCE)
         empty = {
-            name: None if type(None) in typing.get_args(_hints(kind)[name]) else type(getattr(value, name))()
+            name: None
+            if type(None) in typing.get_args(_hints(kind)[name])
+            else type(getattr(value, name))()
             for name in quoting
         }
         return super().record(replaced(value, empty))

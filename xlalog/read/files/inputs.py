@@ -26,7 +26,7 @@ _PASSED_OVER = re.compile(
 )
 
 
-class Source(NamedTuple):
+class InputFile(NamedTuple):
     """One file to read. `named` is false for those found inside a folder."""
 
     name: str
@@ -53,9 +53,9 @@ def is_passed_over(relative_path: str) -> bool:
     return bool(_PASSED_OVER.search(relative_path))
 
 
-def find(inputs: Sequence[str]) -> tuple[list[Source], list[str]]:
+def find(inputs: Sequence[str]) -> tuple[list[InputFile], list[str]]:
     """The files to read, in an order that the order of `inputs` does not change, and problems."""
-    found: dict[str, Source] = {}
+    found: dict[str, InputFile] = {}
     problems = []
     for name in inputs:
         try:
@@ -69,13 +69,13 @@ def find(inputs: Sequence[str]) -> tuple[list[Source], list[str]]:
     return sorted(found.values(), key=lambda source: natural(source.name)), problems
 
 
-def _file(path: str, named: bool = True) -> Source:
-    return Source(path, os.path.getsize(path) if os.path.isfile(path) else None, named)
+def _file(path: str, named: bool = True) -> InputFile:
+    return InputFile(path, os.path.getsize(path) if os.path.isfile(path) else None, named)
 
 
-def _local(name: str) -> list[Source]:
+def _local(name: str) -> list[InputFile]:
     if name == STDIN:
-        return [Source(STDIN, None)]
+        return [InputFile(STDIN, None)]
     if os.path.isdir(name):
         if not (inside := list(_walk(name))):
             raise InputError(f"{name} holds no logs. Make some with `xlalog capture train.py`.")
@@ -94,7 +94,7 @@ def _local(name: str) -> list[Source]:
     return [_file(path) for path in paths] or _missing(name)
 
 
-def _missing(name: str) -> list[Source]:
+def _missing(name: str) -> list[InputFile]:
     if "\n" in name:
         raise InputError("an input is a path, not a log's text. Save the text to a file first.")
     raise InputError(
@@ -102,7 +102,7 @@ def _missing(name: str) -> list[Source]:
     )
 
 
-def _walk(top: str) -> Iterator[Source]:
+def _walk(top: str) -> Iterator[InputFile]:
     for folder, subfolders, files in os.walk(top):
         subfolders[:] = [name for name in subfolders if not is_passed_over(name + "/")]
         for name in files:
@@ -111,9 +111,9 @@ def _walk(top: str) -> Iterator[Source]:
                 yield _file(path, named=False)
 
 
-def _remote(url: str) -> list[Source]:
+def _remote(url: str) -> list[InputFile]:
     found = remote.files(url)
     sources = [
-        Source(name, size, not path) for name, size, path in found if not is_passed_over(path)
+        InputFile(name, size, not path) for name, size, path in found if not is_passed_over(path)
     ]
     return sources or _missing(url)

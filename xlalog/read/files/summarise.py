@@ -13,7 +13,7 @@ from xlalog.read.dynamo import trace
 from xlalog.read.files import archives, compiler_files, decode, exports
 from xlalog.read.files.archives import Peeked
 from xlalog.read.files.bombs import unless_a_bomb
-from xlalog.read.files.inputs import STDIN, Source, is_passed_over
+from xlalog.read.files.inputs import STDIN, InputFile, is_passed_over
 from xlalog.read.profile import xplane
 from xlalog.read.records import FileSummary
 from xlalog.read.text import binary, scan
@@ -27,7 +27,7 @@ _OUR_REPORT = re.compile(
 _Stored = Callable[[], int]
 
 
-def summarise(source: Source, on_read: Callable[[int], None] | None = None) -> list[FileSummary]:
+def summarise(source: InputFile, on_read: Callable[[int], None] | None = None) -> list[FileSummary]:
     """One summary, or one for each file of an archive. Failures are recorded, not raised."""
     name = "stdin" if source.name == STDIN else source.name.replace(os.sep, "/")
     try:

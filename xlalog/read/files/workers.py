@@ -11,7 +11,7 @@ from typing import Any
 
 from xlalog.model.errors import InputError
 from xlalog.read import limits
-from xlalog.read.files.inputs import STDIN, Source
+from xlalog.read.files.inputs import STDIN, InputFile
 from xlalog.read.files.summarise import summarise
 from xlalog.read.records import FileSummary
 
@@ -23,7 +23,7 @@ _WORKER_WAIT = 60
 
 
 def summaries(
-    sources: list[Source], jobs: int | None, scheduler: str | None, on_read: OnRead
+    sources: list[InputFile], jobs: int | None, scheduler: str | None, on_read: OnRead
 ) -> Iterator[list[FileSummary]]:
     """Each source's summaries. `jobs` of None uses every core if the input is big enough."""
     portable = [source for source in sources if source.size is not None and source.name != STDIN]
@@ -50,7 +50,7 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _in_processes(sources: list[Source], jobs: int) -> Iterator[list[FileSummary]]:
+def _in_processes(sources: list[InputFile], jobs: int) -> Iterator[list[FileSummary]]:
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
     pool = ProcessPoolExecutor(jobs)
@@ -62,11 +62,11 @@ def _in_processes(sources: list[Source], jobs: int) -> Iterator[list[FileSummary
         pool.shutdown(cancel_futures=True)
 
 
-def _summarise_from(source: Source, folder: str) -> list[FileSummary]:
+def _summarise_from(source: InputFile, folder: str) -> list[FileSummary]:
     return summarise(source._replace(relative_to=folder))
 
 
-def _on_cluster(sources: list[Source], address: str) -> Iterator[list[FileSummary]]:
+def _on_cluster(sources: list[InputFile], address: str) -> Iterator[list[FileSummary]]:
     try:
         from distributed import Client
     except ImportError:

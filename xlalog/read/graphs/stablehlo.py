@@ -28,7 +28,7 @@ _INSIDE = ("%", "}", "^", '"', "return", "func.", "stablehlo.", "mhlo.", "reduce
 _ELEMENTS = {"i1": "pred", "complex<f32>": "c64", "complex<f64>": "c128"}
 
 
-class _Place(NamedTuple):
+class _Location(NamedTuple):
     """A location before its aliases are looked up. `parts` are aliases or other places."""
 
     name: str | None = None
@@ -38,11 +38,11 @@ class _Place(NamedTuple):
     depth: int = 0
 
 
-def _nested(parts: list[Any], name: str | None = None) -> _Place:
+def _nested(parts: list[Any], name: str | None = None) -> _Location:
     depth = 1 + max((getattr(part, "depth", 0) for part in parts), default=0)
     if depth > limits.BRACKET_DEPTH:
         raise ParseError("a location nests too deeply")
-    return _Place(name, parts=tuple(parts), depth=depth)
+    return _Location(name, parts=tuple(parts), depth=depth)
 
 
 def _unquote(text: str) -> str:
@@ -73,34 +73,34 @@ class _Builder(Transformer[Any, Any]):
     def token(self, _: list[str]) -> Shape:
         return Shape("token")
 
-    def alias(self, children: list[str]) -> _Place:
-        return _Place(parts=(str(children[0]),))
+    def alias(self, children: list[str]) -> _Location:
+        return _Location(parts=(str(children[0]),))
 
-    def unknown(self, _: list[str]) -> _Place:
-        return _Place()
+    def unknown(self, _: list[str]) -> _Location:
+        return _Location()
 
-    def position(self, children: list[str]) -> _Place:
+    def position(self, children: list[str]) -> _Location:
         source, line, _ = re.sub(r" to \d*:\d+$", "", children[0]).rsplit(":", 2)
-        return _Place(frames=source_frames(_unquote(source), int(line)))
+        return _Location(frames=source_frames(_unquote(source), int(line)))
 
-    def named(self, children: list[Any]) -> _Place:
+    def named(self, children: list[Any]) -> _Location:
         return _nested(children[1:], _unquote(children[0]))
 
-    def call_site(self, children: list[str]) -> _Place:
-        return _Place(parts=(str(children[0]), str(children[1])), is_call=True)
+    def call_site(self, children: list[str]) -> _Location:
+        return _Location(parts=(str(children[0]), str(children[1])), is_call=True)
 
-    def fused(self, children: list[_Place]) -> _Place:
+    def fused(self, children: list[_Location]) -> _Location:
         return _nested(children)
 
 
 GRAMMAR = Grammar("stablehlo", [["types", "location"]], _Builder())
 _TYPES = GRAMMAR.pieces("types")
-_PLACES = GRAMMAR.pieces("location")
+_LOCATIONS = GRAMMAR.pieces("location")
 
 _Resolved = tuple[str | None, Stack]
 
 
-def _resolve(place: _Place | str, aliases: dict[str, _Resolved]) -> _Resolved:
+def _resolve(place: _Location | str, aliases: dict[str, _Resolved]) -> _Resolved:
     """The scope and stack of a location. MLIR defines an alias before any that uses it."""
     if isinstance(place, str):
         return aliases.get(place, (None, ()))
@@ -162,7 +162,7 @@ class _Function:
 
     def read(self, statement: str) -> None:
         if definition := _DEFINITION.match(statement):
-            place = _PLACES[statement[definition.end() :]]
+            place = _LOCATIONS[statement[definition.end() :]]
             self._aliases[definition[1]] = _resolve(place, self._aliases)
         elif statement.startswith("func.func"):
             self._arguments(statement)
@@ -202,7 +202,7 @@ class _Function:
         )
 
     def _add(self, names: list[str], node: Node, location: str) -> None:
-        scope, frames = _resolve(_PLACES[location], self._aliases)
+        scope, frames = _resolve(_LOCATIONS[location], self._aliases)
         index = len(self.nodes)
         self.nodes.append(node._replace(id=index, scope=scope, frames=frames))
         for output, name in enumerate(names):

@@ -7,14 +7,16 @@ backward pass. So dumps give the events, and blocks say which compiled and add w
 
 from __future__ import annotations
 
+import re
 from array import array
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 
 from xlalog.model.run import Event
 from xlalog.model.terms import Cause
-from xlalog.read.records import Entry, Log
+from xlalog.read.records import Entry, FileSummary, Log
 
+_PART = re.compile(r"analysis-([0-9]{1,9})\.part")
 _RUNS = ("execute", "replay")
 
 
@@ -52,6 +54,29 @@ def extend(log: Log, more: Log) -> None:
     indexes = [log.index(entry) for entry in more.entries]
     log.order.extend(map(indexes.__getitem__, more.order))
     log.cut |= more.cut
+
+
+def join_parts(summaries: Iterable[FileSummary]) -> None:
+    """Move the blocks of each folder's parts and of its analysis.log, in order, to the first.
+
+    `--light` packs a long analysis.log into such parts.
+    """
+    folders: dict[str, list[tuple[float, FileSummary]]] = defaultdict(list)
+    for summary in summaries:
+        if part := _PART.fullmatch(summary.basename):
+            folders[summary.folder].append((int(part[1]), summary))
+        elif summary.basename == "analysis.log":
+            folders[summary.folder].append((float("inf"), summary))
+    for numbered in folders.values():
+        numbered.sort(key=lambda pair: pair[0])
+        streams = [summary.streams[""] for _, summary in numbered if "" in summary.streams]
+        for later in streams[1:]:
+            extend(streams[0].blocks, later.blocks)
+            later.blocks = Log()
+        numbers = [number for number, _ in numbered if isinstance(number, int)]
+        if numbers and streams and len(numbers) < numbers[-1]:
+            streams[0].blocks.cut = True
+            numbered[0][1].cut("a missing part of analysis.log")
 
 
 def tally(logs: Iterable[Log], *roles: str) -> Counter[str | None]:

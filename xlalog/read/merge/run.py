@@ -7,8 +7,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from xlalog.model.crash import Crash
-from xlalog.model.dynamo import DynamoLog
-from xlalog.model.front_end import JaxPrograms
 from xlalog.model.graph import Stack
 from xlalog.model.metrics import Series, Symptom
 from xlalog.model.run import (
@@ -17,7 +15,6 @@ from xlalog.model.run import (
     GraphRecord,
     Losses,
     Notice,
-    Recorded,
     Run,
     Timeline,
 )
@@ -25,12 +22,11 @@ from xlalog.model.wording import listing, plural
 from xlalog.read.crashes.meaning import interpreted
 from xlalog.read.files.inputs import natural
 from xlalog.read.graphs.forms import StoredGraph, digest
-from xlalog.read.merge import compiler_dumps, jobs
+from xlalog.read.merge import compiler_dumps, facts, jobs
 from xlalog.read.merge.captures import Captures
-from xlalog.read.merge.dynamo import without_repeats
 from xlalog.read.merge.hosts import Host, Rank
-from xlalog.read.merge.parts import join_parts
-from xlalog.read.merge.ranks import rank_of, rank_of_tag, unique_names
+from xlalog.read.merge.joining import join_parts
+from xlalog.read.merge.ranks import rank_of_tag, unique_names
 from xlalog.read.profile import programs
 from xlalog.read.records import FileSummary, Stream
 from xlalog.read.torch_xla.profiler import keep_worst
@@ -79,11 +75,7 @@ def merge(inputs: Sequence[str], summaries: list[FileSummary], graphs: Graphs) -
     labels = {job: f"{scripts[turn]}#{turn + 1}" for job, turn in turns.items() if scripts[1:]}
     names = unique_names([one.identity._replace(program=labels.get(job, "")) for one, job in ranks])
     timelines = _timelines(ranks, names, turns)
-    # A job that ran without the probe has only what Dynamo printed.
-    printed = [fact for one in consoles for fact in _facts(one) if isinstance(fact, DynamoLog)]
-    recorded = without_repeats(
-        [*_recorded(hosts, names), *(Recorded((), log) for log in printed if timelines)]
-    )
+    recorded = facts.recorded(hosts, names, consoles)
     reports = [pair for host in hosts for pair in host.reports]
     report, stream = max(reports, key=lambda pair: pair[0].executions, default=(None, None))
     if stream and len(homes := [s for s in logs if any(x.report for x in s.streams.values())]) == 1:
@@ -97,7 +89,7 @@ def merge(inputs: Sequence[str], summaries: list[FileSummary], graphs: Graphs) -
     fallbacks = _fallbacks(logs, named)
     compilations = sum(compiled for _, compiled in counts)
     if not timelines:
-        compilations = compilations or sum(map(_compilations, recorded))
+        compilations = compilations or sum(map(facts.compilations, recorded))
     metrics, counters = (report.metrics, report.counters) if report else ({}, {})
     return Run(
         inputs=tuple(inputs),
@@ -149,30 +141,6 @@ def _by_host(summaries: list[FileSummary], captures: Captures) -> dict[str, list
         folder = captures.process_of(summary)
         groups[folder or (f"{summary.folder}/" if by_folder else "/")].append(summary)
     return groups
-
-
-def _recorded(hosts: list[Host], names: list[str]) -> Iterator[Recorded]:
-    """`names` are those of all the hosts' ranks, in order."""
-    unused = iter(names)
-    for host in hosts:
-        own = tuple(next(unused) for _ in host.ranks)
-        yield from (Recorded(own, fact) for summary in host.summaries for fact in _facts(summary))
-
-
-def _facts(summary: FileSummary) -> Iterator[object]:
-    """A file's facts. Dynamo's get the rank that their line prefix or the file's name gives."""
-    for fact in summary.facts:
-        if isinstance(fact, DynamoLog):
-            yield fact._replace(rank=rank_of(summary, Stream(fact.rank or "")))
-        else:
-            yield fact
-
-
-def _compilations(recorded: Recorded) -> int:
-    """What a front end compiled, for an input that holds nothing of torch_xla's."""
-    if isinstance(recorded.fact, JaxPrograms):
-        return len(recorded.fact.graphs)
-    return recorded.fact.compilations if isinstance(recorded.fact, DynamoLog) else 0
 
 
 def _timelines(

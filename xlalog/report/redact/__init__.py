@@ -23,7 +23,7 @@ from xlalog.report.redact import (
     secrets,
 )
 from xlalog.report.redact.names import Names
-from xlalog.report.redact.spans import ARGUMENT, CONSTANT, MASK, SECRET, Finder, Numbering, splice
+from xlalog.report.redact.spans import ARGUMENT, CONSTANT, MASK, SECRET, Numbering, Search, splice
 
 T = TypeVar("T")
 
@@ -106,12 +106,12 @@ class Redactor:
         kinds, names = self._kinds, self._names
         text = splice(text, constants.large(text), kinds)
         text = kernels.with_paths_rewritten(text, self.text)
-        by_name: list[Finder] = [
+        by_name: list[Search] = [
             lambda text: secrets.by_value(text, self._secrets),
             secret_forms.by_form,
             named_secrets.by_name,
         ]
-        by_look: list[Finder] = [
+        by_look: list[Search] = [
             names.known_homes,
             names.usual_homes,
             lambda text: addresses.emails(text, self._emails),

@@ -6,7 +6,7 @@ import bisect
 import re
 from collections.abc import Iterator
 
-from xlalog.report.redact.spans import Finder, Span
+from xlalog.report.redact.spans import Search, Span
 
 _CODE = re.compile(r"\[(?:[0-9;]{1,40}m|(?<=\x1b\[)[mK])")
 # The escape character: raw, spelled out, or as a paste leaves it. A paste may also drop it.
@@ -21,7 +21,7 @@ def removed(text: str) -> str:
     return "".join(text[start:end] for start, end in _between_codes(text))
 
 
-def ignoring(find: Finder) -> Finder:
+def ignoring(find: Search) -> Search:
     """The same finder, blind to colour codes. Those inside what it finds are replaced with it."""
 
     def find_without_colours(text: str) -> Iterator[Span]:

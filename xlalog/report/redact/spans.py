@@ -1,4 +1,4 @@
-"""What the finders share.
+"""What the searches for things to redact share.
 
 They run over hundreds of megabytes, so each pattern starts with a literal, which `re` scans for
 quickly, and looks at what precedes a match only through a window of fixed size.
@@ -40,7 +40,7 @@ class Span(NamedTuple):
     placeholder: str
 
 
-Finder = Callable[[str], Iterable[Span]]
+Search = Callable[[str], Iterable[Span]]
 """What to replace in a text, in order."""
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from xlalog.analysis.code import statements
 from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context
 from xlalog.analysis.forward_lines import attributions
@@ -14,8 +16,7 @@ from xlalog.model.memory import Pile
 
 _DTYPE = re.compile(r"torch\.(bfloat|float|uint|int|complex|bool)(.*)")
 _XLA_TYPES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "s", "complex": "c", "bool": "pred"}
-_ASSIGNED = re.compile(r"([A-Za-z_]\w{0,80})(?:, *\w+)* *=[^=]")
-_ADDS = r"(?:\.(?:append|appendleft|extend|add|insert|update)\(|\[[^\]]*\] *=[^=]| *\+=)"
+_ADDING = ("append", "appendleft", "extend", "add", "insert", "update")
 _GRAPHS_SEARCHED = 8
 _LINES_SEARCHED = 200
 
@@ -71,22 +72,36 @@ def maker_of(context: Context, ranks: Ranks, pile: Pile) -> Maker:
 
 def keeping_line(context: Context, made: Frame | None, holder: str | None) -> Frame | None:
     """The next line that adds to the holder; or, if that has no name, adds what `made` assigns."""
-    variable = _variable_set_at(context, made)
-    if made is None or not (holder or variable):
+    variables = _set_at(context, made)
+    if made is None or not (holder or variables):
         return None
-    pattern = rf"\b{re.escape(holder)}{_ADDS}" if holder else rf"\w{_ADDS}.*\b{variable}\b"
-    frames = (Frame("", made.file, made.line + below) for below in range(_LINES_SEARCHED))
-    return next(
-        (one for one in frames if re.search(pattern, context.sources.line(one) or "")), None
-    )
+    for below in range(_LINES_SEARCHED):
+        frame = Frame("", made.file, made.line + below)
+        for collection, added in _additions(context, frame):
+            if collection.rpartition(".")[2] == holder or (not holder and variables & added):
+                return frame
+    return None
 
 
-def _variable_set_at(context: Context, frame: Frame | None) -> str | None:
-    found = _ASSIGNED.match(context.sources.line(frame) or "")
-    return found[1] if found else None
+def _set_at(context: Context, frame: Frame | None) -> set[str]:
+    return set(statements.assigned(statements.parsed(context.sources.line(frame))))
+
+
+def _additions(context: Context, frame: Frame | None) -> Iterator[tuple[str, set[str]]]:
+    """What a line adds to, and the names in what it adds: `kept.append(x)`, `total += x`."""
+    for node in statements.nodes(statements.parsed(context.sources.line(frame))):
+        match node:
+            case ast.Call(ast.Attribute(collection, method)) if method in _ADDING:
+                pass
+            case ast.Assign([ast.Subscript(collection)]) | ast.AugAssign(collection):
+                pass
+            case _:
+                continue
+        while isinstance(collection, ast.Subscript):
+            collection = collection.value
+        yield statements.name_of(collection), set(statements.used(node))
 
 
 def _is_added(context: Context, made: Frame | None, holder: str | None) -> bool:
-    line = context.sources.line(keeping_line(context, made, holder))
-    variable = _variable_set_at(context, made)
-    return bool(line and variable and re.search(rf"\b{variable}\b", line))
+    additions = _additions(context, keeping_line(context, made, holder))
+    return any(_set_at(context, made) & added for _, added in additions)
