@@ -15,9 +15,9 @@ from support import FIXTURES, analyze_text, codes
 import xlalog
 from xlalog.model.run import Run
 from xlalog.model.sharding import SpmdModel
-from xlalog.model.terms import Term
+from xlalog.model.terms import Cause, Term
 from xlalog.store import codec
-from xlalog.store.spelling import Keys
+from xlalog.store.keys import KEYS, Keys
 
 FORMATS = FIXTURES / "formats"
 
@@ -134,16 +134,26 @@ def test_an_old_key_is_unknown_until_it_is_upgraded_or_dropped(monkeypatch):
     def upgrade(old):
         return {"errors": old["crashes"]} | old if "crashes" in old else old
 
-    keys = Keys(Renamed, dropped="crashes unused", upgrade=upgrade)
-    monkeypatch.setitem(codec.spellings(), Renamed, keys)
+    keys = Keys(dropped="crashes unused", upgrade=upgrade)
+    monkeypatch.setitem(KEYS, Renamed, keys)
     assert codec._record_loader(Renamed)({"crashes": 2, "unused": 1}, Renamed) == (2, "default")
 
 
 @pytest.mark.parametrize("path", sorted(FORMATS.iterdir()), ids=lambda path: path.name)
 def test_every_key_of_a_frozen_file_is_still_known(path):
-    """A field that is renamed or removed needs an entry in `store/keys`."""
+    """A field that is renamed or removed needs an entry in `store/keys.py`."""
     warnings = {one.code: one.message for one in xlalog.load(path).warnings}
     assert (warnings.get("unknown-facts"), warnings.get("damaged-capture")) == (None, None)
+
+
+def test_the_stored_words_for_causes_never_change():
+    """A report may reword one, but then `WORDS` must keep the old word."""
+    released = (
+        "explicit sync, loader step end, StepTrace exit, torch_xla.compile, torch_xla.compile "
+        "entry, dynamo input sync, dynamo graph, tensor value read, CPU fallback, backward pass, "
+        "eager op, unknown"
+    ).split(", ")
+    assert len({codec.load(word, Cause) for word in released}) == len(released)
 
 
 def example(kind, within=()):

@@ -9,14 +9,12 @@ from __future__ import annotations
 import collections.abc
 import contextvars
 import dataclasses
-import enum
 import functools
 import importlib
 import inspect
 import pkgutil
 import typing
 from collections.abc import Callable, Collection, Iterator
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from xlalog import model
@@ -24,8 +22,7 @@ from xlalog.model.facts import FACTS
 from xlalog.model.run import GraphBody, Notice
 from xlalog.model.terms import Term
 from xlalog.model.wording import listing
-from xlalog.store import keys as subjects
-from xlalog.store.spelling import Codes, Keys
+from xlalog.store.keys import KEYS, WORDS, Keys
 
 if TYPE_CHECKING:
     import cattrs
@@ -67,35 +64,20 @@ def unknown_notices(unknown: Collection[str]) -> Iterator[Notice]:
         )
 
 
-def _import_all(package: ModuleType) -> list[ModuleType]:
-    names = (f"{package.__name__}.{one.name}" for one in pkgutil.iter_modules(package.__path__))
-    return [importlib.import_module(name) for name in names]
-
-
-@functools.cache
-def spellings() -> dict[type, Keys | Codes]:
-    return {one.model: one for module in _import_all(subjects) for one in module.STORED}
-
-
 @functools.cache
 def fact_types() -> dict[str, type]:
-    _import_all(model)
-    listed = (one for one in spellings().values() if isinstance(one, Keys))
-    return FACTS | {one.document: one.model for one in listed if one.document}
+    for module in pkgutil.iter_modules(model.__path__):
+        importlib.import_module(f"{model.__name__}.{module.name}")
+    return FACTS
 
 
 def is_record(kind: Any) -> bool:
     return isinstance(kind, type) and (hasattr(kind, "_fields") or dataclasses.is_dataclass(kind))
 
 
-def _keys(kind: type) -> Keys:
-    spelled = spellings().get(kind)
-    return spelled if isinstance(spelled, Keys) else Keys(kind)
-
-
 def stored_fields(kind: type) -> dict[str, Any]:
     """The type of each field that is stored."""
-    derived = _keys(kind).derived.split()
+    derived = KEYS.get(kind, Keys()).derived.split()
     return {name: one for name, one in typing.get_type_hints(kind).items() if name not in derived}
 
 
@@ -137,11 +119,11 @@ def _mapping_loader(kind: Any) -> Loader:
 
 
 def _record_loader(kind: type) -> Loader:
-    keys, fields, each = _keys(kind), stored_fields(kind), _converter().structure
+    keys, fields, each = KEYS.get(kind, Keys()), stored_fields(kind), _converter().structure
     known = {*fields, *keys.dropped.split()}
     parameters = inspect.signature(kind).parameters.values()
     required = {one.name for one in parameters if one.default is one.empty}
-    required.update(key for key in keys.keys.split() if key in fields)
+    required.update(keys.required.split())
 
     def load_record(data: Any, _: type) -> Any:
         data = _exactly(dict, data)
@@ -164,16 +146,13 @@ def _record_dumper(kind: type) -> Callable[[Any], dict[str, Any]]:
     return lambda value: {key: each(getattr(value, key), one) for key, one in fields.items()}
 
 
-@functools.cache
-def _words(kind: type[Term]) -> dict[enum.Enum, str]:
-    codes = spellings().get(kind)
-    spelled = codes.members if isinstance(codes, Codes) else {}
-    return {one: one.value for one in kind} | {one: word for word, one in spelled.items()}
+def _word(term: Term) -> str:
+    return WORDS.get(type(term), {}).get(term, term.value)
 
 
-def _load_term(data: Any, kind: type[Term]) -> enum.Enum:
-    for member, word in _words(kind).items():
-        if word == data:
+def _load_term(data: Any, kind: type[Term]) -> Term:
+    for member in kind:
+        if _word(member) == data:
             return member
     raise ValueError(f"{_exactly(str, data)[:40]!r} is not a known {kind.__name__}")
 
@@ -210,5 +189,5 @@ def _converter() -> cattrs.Converter:
     converter.register_structure_hook_func(lambda kind: kind is object, _load_fact)
     converter.register_unstructure_hook_func(lambda kind: kind is object, _dump_fact)
     converter.register_structure_hook(Term, _load_term)
-    converter.register_unstructure_hook(Term, lambda term: _words(type(term))[term])
+    converter.register_unstructure_hook(Term, _word)
     return converter

@@ -1,1 +1,0 @@
-"""Where stored data differs from the model's fields. `store.codec` reads each module's `STORED`."""
