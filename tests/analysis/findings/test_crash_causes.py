@@ -232,6 +232,7 @@ def test_dynamos_error_without_a_traceback(tmp_path, prefix, name):
 def test_a_reason_on_its_threads_next_line(tmp_path, prefix):
     ours = ["Status: Internal: From /job:tpu_worker/replica:0/task:0:", "The chip fell over."]
     lines = [(51, ours[0]), *((52 + n % 3, "other words") for n in range(40)), (51, ours[1])]
-    text = "".join(f"{prefix.format(thread)}{line}\n" for thread, line in [*lines, (52, "more")])
+    logged = [f"{prefix.format(thread)}{line}\n" for thread, line in [*lines, (52, "more")]]
+    text = "".join(line.replace("E", "I") if " 53 " in line else line for line in logged)
     (crash,) = analyze_text(tmp_path, text).problems
     assert crash.message == "\n".join(ours)

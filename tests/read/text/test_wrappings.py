@@ -142,6 +142,11 @@ def test_cleared_metrics_are_owned_up_to(tmp_path, second, is_another_run):
     assert ("several-runs" in codes(report)) == is_another_run
 
 
+def test_the_last_reports_of_two_runs_of_one_length(tmp_path):
+    text = "".join(f"[MetricsData; step=500]\n{totals(2, seconds, 500)}" for seconds in (40, 20))
+    assert "several-runs" in codes(analyze_text(tmp_path, text))
+
+
 def test_metrics_cleared_in_the_middle_of_a_long_series(tmp_path):
     runs = [*range(1, 1102), *range(1, 1300)]
     text = "".join(f"[MetricsData; step={at}]\n{totals(2, 40, n)}" for at, n in enumerate(runs))

@@ -30,7 +30,8 @@ ZERO_DIGITS = bytes.maketrans(b"123456789", b"000000000")
 _OPENS_A_RECORD = re.compile(
     rb"(?:Metric: |Counter: |Traceback |IR \{|HloModule |\[[A-Z]|#loc|module @)|.{0,30}Analysis: ="
 )
-_ERROR_PREFIX = re.compile(rb"E(?:\d{4} [\d:.]+)? +(\d+) +[\w./\-]+\.(?:cc|cpp|h):\d+\]")
+_LOG_PREFIX = re.compile(rb"([IWE])(?:\d{4} [\d:.]+)? +(\d+) +[\w./\-]+\.(?:cc|cpp|h):\d+\]")
+_NO_ERROR = b"-"
 _part: Callable[[bytes, slice], Any] = getitem
 _RAY_NOTICE = "Ray dropped repeated lines, so counts are low. Set RAY_DEDUP_LOGS=0."
 ANCHORS = (" across cluster]", *prefixes.ANCHORS)
@@ -122,7 +123,8 @@ class Cleaner:
         text = b"\n".join([*unknown, b""])
         if b" across cluster]" in text:
             self._summary.note("lines-dropped", _RAY_NOTICE)
-        self._has_error_lines = self._has_error_lines or any(map(_error_thread, unknown))
+        if not self._has_error_lines and b"]" in text:
+            self._has_error_lines = any(_error_thread(shape).isdigit() for shape in unknown)
         if self._decorations.learn([unknown[at] for at in self._anchors.lines(text)]):
             self._forget(list(self._keep))
             unknown = list(set(shapes))
@@ -151,10 +153,10 @@ def _by_rank(lines: list[bytes], tags: list[bytes], numbers: Sequence[int]) -> I
         yield RankLines(tag, text, list(map(numbers.__getitem__, indexes)))
 
 
-def _error_thread(line: bytes) -> bytes | None:
-    """The id of the thread that logged a line, if the runtime logged it as an error."""
-    found = _ERROR_PREFIX.search(line, 0, 200)
-    return found[1] if found else None
+def _error_thread(line: bytes) -> bytes:
+    """The id of the thread that logged an error. Empty if the line is not the runtime's."""
+    found = _LOG_PREFIX.search(line, 0, 200)
+    return b"" if not found else found[2] if found[1] == b"E" else _NO_ERROR
 
 
 def _by_thread(lines: list[bytes]) -> list[list[int]]:
@@ -165,7 +167,7 @@ def _by_thread(lines: list[bytes]) -> list[list[int]]:
     groups: list[list[int]] = [[]]
     ids = list(map(_error_thread, lines))
     for _, stretch in itertools.groupby(range(len(lines)), lambda at: bool(ids[at])):
-        threads: dict[bytes | None, list[int]] = defaultdict(list)
+        threads: dict[bytes, list[int]] = defaultdict(list)
         for at in stretch:
             threads[ids[at]].append(at)
         # The thread that wrote last stays last: lines without a prefix may go on its message.

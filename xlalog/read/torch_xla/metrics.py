@@ -228,9 +228,11 @@ class MetricsReader(Reader):
         if before is None:
             return False
         # The step itself cannot tell: the backward pass's thread counts its own from zero.
-        if step is not None or self._had_step:
-            return 0 < report.executions < before.executions
-        shared = (name for name in RUNNING if name in before.metrics and name in report.metrics)
+        has_steps = step is not None or self._had_step
+        if has_steps and 0 < report.executions < before.executions:
+            return True
+        names = ("CompileTime",) if has_steps else RUNNING
+        shared = (name for name in names if name in before.metrics and name in report.metrics)
         return not all(_can_follow(before.metrics[name], report.metrics[name]) for name in shared)
 
     def _completed(self, report: MetricsReport) -> MetricsReport:
