@@ -117,6 +117,55 @@ def test_metrics_alone_give_what_they_can(tmp_path):
     assert "input-wait" not in result.checked
 
 
+def paced(tmp_path, executions, period, timed, more=""):
+    """Metrics of a job that ends an execution every `period` seconds, each timed at `timed`."""
+
+    def spelled(seconds):
+        minutes, micros = divmod(round(seconds * 1e6), 60_000_000)
+        hours, minutes = divmod(minutes, 60)
+        rest = f"{micros // 10**6:02}s{micros // 1000 % 1000:03}ms{micros % 1000:03}.000us"
+        return f"{hours:02}h{minutes:02}m{rest}"
+
+    (tmp_path / "metrics.txt").write_text(
+        more
+        + metric("CompileTime", 1, spelled(0.001))
+        + f"Metric: ExecuteTime\n  TotalSamples: {executions}\n"
+        + f"  Accumulator: {spelled(executions * timed)}\n"
+        + f"  ValueRate: {spelled(timed / period)} / second\n  Rate: {1 / period} / second\n"
+        + counter("MarkStep", executions)
+    )
+    return xlalog.analyze(tmp_path / "metrics.txt")
+
+
+@pytest.mark.parametrize(("timed", "work"), [(0.4, 0.4), (16, 0.5)])
+def test_the_queue_is_not_the_devices_work(tmp_path, timed, work):
+    assert paced(tmp_path, 50, 0.5, timed).time.device_seconds == pytest.approx(work)
+
+
+@pytest.mark.parametrize(("period", "kinds"), [(2, []), (40, ["slow-execution"])])
+def test_a_long_wait_in_the_queue_is_not_a_slow_graph(tmp_path, period, kinds):
+    complaint = (
+        "pt-xla-profiler: ExecuteTime too slow: longest instance took 01m04s000ms000.000us.\n"
+    )
+    assert [one.kind for one in paced(tmp_path, 50, period, 60, complaint).problems] == kinds
+
+
+@pytest.mark.parametrize(
+    ("executions", "period", "share", "is_idle"),
+    [
+        (1000, 2, limits.IDLE_SHARE * 0.9, True),
+        (1000, 2, limits.IDLE_SHARE * 1.1, False),
+        (1000, limits.IDLE_SECONDS * 1.1, 0.01, True),
+        (1000, limits.IDLE_SECONDS * 0.9, 0.01, False),
+        (limits.IDLE_EXECUTIONS, 2, 0.05, True),
+        (limits.IDLE_EXECUTIONS - 1, 2, 0.05, False),
+    ],
+)
+def test_an_idle_device_is_not_healthy(tmp_path, executions, period, share, is_idle):
+    report = paced(tmp_path, executions, period, period * share)
+    assert report.verdict == ("inconclusive" if is_idle else "healthy")
+
+
 @pytest.mark.parametrize(
     ("quick", "slow", "is_named"),
     [

@@ -64,6 +64,45 @@ for step in range(10):
     if step >= 2:
         y = shifted(y)
 """,
+    "comprehension": """
+tpu = device
+for step in range(8):
+    rows = [Slow()[index] for index in range(1)]  # loop
+    y = torch.stack(rows).to(tpu).sum()
+    torch_xla.sync()
+""",
+    "phases": """
+model = nn.Linear(64, 64).to(device)
+class Heavy:
+    def __reduce__(self):
+        time.sleep(0.5)
+        return tuple, ()
+for epoch in range(2):
+    for step in range(4):
+        model(torch.ones(4, 64).to(device)).sum().backward()
+        torch_xla.sync()  # trains
+    with torch.no_grad():
+        for batch in range(6):
+            out = model(torch.ones(8, 64).to(device))
+            out.max().item()  # first read
+            out.min().item()  # second read
+            torch_xla.sync()
+            time.sleep(0.1)
+    torch.save(Heavy(), "/dev/null")  # saves
+    time.sleep(0.5)  # plots
+""",
+    "queue": """
+def main():
+    x = weight = torch.ones(256, 256).to(device)
+    for step in range(12):
+        for _ in range(8):
+            x = torch.tanh(x @ weight)
+        kept[:] = [x]
+        torch_xla.sync()  # loop
+import threading
+kept, replica = [], threading.Thread(target=main)
+replica.start(), replica.join()
+""",
     "quiet": """
 batches = [torch.zeros(2048, 1024) for _ in range(3)]
 for number, batch in enumerate(batches):
@@ -91,7 +130,7 @@ def outcomes(tmp_path_factory):
     return outcomes
 
 
-@pytest.mark.parametrize("name", ["workers", "device_loader", "never_syncs"])
+@pytest.mark.parametrize("name", ["workers", "device_loader", "never_syncs", "comprehension"])
 def test_a_slow_dataset_is_found_wherever_it_runs(outcomes, name):
     (finding,) = outcomes[name].report().problems
     assert (finding.kind, finding.line) == ("input-wait", line_with("loop", name))
@@ -112,6 +151,28 @@ def test_the_line_is_named(outcomes, name, kind, mark):
     assert problems(outcomes[name].report()) == [(kind, None, line_with(mark, name))]
 
 
+def test_a_run_has_its_phases_and_one_count_of_steps(outcomes):
+    report = outcomes["phases"].report()
+    found = {(one.name, one.location and one.location.line) for one in report.run_time.phases}
+    marks = {
+        "training": "trains",
+        "evaluation": "first read",
+        "saving": "saves",
+        "other work": "plots",
+    }
+    assert {(name, line_with(mark, "phases")) for name, mark in marks.items()} <= found
+    assert report.summary.steps == sum(bar.steps for bar in report.time.bars) == 8
+    repeats = [one.line for one in report.findings if "again" in one.message]
+    assert line_with("first read", "phases") in repeats
+
+
+def test_a_thread_that_ends_before_its_queue_is_charged_for_it(outcomes):
+    report = outcomes["queue"].report()
+    (loop,) = [one for one in report.run_time.phases if one.name == "main loop"]
+    assert loop.location.line == line_with("loop", "queue")
+    assert report.time.device_seconds > 0
+
+
 def test_torch_compile_does_not_notice_that_uploads_are_watched(outcomes):
     assert "graph-break" not in [
         one.kind for one in outcomes["compiles_meanwhile"].report().findings
@@ -130,6 +191,7 @@ def test_a_bundle_keeps_the_breakdown(outcomes, tmp_path):
     xlalog.bundle(outcomes["workers"].capture, output=tmp_path / "job.zip")
     again = xlalog.analyze(tmp_path / "job.zip")
     assert (again.time.parts, problems(again)) == (report.time.parts, problems(report))
+    assert [one[:2] for one in again.run_time.phases] == [one[:2] for one in report.run_time.phases]
 
 
 LATE = """\

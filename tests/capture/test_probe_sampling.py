@@ -2,6 +2,7 @@
 
 import gc
 import random
+import sys
 import threading
 import types
 import weakref
@@ -12,6 +13,7 @@ from xlalog.capture.probe.runtime import Runtime
 from xlalog.capture.probe.stacks import python_threads, stack_of
 from xlalog.capture.probe.watchers.steps import ledger, parts
 from xlalog.capture.probe.watchers.steps.places import OWN_CODE, Place, Places
+from xlalog.capture.probe.watchers.steps.syncs import Syncs
 from xlalog.capture.probe.watchers.steps.timers import Timer, Timers
 from xlalog.capture.probe.watchers.uploads.sightings import HostData, Sightings
 
@@ -133,6 +135,66 @@ def test_rare_samples_give_the_part_after_an_upload_its_whole_time():
         parts.book(stretch, sample, reading, sample.start, sample.end)
     shares = [stretch.parts[part] / now for part in (ledger.HOST, ledger.UPLOAD, ledger.DEVICE)]
     assert shares == pytest.approx([0.5, 0.2, 0.3], rel=0.1)
+
+
+def test_a_wait_for_queued_steps_goes_to_their_sync_and_not_to_the_read():
+    """Steps that were queued at 1 and 2 run until 20 and 30, and the read's own graph until 35."""
+    executions = [(20.0, 19e9), (30.0, 28e9), (35.0, 32e9)]
+    samples_of = {"ExecuteTime": (3, executions), "TransferFromDeviceTime": (1, [(35.0, 32e9)])}
+    timers = Timers(types.SimpleNamespace(samples=lambda name: samples_of.get(name, (0, []))))
+    timers.update(0)
+    read, sync = (("main", "train.py", 9),), (("main", "train.py", 5),)
+    place = Place(read, ("train.py", 9), 1, read)
+    samples = [
+        parts.Sample(at, at + 1, place, 0, False, 0, 0, ran_a_graph=True) for at in range(3, 35)
+    ]
+    stretch = ledger.Stretch()
+    readings = parts.Classifier(timers, dumps=False).read(samples, lambda _: sync)
+    for sample, reading in zip(samples, readings, strict=True):
+        parts.book(stretch, sample, reading, sample.start, sample.end)
+    waits = {trail: each[ledger.DEVICE] for trail, each in stretch.trails.seconds.items()}
+    assert waits == {sync: 27, read: 5}
+
+
+def test_samples_from_one_long_call_are_merged_without_losing_time():
+    place = Place((), ("train.py", 1), 1)
+    positions = ["trace", *["compile"] * 100]
+    samples = [parts.Sample(at, at + 1, place, one, True, 1, 0) for at, one in enumerate(positions)]
+    fewer = parts.halved(samples)
+    assert len(fewer) == 52
+    assert sum(one.end - one.start for one in fewer) == sum(one.cpu for one in fewer) == 101
+
+
+def test_a_loader_that_syncs_before_each_batch_counts_the_updates():
+    """As under the Trainer, which fetches two batches and then works on both."""
+    syncs, grad_ops, graphs = Syncs(), 0, 0
+
+    def sync(ran):
+        nonlocal graphs
+        graphs += ran
+        syncs.add(sys._getframe(), grad_ops, graphs)
+
+    for update in range(12):
+        for batch in range(2):
+            sync(ran=update and not batch)
+        grad_ops += 50
+    for _ in range(30):
+        sync(ran=True)
+    evaluation, loader = syncs.saved()
+    assert (loader["with_grad"], loader["without_grad"], loader["is_pending"]) == (11, 0, True)
+    assert evaluation["without_grad"] == 29
+
+
+def test_trails_with_little_time_are_added_to_their_callers():
+    trails, main = ledger.Trails(), ("main", "train.py", 3)
+    for line in range(5000):
+        step = ledger.Trails()
+        step.add((("forward", "model.py", line), main), ledger.HOST, 0.001)
+        step.add((("save", "model.py", 1), main), ledger.HOST, 0.001)
+        trails.absorb(step)
+    assert len(trails.seconds) <= 2001
+    saved = {one["frames"][0]["function"]: one["parts"][ledger.HOST] for one in trails.saved()}
+    assert saved == pytest.approx({"main": 5, "save": 5})
 
 
 def test_compilations_are_counted_past_a_clearing_of_the_counters():

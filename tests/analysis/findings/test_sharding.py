@@ -1,10 +1,14 @@
 """Sharding mistakes and their quiet twins, in graphs written as HLO text."""
 
+import dataclasses
+
 import pytest
 from support import analyze_text, logs, section
 
 import xlalog
 from xlalog.analysis.thresholds.sharding import REPLICATED_BYTES, REPLICATED_SHARE, RESHARD_BYTES
+from xlalog.model.run import Recorded
+from xlalog.model.sharding import Parameter, SpmdModel
 
 WHOLE = "sharding={replicated}"
 ROWS = "sharding={devices=[4,1]0,1,2,3}"
@@ -144,3 +148,42 @@ def test_only_forms_that_print_shardings_count_as_checked():
     assert with_them.verdict == "healthy"
     assert "sharding" in with_them.checked
     assert "sharding" not in without.checked
+
+
+def captured(tmp_path, ops, model):
+    (tmp_path / "graphs.txt").write_text(section(hlo(*ops)) * 6)
+    run = xlalog.load(tmp_path / "graphs.txt")
+    return xlalog.analyze(dataclasses.replace(run, recorded=(Recorded(("0",), model),)))
+
+
+@pytest.mark.parametrize(
+    ("ops", "model", "is_found"),
+    [
+        (two_layers(WHOLE, WHOLE, batch=WHOLE), SpmdModel((), 4), True),
+        (two_layers(WHOLE, WHOLE, batch=WHOLE), SpmdModel((), 1), False),
+        (two_layers(WHOLE, WHOLE, batch=WHOLE), SpmdModel((), 4, is_automatic=True), False),
+        (two_layers(WHOLE, WHOLE), SpmdModel((), 4), False),
+        (two_layers(ROWS, ROWS, batch=WHOLE), SpmdModel((), 4), False),
+        (marked(ROWS, batch=WHOLE), SpmdModel((), 4), False),
+        (marked("sharding={manual}", batch=WHOLE), SpmdModel((), 4), False),
+    ],
+    ids=["nothing", "one device", "automatic", "batch", "weights", "a mark", "by hand"],
+)
+def test_devices_that_all_do_the_same_work(tmp_path, ops, model, is_found):
+    assert [one.reason for one in captured(tmp_path, ops, model).problems] == ["unused"] * is_found
+
+
+def test_the_report_says_how_the_job_is_spread(tmp_path):
+    named = Parameter("head.weight", 3000, (4, 1)), Parameter("norm.weight", 1000, ())
+    report = captured(tmp_path, two_layers(ROWS, ROWS), SpmdModel((), 4, False, named, 4000, 3000))
+    text = " ".join(report.render().split())
+    assert (
+        "SPMD on 4 devices: 75% of 3.91 KiB of parameters is sharded; the batch is sharded" in text
+    )
+    assert "split 4 ways on dimension 0 head.weight" in text
+
+
+def test_without_a_capture_the_graph_says_how_the_job_is_spread(tmp_path):
+    spmd = analyze_text(tmp_path, section(hlo(*two_layers(ROWS, WHOLE, batch=WHOLE))) * 6).spmd
+    assert (spmd.devices, spmd.is_batch_sharded, spmd.collectives) == (4, False, None)
+    assert (spmd.sharded_bytes, spmd.parameter_bytes) == (256 * 256 * 4, 256 * (256 + 4096) * 4)

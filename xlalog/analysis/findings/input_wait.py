@@ -46,18 +46,23 @@ class InputWait(NamedTuple):
 
 def find(context: Context) -> Iterator[Observation[InputWait]]:
     ranks = judged_ranks(context)
-    starved = [rank for rank in ranks if _is_starved(rank.settled)]
+    # The main loop's own step is the one to quote, unless only an evaluation waits.
+    starved = {
+        rank.rank: step
+        for rank in ranks
+        for step in (rank.settled, rank.main_settled)
+        if _is_starved(step)
+    }
     if not starved:
         return
-    step = max((rank.settled for rank in starved), key=_lasting_wait)
+    step = max(starved.values(), key=_lasting_wait)
     waits = [stack for stack in step.stacks if stack.parts.input and stack.frames]
     is_hidden = not _waits_long(step)
     loop = _costliest(context, waits)[0]
     if is_hidden and not loop.frames:
         loop = _loader_site(context)
     slow, share = _costliest(context, [stack for stack in step.fetching if stack.frames])
-    names = [rank.rank for rank in starved]
-    facts = InputWait(step, names, len(ranks), is_hidden, _work(step), slow, share)
+    facts = InputWait(step, list(starved), len(ranks), is_hidden, _work(step), slow, share)
     yield Observation(Kind.INPUT_WAIT, facts, loop, cost=Cost(step_seconds=_idle_wait(step)))
 
 

@@ -43,8 +43,9 @@ def find(context: Context) -> Iterator[Observation[SlowLoop]]:
     """Of ranks that run the same graphs, or have the same loop, the slowest speaks for all."""
     steps: dict[Group, MeanStep] = {}
     for rank in sorted(judged_ranks(context), key=lambda rank: -rank.settled.parts.host):
-        if context.groups and _is_host_bound(rank.settled):
-            steps.setdefault(context.groups_of([rank.rank])[0], rank.settled)
+        for step in filter(_is_host_bound, (rank.main_settled, rank.settled)):
+            for group in context.groups_of([rank.rank])[:1]:
+                steps.setdefault(group, step)
     by_function: dict[object, Observation[SlowLoop]] = {}
     for group, step in steps.items():
         for seen in _slow_loops(context, group, step):

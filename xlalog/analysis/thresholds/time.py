@@ -49,7 +49,7 @@ SAMPLES_PER_VISIT = 3
 """A branch that is seen this many times in each step that shows it is not missed in the others."""
 
 OTHER_WORK_SHARE = 0.02
-"""Less of the run than this, at a statement between the steps, is counted with them."""
+"""A statement between the steps that takes less of the loops' time is counted with the steps."""
 
 ONE_LINE_SHARE = 0.8
 """A line of the user's that holds this much of the host's time says nothing by itself."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context
@@ -60,15 +60,23 @@ class Phases:
         if training:
             self.main_stack, self._steps = training.frames, training.with_grad
         self._main = self._way(self.main_stack)
-        stretches = thread.quiet, thread.compiling
-        trains = training or any(_trains(one.frames) for s in stretches for one in s.trails)
+        self._training = [one.frames for one in thread.trails if _trains(one.frames)]
+        balance = sum(one.with_grad - one.without_grad for one in thread.syncs)
+        trains = training or balance > 1 or (self._training and balance >= 0)
         self.main = PhaseKey(PhaseName.TRAINING if trains else PhaseName.MAIN_LOOP)
-        loops = [at + 1 for at, turn in enumerate(self._main) if turn.kind == BlockKind.LOOP]
-        self.has_loop = bool(loops)
-        # Where a library runs the loop, all that the user's call to it does is inside.
-        calls = [at + 1 for at, turn in enumerate(self._main) if self._stacks.is_user(turn.frame)]
-        is_in_library = bool(calls) and calls[-1] < len(self._main)
-        self._inside = loops[-1] if loops else calls[0] * is_in_library if calls else 0
+        self._inside, self.has_loop = self._way_into_the_loop()
+
+    def _way_into_the_loop(self) -> tuple[int, bool]:
+        """How many turns lead into the main loop, and whether that loop is the user's own.
+
+        Where a library runs it, all that the user's call to that library does is inside.
+        """
+        inside = [at + 1 for at, turn in enumerate(self._main) if turn.kind == BlockKind.LOOP]
+        if inside:
+            return inside[-1], True
+        owned = [self._stacks.is_user(turn.frame) for turn in self._main]
+        calls = (at for at in range(1, len(owned)) if owned[at - 1] and not owned[at])
+        return next(calls, 0), False
 
     def _find_way(self, frames: Stack) -> tuple[_Turn, ...]:
         """Outermost first, without torch's own frames."""
@@ -116,7 +124,7 @@ class Phases:
         called = [turn.frame for turn in way if turn.frame[:2] not in own]
         is_in_torch = (f for f in frames if not self._stacks.is_user(f) and f[:2] not in own)
         if any(map(_saves, called)) or any(map(_saves, is_in_torch)):
-            return PhaseKey(PhaseName.SAVING, way[0] if way else None)
+            return PhaseKey(PhaseName.SAVING, _statement(way) if way else None)
         for frame in called:
             if _EVALUATES.fullmatch(frame.function):
                 return PhaseKey(PhaseName.EVALUATION, _Turn(frame._replace(line=0)))
@@ -140,28 +148,47 @@ class Phases:
         return is_long and 2 * turns <= self._steps
 
     def _by_its_work(self, way: Sequence[_Turn], at: int, recurs: bool) -> PhaseKey:
-        """Of the statement or block that is `way[at]`."""
-        start = tuple(way[: at + 1])
-        syncs = [one for one in self._thread.syncs if self._way(one.frames)[: at + 1] == start]
-        runs = list(self._runs_under(start))
-        without_grad = any(
-            any(turn.kind == BlockKind.NO_GRAD for turn in self._way(frames)[at:])
-            or any(frame.function == _NO_GRAD_DECORATOR for frame in frames)
-            for frames, _ in runs
-        )
-        trains = any(one.with_grad >= max(FEWEST_TIMED_STEPS, one.without_grad) for one in syncs)
-        if trains and not without_grad:
+        """Of the block or statement that is `way[at]`. A branch may hold several phases."""
+        if self._does_train(way[: at + 1]):
             return self._of_training(way, at)
+        at = way.index(_statement(way[at:]), at)
+        runs = [(frames, times) for frames, times in self.runs if self._is_under(frames, way, at)]
         is_a_loop = any(
-            times >= FEWEST_TIMED_STEPS
-            and any(turn.kind == BlockKind.LOOP for turn in self._way(frames)[at:])
+            times >= FEWEST_TIMED_STEPS and self._enters(BlockKind.LOOP, frames, at)
             for frames, times in runs
         )
-        evaluates = is_a_loop or (without_grad and recurs)
+        evaluates = is_a_loop or (recurs and any(self._has_no_grad(one, at) for one, _ in runs))
         return PhaseKey(PhaseName.EVALUATION if evaluates else PhaseName.OTHER, way[at])
 
-    def _runs_under(self, start: tuple[_Turn, ...]) -> Iterator[tuple[Stack, int]]:
-        return (one for one in self.runs if self._way(one[0])[: len(start)] == start)
+    def _does_train(self, start: Sequence[_Turn]) -> bool:
+        """As a branch does that steps the optimizer after every few batches."""
+        at = len(start) - 1
+        syncs = (
+            one.frames
+            for one in self._thread.syncs
+            if one.with_grad >= max(FEWEST_TIMED_STEPS, one.without_grad)
+        )
+        without_grad = any(
+            self._is_under(frames, start, at) and self._has_no_grad(frames, at)
+            for frames, _ in self.runs
+        )
+        trains = any(self._is_under(frames, start, at) for frames in (*syncs, *self._training))
+        return trains and not without_grad
+
+    def _is_under(self, frames: Stack, way: Sequence[_Turn], at: int) -> bool:
+        return self._way(frames)[: at + 1] == way[: at + 1]
+
+    def _enters(self, kind: BlockKind, frames: Stack, at: int) -> bool:
+        return any(turn.kind == kind for turn in self._way(frames)[at:])
+
+    def _has_no_grad(self, frames: Stack, at: int) -> bool:
+        is_decorated = any(frame.function == _NO_GRAD_DECORATOR for frame in frames)
+        return is_decorated or self._enters(BlockKind.NO_GRAD, frames, at)
+
+
+def _statement(way: Sequence[_Turn]) -> _Turn:
+    """The first turn that is not a branch. A way always ends at a line."""
+    return next(turn for turn in way if turn.kind != BlockKind.BRANCH)
 
 
 def _saves(frame: Frame) -> bool:
@@ -171,6 +198,8 @@ def _saves(frame: Frame) -> bool:
 
 
 def _trains(frames: Stack) -> bool:
+    """Whether it is in a backward pass or an optimizer's step, which torch wraps."""
     return any(
-        frame.function == "backward" or "/torch/optim/" in frame.file for frame in frames[:1]
+        frame.function == "backward" or (frame.function == "wrapper" and "/optim/" in frame.file)
+        for frame in frames[:1]
     )

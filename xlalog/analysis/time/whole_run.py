@@ -27,13 +27,20 @@ def run_time(context: Context) -> RunTime | None:
     seconds, lines = _sampled(context, rank)
     # No thread is sampled while Python starts and imports torch, or while it shuts down.
     seconds[_START_UP] += max(0, rank.thread.seconds_before)
+    # Nor is a replica's thread before its first sync, which compiles.
+    unseen = (context.run.totals.compile_seconds or 0) - seconds[_COMPILING]
+    unseen = min(max(0, unseen), seconds[_START_UP])
+    seconds[_START_UP] -= unseen
+    seconds[_COMPILING] += unseen
     if wall := context.run.environment.seconds:
         seconds[_ENDING] += max(0, wall - sum(seconds.values()))
-    whole = sum(seconds.values())
+    recurring = sum(took for key, took in seconds.items() if key.name.recurs)
     merged: dict[tuple[PhaseName, Frame | None], float] = defaultdict(float)
     for key, took in seconds.items():
-        is_slight = key.name == PhaseName.OTHER and took < OTHER_WORK_SHARE * whole
-        key = rank.phases.main if is_slight else key
+        if key.name == PhaseName.OTHER:
+            saving = key._replace(name=PhaseName.SAVING)
+            is_slight = took < OTHER_WORK_SHARE * recurring
+            key = saving if saving in seconds else rank.phases.main if is_slight else key
         merged[key.name, lines.get(key)] += took
     phases = [
         Phase(name, took, line, context.sources.line(line))
@@ -41,7 +48,7 @@ def run_time(context: Context) -> RunTime | None:
         if took > 0
     ]
     phases.sort(key=lambda one: (list(PhaseName).index(one.name), -one.seconds))
-    return RunTime(whole, tuple(phases), _noise(rank.bars))
+    return RunTime(sum(merged.values()), tuple(phases), _noise(rank.bars))
 
 
 def _sampled(

@@ -21,6 +21,7 @@ _FEWEST_TRAINING_STEPS = 3
 _STACKS_KEPT = 2000
 _STACKS_SAVED = 40
 _LEAST_TRAIL_KEPT, _LEAST_TRAIL_SAVED = 0.001, 0.004  # As shares of all the time.
+_LEAST_OPENING_TRAIL = 0.03  # Imports have many long stacks.
 
 
 class Trails:
@@ -52,9 +53,9 @@ class Trails:
                 if _work(self.seconds[trail]) <= least:
                     self._merge(trail[1:], self.seconds.pop(trail))
 
-    def saved(self) -> list[dict[str, object]]:
+    def saved(self, least_share: float = _LEAST_TRAIL_SAVED) -> list[dict[str, object]]:
         folded = Trails(self)
-        folded._fold(_LEAST_TRAIL_SAVED)
+        folded._fold(least_share)
         return [
             {**_saved_stack((trail, ""), parts[:BUSY]), "device_busy": round(parts[BUSY], 5)}
             for trail, parts in folded.seconds.items()
@@ -218,7 +219,7 @@ class Ledger:
             "compiling": main.compiling.saved(),
             "bars": [[bar[0], bar[1], _rounded(bar[2:])] for bar in main.bars],
             "other_steps": other.quiet.saved(),
-            "opening": self._opening.saved(),
+            "opening": self._opening.saved(_LEAST_OPENING_TRAIL),
             "unmeasured": Trails(self._unmeasured, other.compiling.trails, tail).saved(),
         }
 

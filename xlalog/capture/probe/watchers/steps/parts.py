@@ -159,6 +159,18 @@ class Classifier:
         )
 
 
+def halved(samples: Sequence[Sample]) -> list[Sample]:
+    """Pairs from within one call become one, so that a call of any length can await its timer."""
+    fewer = []
+    for first, second in zip(samples[::2], samples[1::2]):
+        if (first.position, first.is_running) == (second.position, second.is_running):
+            cpu, own_cpu = first.cpu + second.cpu, first.own_cpu + second.own_cpu
+            fewer.append(second._replace(start=first.start, cpu=cpu, own_cpu=own_cpu))
+        else:
+            fewer += first, second
+    return fewer + list(samples[len(samples) // 2 * 2 :])
+
+
 def _neighbours(samples: Sequence[Sample], at: int) -> list[Sample]:
     return [*samples[max(0, at - 1) : at], *samples[at + 1 : at + 2]]
 

@@ -10,14 +10,15 @@ from collections.abc import Callable, Sequence
 
 from ...sources import is_user
 from ...stacks import stack_of
-from .ledger import BUSY, Key, Ledger
-from .parts import Classifier, Reading, Sample, book
+from .ledger import BUSY, DEVICE, Key, Ledger
+from .parts import Classifier, Reading, Sample, book, halved
 from .places import Place, Places
 from .syncs import Syncs
-from .timers import Timers
+from .timers import Timer, Timers
 
 _STEPS_TO_TRUST_SYNCS = 8
 _MOST_HELD_SAMPLES = 2000
+_SLACK = 0.05  # Another thread starts a sync's graph, a moment after the sync has returned.
 _MOST_QUEUED = 100  # A TPU takes 32 executions ahead.
 
 
@@ -43,6 +44,8 @@ class Replica:
         self._cpu = time.clock_gettime(self._clock)
         self._sampled_to = self.booked_to = self.began = time.time()
         self._samples: list[Sample] = []
+        self._queue_ends: list[float] = []
+        self._backlog_added_at = 0.0
 
     def sample(
         self,
@@ -99,6 +102,8 @@ class Replica:
         syncs = self.syncs
         if is_final:
             syncs.end_step()
+        elif len(self._samples) > _MOST_HELD_SAMPLES:
+            self._samples = halved(self._samples)
         count = len(self._samples) if is_final else self._finished_samples()
         readings = classifier.read(self._samples[: count + 1], syncs.launcher)[:count]
         samples, self._samples = self._samples[:count], self._samples[count:]
@@ -115,8 +120,25 @@ class Replica:
         elif self.by_execution:
             ends = [(moment, False) for moment in timers.execute.ends_in(start, end)]
             _book(self.by_execution, ends, samples, readings, timers, start, end)
-        if is_final and step_ends:
-            self.by_step.add_backlog(_backlog(timers, step_ends[-1][0]))
+        self._note_queue(timers.execute)
+        if is_final:
+            self._add_backlog(end)
+
+    def _note_queue(self, execute: Timer) -> None:
+        """When the last two executions that a sync started came to their ends."""
+        pairs = zip(execute.requested, execute.ends)
+        ends = [end for requested, end in pairs if requested <= self.syncs.last + _SLACK]
+        self._queue_ends = sorted({*self._queue_ends, *ends[-2:]})[-2:]
+
+    def _add_backlog(self, booked_to: float) -> None:
+        """The steps took as much longer as the device was behind, beyond its usual one graph."""
+        syncs, ends = self.syncs, self._queue_ends
+        if len(ends) == 2 and self._backlog_added_at != syncs.last:
+            self._backlog_added_at = syncs.last
+            self.by_step.add_backlog(ends[0] - syncs.last)
+            # A thread that has ended is not there to be seen waiting.
+            trail = syncs.launcher(syncs.last) or ()
+            self.by_step.open.trails.add(trail, DEVICE, ends[1] - booked_to)
 
     def _finished_samples(self) -> int:
         """A call that is still running has no timer yet, and the last sync may yet end a step."""
@@ -129,13 +151,6 @@ class Replica:
             self.syncs.end_step()
             return len(samples) - _MOST_HELD_SAMPLES // 2
         return count
-
-
-def _backlog(timers: Timers, last_sync: float) -> float:
-    """How far the device was behind at the last sync, beyond the one graph that it always is."""
-    execute = timers.execute
-    queued = [at for at, start in enumerate(execute.requested) if start <= last_sync + 0.02]
-    return execute.ends[queued[-2]] - last_sync if len(queued) > 1 else 0.0
 
 
 def _book(

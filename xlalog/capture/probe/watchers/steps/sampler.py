@@ -29,6 +29,7 @@ _SETTLED_PERIOD = 0.03
 _SAMPLES_SO_FAR = 1000  # The period is the time since the last compilation, divided by this.
 _BOOK_EVERY = 1.0
 _SAVE_AT_LEAST_EVERY = 60.0
+_LONGEST_QUEUE = 600.0
 _MOST_THREADS = 16
 _MOST_LINES = 200
 _MOST_BARS, _MOST_BARS_IF_LIGHT = 200, 50
@@ -169,7 +170,10 @@ class Sampler(Watcher):
         if timers.compile.ends[-1:] not in ([], compiles):
             self._compiled_at = time.monotonic()
         for replica in unfinished:
-            replica.is_finished = self._live.get(replica.thread) is not replica
+            # A replica's thread may end while the device has many of its steps still to run.
+            has_ended = self._live.get(replica.thread) is not replica
+            is_drained = is_final or time.time() - replica.syncs.last > _LONGEST_QUEUE
+            replica.is_finished = has_ended and is_drained
             replica.book_samples(classifier, timers, is_final or replica.is_finished)
 
     def facts(self) -> dict[str, object] | None:
