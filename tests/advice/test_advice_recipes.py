@@ -270,6 +270,19 @@ CASES = [
         origin="torch.cat(",
     ),
     Case(
+        "tokens-in-a-list",
+        SAMPLING.replace("ids = torch.randint(9, (2, 3)).to(device)", "tokens = [3, 1]")
+        .replace("    scores =", "    ids = torch.tensor([tokens]).to(device)\n    scores =")
+        .replace("ids = torch.cat([ids, token], 1)\n    torch_xla.sync()", "torch_xla.sync()")
+        .replace("result = ids", "    tokens.append(token.item())\nresult = tokens"),
+        "recompile",
+        "pad-sequence",
+        {
+            "[tokens]": "[tokens + [0] * (8 - step)]",
+            "[:, -1]": ".index_select(1, torch.tensor([1 + step]).to(device))[:, 0]",
+        },
+    ),
+    Case(
         "mask-where",
         MASKED,
         "recompile",

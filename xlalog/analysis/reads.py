@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context, Group, SiteKey, count_steps
-from xlalog.analysis.thresholds import round_trips as limits
+from xlalog.analysis.thresholds import round_trips as thresholds
 from xlalog.model.terms import STEP_CAUSES, Cause
 
 
@@ -21,8 +21,8 @@ class Habit(NamedTuple):
     @property
     def is_lasting(self) -> bool:
         """Whether it is long, or is how the run ends."""
-        is_latest = self.steps >= limits.LATEST_READING_STEPS and self.after < self.steps / 2
-        return is_latest or self.steps >= limits.READING_STEPS
+        is_latest = self.steps >= thresholds.LATEST_READING_STEPS and self.after < self.steps / 2
+        return is_latest or self.steps >= thresholds.READING_STEPS
 
 
 class Reads(NamedTuple):
@@ -43,7 +43,7 @@ class Reads(NamedTuple):
 def reads_by_site(group: Group) -> Iterator[tuple[SiteKey, Reads]]:
     stepping = [site for site in group.runs if site.cause in STEP_CAUSES]
     for site, times in group.runs.items():
-        if site.cause == Cause.READ and times >= limits.FEWEST_READS:
+        if site.cause == Cause.READ and times >= thresholds.FEWEST_READS:
             positions = group.positions[site]
             first, last = positions[0], positions[-1]
             between = count_steps({s: _within(group.positions[s], first, last) for s in stepping})
@@ -51,8 +51,8 @@ def reads_by_site(group: Group) -> Iterator[tuple[SiteKey, Reads]]:
             reads = Reads(
                 times,
                 between and between + 1,
-                last + 1 >= (1 - limits.LAST_PART) * len(group.timeline.order),
-                last - first >= (1 + limits.OTHER_GRAPHS_SHARE) * times,
+                last + 1 >= (1 - thresholds.LAST_PART) * len(group.timeline.order),
+                last - first >= (1 + thresholds.OTHER_GRAPHS_SHARE) * times,
                 _densest(reading, len(group.step_ends)),
                 times >= 2 * len(reading),
             )
@@ -81,11 +81,13 @@ def _densest(reading: Iterable[int], steps: int) -> Habit:
 def splits_steps(context: Context, reads: Reads) -> bool:
     """Occasional logging does not. Nor does a loop whose only execution is the read itself."""
     if reads.steps:
-        enough = min(limits.READING_STEPS_SHARE * (context.steps or 0), limits.READING_STEPS)
-        in_most_steps = reads.times > limits.READ_SHARE * reads.steps and reads.times >= enough
+        enough = min(
+            thresholds.READING_STEPS_SHARE * (context.steps or 0), thresholds.READING_STEPS
+        )
+        in_most_steps = reads.times > thresholds.READ_SHARE * reads.steps and reads.times >= enough
         return in_most_steps or reads.densest.is_lasting
     if reads.other_graphs_run or not context.has_whole_timeline:
         return True
     # Syncs that found nothing left to run, because a read just before had run it all.
     ran_none = not any(group.steps for group in context.groups)
-    return ran_none and (context.run.totals.syncs or 0) >= limits.READ_SHARE * reads.times
+    return ran_none and (context.run.totals.syncs or 0) >= thresholds.READ_SHARE * reads.times

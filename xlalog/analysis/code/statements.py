@@ -8,13 +8,14 @@ from collections.abc import Iterator
 
 UNKNOWN = object()
 """The value of whatever is not a literal."""
-_LONGEST = 1_000_000
+_LONGEST_FILE = 1_000_000
+_LONGEST_LINE = 1_500  # Too short for a chain of attributes that is deeper than Python's stack.
 # What makes a whole statement of a line that is only the start, the middle or the end of one.
 _COMPLETIONS = ("{}", "{}\n pass", "if 0: pass\n{}\n pass", "_({}\n)", "{}\n)", "{{{}\n}}", "_({}")
 
 
 def tree(text: str) -> ast.Module | None:
-    if len(text) > _LONGEST:
+    if len(text) > _LONGEST_FILE:
         return None
     try:
         with warnings.catch_warnings():
@@ -26,7 +27,9 @@ def tree(text: str) -> ast.Module | None:
 
 def parsed(line: str | None) -> ast.stmt | None:
     """The statement that one line is, or is part of."""
-    trees = (tree(form.format(line.strip())) for form in _COMPLETIONS) if line else ()
+    if not line or len(line) > _LONGEST_LINE:
+        return None
+    trees = (tree(form.format(line.strip())) for form in _COMPLETIONS)
     return next((found.body[0] for found in trees if found and found.body), None)
 
 

@@ -94,6 +94,12 @@ CURES = {
         "part with index_select in place of [:, -1].",
         tried=True,
     ),
+    "pad-sequence": Advice(
+        "The sequence gains a token in every step. Pad {name} at its end to the final length, and "
+        "mask the padding, as a causal model does already. Then take the last real position with "
+        "index_select, by a tensor on the device, in place of [:, -1].",
+        tried=True,
+    ),
     "index-with-tensor": Advice(
         "Index with a tensor in place of a Python number: x.index_select(dim, index) or "
         "x.index_copy(dim, index, y), with index made on the CPU and moved by .to(device). A "

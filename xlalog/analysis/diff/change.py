@@ -60,7 +60,3 @@ def with_values(change: Change, old: Node, new: Node) -> Change:
         before, after = differing_attributes(old, new)
         moves = number_moves(before, after)
     return change._replace(old=old, new=new, before=before, after=after, moves=moves)
-
-
-def op_name(node: Node) -> str:
-    return node.op.rpartition(":")[2]

@@ -8,10 +8,9 @@ from xlalog.analysis.code.stacks import Stacks
 from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed, essence
 from xlalog.analysis.diff.change import Change, differing_attributes
 from xlalog.analysis.diff.changes import Changes
-from xlalog.analysis.diff.locations import borrowed
 from xlalog.analysis.open_graphs import OpenGraphs
 from xlalog.model.diff import DiffNode, DiffOrigin, GraphDiff
-from xlalog.model.graph import Graph
+from xlalog.model.graph import Graph, Node
 from xlalog.model.terms import Reason
 from xlalog.model.wording import in_torch_terms, listing, shorten
 
@@ -41,7 +40,7 @@ class Differ:
         if key in self.lenders:
             pair = self._graphs.pair(self.lenders[key], key)
             if pair and pair[1].form == graph.form:
-                return borrowed(graph, pair[0])
+                return _borrowed(graph, pair[0])
         return graph
 
     def _changes(self, before: str, after: str) -> Changes | None:
@@ -52,6 +51,22 @@ class Differ:
         old, new = Indexed(self._located(before, pair[0])), Indexed(self._located(after, pair[1]))
         hashes = self._graphs.records[before].root_hashes, self._graphs.records[after].root_hashes
         return Changes(Alignment(old, new), self._stacks, hashes)
+
+
+def _borrowed(graph: Graph, lender: Graph) -> Graph:
+    """A node with no frames takes those of its partner, or of the nearest node that feeds it."""
+    alignment = Alignment(Indexed(lender), Indexed(graph))
+    nodes: list[Node] = []
+    for node, partner, operands in zip(
+        graph.nodes, alignment.partner, alignment.new.operands, strict=True
+    ):
+        if partner != UNPAIRED:
+            frames = lender.nodes[partner].frames
+        else:
+            feeding = (nodes[at].frames for at in sorted(operands, reverse=True))
+            frames = next(filter(None, feeding), ())
+        nodes.append(node._replace(frames=node.frames or frames))
+    return graph._replace(nodes=tuple(nodes))
 
 
 def sentence(change: Change) -> str:

@@ -12,11 +12,11 @@ from xlalog.analysis.cpu_calls import CpuCall
 from xlalog.analysis.cures import cure
 from xlalog.analysis.cures.fallbacks import forward_op
 from xlalog.analysis.diff.align import Indexed
-from xlalog.analysis.diff.change import op_name
 from xlalog.analysis.finder import Finder
+from xlalog.analysis.forward_lines import op_name
 from xlalog.analysis.repeats.judge import severity
 from xlalog.analysis.roots.rules import FOR_ROUND_TRIPS
-from xlalog.analysis.thresholds import round_trips as limits
+from xlalog.analysis.thresholds import round_trips as thresholds
 from xlalog.analysis.wording import round_trips
 from xlalog.model.diagnosis import Cost, Diagnosis, Observation, Place
 from xlalog.model.terms import Cause, Kind, Severity
@@ -83,8 +83,8 @@ def _observed(
 ) -> Observation[Calls]:
     """A call or two while setting up costs nothing."""
     steps, is_harmless = context.steps or 0, all(_is_harmless(context, op) for op in ops)
-    most = max(limits.SET_UP_CALLS, limits.RARE_CALL_SHARE * steps)
-    is_rare = calls is not None and calls <= most and steps >= limits.FEWEST_STEPS_FOR_RARE
+    most = max(thresholds.SET_UP_CALLS, thresholds.RARE_CALL_SHARE * steps)
+    is_rare = calls is not None and calls <= most and steps >= thresholds.FEWEST_STEPS_FOR_RARE
     facts = Calls(steps, bool(context.run.environment.command))
     return Observation(
         Kind.CPU_FALLBACK,

@@ -14,7 +14,7 @@ from xlalog.analysis.reads import Reads, reads_by_site, splits_steps
 from xlalog.analysis.repeats.judge import severity
 from xlalog.analysis.roots.libraries import in_a_library, known_cure
 from xlalog.analysis.roots.rules import FOR_ROUND_TRIPS
-from xlalog.analysis.thresholds import round_trips as limits
+from xlalog.analysis.thresholds import round_trips as thresholds
 from xlalog.analysis.time.reads import RepeatedWork, repeated_work
 from xlalog.analysis.wording import round_trips
 from xlalog.model.diagnosis import Cost, Diagnosis, Observation, Place, Root, RootKind
@@ -64,7 +64,9 @@ def find(context: Context) -> Iterator[Observation[Reading]]:
     findings = [_observed(context, *first, rest) for first, *rest in together.values()]
     yield from findings
     logged = sum(tally.executions for tally in context.sites.values())
-    is_excerpt = logged < limits.FEWEST_COUNTED_READS or (context.run.executions or 0) > 2 * logged
+    is_excerpt = (
+        logged < thresholds.FEWEST_COUNTED_READS or (context.run.executions or 0) > 2 * logged
+    )
     if is_excerpt and not findings and not context.has_whole_timeline:
         yield from _from_totals(context)
     else:
@@ -138,7 +140,7 @@ def _waits(context: Context) -> Iterator[Observation[Reading]]:
     steps = context.steps or 0
     for place, calls in _tracked_reads(context).most_common(_NOTED_WAITS):
         times = calls // max(1, len(context.run.timelines))
-        every_step = times >= max(limits.FEWEST_READS, limits.READ_SHARE * steps) and steps
+        every_step = times >= max(thresholds.FEWEST_READS, thresholds.READ_SHARE * steps) and steps
         if every_step and not place.in_step_closure and (place.user, place.library) not in forcing:
             cost = Cost(times, "reads", context.per_step(times))
             yield Observation(
@@ -157,15 +159,15 @@ def _from_totals(context: Context) -> Iterator[Observation[Reading]]:
     places = [
         (place, times)
         for place, times in tracked.most_common()
-        if times >= max(limits.FEWEST_READS, limits.READ_SHARE * steps)
+        if times >= max(thresholds.FEWEST_READS, thresholds.READ_SHARE * steps)
         and not place.in_step_closure
     ]
-    in_most_steps = total > limits.READ_SHARE * (steps or executions)
-    frequent = complaint or (total >= limits.FEWEST_COUNTED_READS and in_most_steps)
+    in_most_steps = total > thresholds.READ_SHARE * (steps or executions)
+    frequent = complaint or (total >= thresholds.FEWEST_COUNTED_READS and in_most_steps)
     if frequent and not places and tracked.total() < total / 2:
         places = [(Place(), total)]
     # A read after the sync, as in a step closure, runs no graph of its own.
-    most = limits.SPLIT_STEP_EXECUTIONS * steps or total / limits.READS_PER_EXECUTION
+    most = thresholds.SPLIT_STEP_EXECUTIONS * steps or total / thresholds.READS_PER_EXECUTION
     facts = Reading("unknown", steps, waited=totals.read_seconds or 0)
     for place, times in places:
         cost = Cost(times, "reads", times / steps if steps else None)
@@ -207,13 +209,16 @@ def doubt(context: Context) -> str | None:
     reading = [
         steps for steps, _, _ in itertools.takewhile(lambda rise: _splits(*rise), reversed(rises))
     ]
-    if len(reading) > 1 and sum(reading) >= limits.LATEST_READING_STEPS:
+    if len(reading) > 1 and sum(reading) >= thresholds.LATEST_READING_STEPS:
         return f"the last {sum(reading):,.0f} steps read values. `xlalog capture` says where"
     return None
 
 
 def _splits(steps: float, reads: float, executions: float) -> bool:
-    return reads > limits.READ_SHARE * steps and executions > limits.SPLIT_STEP_EXECUTIONS * steps
+    return (
+        reads > thresholds.READ_SHARE * steps
+        and executions > thresholds.SPLIT_STEP_EXECUTIONS * steps
+    )
 
 
 FINDER = Finder(

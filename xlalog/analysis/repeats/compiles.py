@@ -10,7 +10,7 @@ from typing import NamedTuple
 from xlalog.analysis.context import Context, Group, SiteKey
 from xlalog.analysis.diff.change import Change
 from xlalog.analysis.diff.compare import Comparer, Difference, comparer
-from xlalog.analysis.thresholds import graph_diff as limits
+from xlalog.analysis.thresholds import graph_diff as thresholds
 from xlalog.model.graph import Frame
 from xlalog.model.terms import SYNC_CAUSES
 
@@ -114,9 +114,9 @@ def _first_uses(context: Context, group: Group) -> Iterator[Compile]:
 
 
 def _explain(compare: Comparer, compiles: Iterable[Compile]) -> Iterator[Explained]:
-    elsewhere: deque[Compile] = deque(maxlen=limits.RELATIVES_ELSEWHERE)
+    elsewhere: deque[Compile] = deque(maxlen=thresholds.RELATIVES_ELSEWHERE)
     at_site: dict[SiteKey, deque[Compile]] = defaultdict(
-        lambda: deque(maxlen=limits.RELATIVES_AT_THE_SITE)
+        lambda: deque(maxlen=thresholds.RELATIVES_AT_THE_SITE)
     )
     previous: dict[SiteKey, Compile] = {}
     for one in compiles:
@@ -134,7 +134,7 @@ def _against_nearest(compare: Comparer, one: Compile, near: list[Compile]) -> Ex
     for other in near:
         score, nodes, same_inputs = compare.likeness(other.graph or "", one.graph or "")
         same_line = (other.site, other.inner) == (one.site, one.inner)
-        if score and (same_line or nodes >= limits.FEWEST_NODES_ACROSS_SITES):
+        if score and (same_line or nodes >= thresholds.FEWEST_NODES_ACROSS_SITES):
             # With the same inputs, whatever else has changed is seen on its own.
             rank = score + _SAME_LINE_BONUS * same_line, same_inputs, other.position
             scored.append((rank, other))

@@ -11,9 +11,10 @@ from xlalog.analysis.code import statements
 from xlalog.analysis.context import Context
 from xlalog.analysis.cpu_calls import CpuCall
 from xlalog.analysis.diff.align import Indexed
-from xlalog.analysis.diff.change import Change, op_name
+from xlalog.analysis.diff.change import Change
 from xlalog.analysis.diff.changes import Changes
 from xlalog.analysis.diff.numbers import size_moves
+from xlalog.analysis.forward_lines import op_name
 from xlalog.analysis.repeats.judge import VALUE_REASONS
 from xlalog.analysis.repeats.repeat import Repeat
 from xlalog.analysis.roots.trail import is_upload_line

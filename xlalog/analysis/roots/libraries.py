@@ -13,10 +13,10 @@ from xlalog.analysis.repeats.variation import Variation
 from xlalog.analysis.roots.options import Option, option_behind
 from xlalog.analysis.roots.own_code import rewrites
 from xlalog.analysis.roots.trail import (
-    Step,
+    Level,
     Trail,
     built_at,
-    main_step,
+    main_level,
     quoting,
     recorded,
     trail_of,
@@ -60,7 +60,7 @@ def known_cure(context: Context, seen: Observation[Any]) -> Diagnosis | None:
     found: dict[str, Trail] = {}
     for stack, is_read in stacks:
         trail = trail_of(context, stack)
-        labels = "\n".join(step.label for step in trail)
+        labels = "\n".join(level.label for level in trail)
         fitting = (id for id, row in KNOWN.items() if is_read or not row.only_reads)
         if id := next((id for id in fitting if re.search(f"(?m)^{KNOWN[id].where}", labels)), None):
             found.setdefault(id, trail)
@@ -90,13 +90,16 @@ def varying_branch(context: Context, seen: Observation[Any]) -> Diagnosis | None
         return None
     trails = [trail_of(context, one) for one in dict.fromkeys([seen.place.frames, *seen.stacks])]
     option = option_behind(context, trails, seen.place.user, varying=True)
-    steps = (step for trail in trails for step in trail[::-1])
-    branches = ((step, one) for step in steps for one in step.code.conditions if one.varies)
-    if branch := (option.step, option.condition) if option else next(branches, None):
-        step, condition = branch
-        line, inside = step.quote(condition), Inside(step.subject, needs_a_copy=True, option=option)
+    levels = (level for trail in trails for level in trail[::-1])
+    branches = ((level, one) for level in levels for one in level.code.conditions if one.varies)
+    if branch := (option.level, option.condition) if option else next(branches, None):
+        level, condition = branch
+        line, inside = (
+            level.quote(condition),
+            Inside(level.subject, needs_a_copy=True, option=option),
+        )
         found = Diagnosis(
-            Root(RootKind.FUNCTION, step.name, seen.place.user),
+            Root(RootKind.FUNCTION, level.name, seen.place.user),
             (cure("same-ops" if condition.is_loop else "branch-by-flag"),),
             library_frame=line.frame,
             library_lines=(line,),
@@ -105,7 +108,7 @@ def varying_branch(context: Context, seen: Observation[Any]) -> Diagnosis | None
         found = _blaming(context, seen, option, found) if option else found
         if option and option.name.endswith("layerdrop"):
             edit = next((one.edit for one in found.guesses), None)
-            cures = (cure("no-layerdrop", edit, option=option.name, subject=step.subject),)
+            cures = (cure("no-layerdrop", edit, option=option.name, subject=level.subject),)
             return found._replace(cures=cures, guesses=(), facts=None)
         return found
     lines = context.once(recorded).lines
@@ -119,22 +122,24 @@ def varying_branch(context: Context, seen: Observation[Any]) -> Diagnosis | None
 def in_a_library(context: Context, seen: Observation[Any]) -> Diagnosis | None:
     """The cures that keep the results, and after them the option that leads there, as a fact."""
     trail, near = trail_of(context, seen.place.frames), seen.place.user
-    step = main_step(trail)
-    if step is None or seen.reason in (Reason.GROWTH, Reason.UNKNOWN):
+    level = main_level(trail)
+    if level is None or seen.reason in (Reason.GROWTH, Reason.UNKNOWN):
         return None
-    cures, needs_a_copy = _library_cures(context, seen, trail, step)
+    cures, needs_a_copy = _library_cures(context, seen, trail, level)
     # A module's own work has one cure, from however many lines it is called.
     is_a_module = seen.kind != Kind.RECOMPILE and needs_a_copy and any(s.code.owner for s in trail)
-    root = Root(RootKind.FUNCTION, f"{trail[0].name} {step.subject}", None if is_a_module else near)
-    is_called_directly = len(trail) == 1 or not step.is_third_party
-    built = context.once(UserSource).call_to([re.escape(step.subject)], built_at(trail) or near)
+    root = Root(
+        RootKind.FUNCTION, f"{trail[0].name} {level.subject}", None if is_a_module else near
+    )
+    is_called_directly = len(trail) == 1 or not level.is_third_party
+    built = context.once(UserSource).call_to([re.escape(level.subject)], built_at(trail) or near)
     is_replaced = seen.kind != Kind.HOST_SYNC and is_called_directly
     origin = (
         built.frame if built and (is_replaced or cures[:1] == [cure("another-optimizer")]) else None
     )
-    inside = Inside(step.subject, bool(step.code.source), needs_a_copy)
+    inside = Inside(level.subject, bool(level.code.source), needs_a_copy)
     # A function that only wraps the op is not worth naming: torch.unique calls _return_inverse().
-    is_only_the_op = _replaces_the_op(seen) and not needs_a_copy and step.subject.endswith("()")
+    is_only_the_op = _replaces_the_op(seen) and not needs_a_copy and level.subject.endswith("()")
     found = Diagnosis(root, tuple(cures), origin=origin, facts=None if is_only_the_op else inside)
     read_at = seen.facts.read_at if isinstance(seen.facts, Variation) else ()
     option = option_behind(context, [trail_of(context, read_at), trail], near)
@@ -142,7 +147,7 @@ def in_a_library(context: Context, seen: Observation[Any]) -> Diagnosis | None:
         found = _blaming(
             context, seen, option, found._replace(facts=inside._replace(option=option))
         )
-        return quoting(found, option.trail, option.step, option.condition)
+        return quoting(found, option.trail, option.level, option.condition)
     return quoting(found, trail, trail[0] if seen.kind == Kind.HOST_SYNC else None)
 
 
@@ -154,7 +159,7 @@ def _replaces_the_op(seen: Observation[Any]) -> bool:
 
 
 def _library_cures(
-    context: Context, seen: Observation[Any], trail: Trail, step: Step
+    context: Context, seen: Observation[Any], trail: Trail, level: Level
 ) -> tuple[list[Cure], bool]:
     """The cures, and whether they take a copy of the library's code."""
     inner, called, is_read = trail[0], trail[-1], seen.kind == Kind.HOST_SYNC
@@ -178,18 +183,18 @@ def _library_cures(
         return [cure("copy-without-check", function=inner.frame.function)], False
     if is_read:
         return [one for one in own if one.id in _FOR_LIBRARY_READS], True
-    for name in (name for name in step.code.parameters if "label" in name):
-        asks = any(one.holds and one.test == f"{name} is not None" for one in step.code.conditions)
+    for name in (name for name in level.code.parameters if "label" in name):
+        asks = any(one.holds and one.test == f"{name} is not None" for one in level.code.conditions)
         if asks and f"{name}=" in line:
             return [cure("own-loss", name=name), *own], False
     is_op = _replaces_the_op(seen) or own[:1] == [cure("use-other-ops")]
-    return own, not (is_op and (len(trail) == 1 or not step.is_third_party))
+    return own, not (is_op and (len(trail) == 1 or not level.is_third_party))
 
 
-def _counter_in(step: Step) -> str | None:
+def _counter_in(level: Level) -> str | None:
     """The attribute that a line reads, if it is a count or a flag that the object keeps."""
-    for name, values in step.code.values.items():
-        is_own = re.fullmatch(r"self\.\w+", name) and name in step.code.source
+    for name, values in level.code.values.items():
+        is_own = re.fullmatch(r"self\.\w+", name) and name in level.code.source
         if is_own and values == (DEVICE_COUNTER,):
             return name.removeprefix("self.")
     return None

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from xlalog.analysis.code import statements
 from xlalog.analysis.code.statements import UNKNOWN, literal
 from xlalog.analysis.context import Context
-from xlalog.analysis.roots.trail import Step, Trail, built_at, recorded
+from xlalog.analysis.roots.trail import Level, Trail, built_at, recorded
 from xlalog.analysis.roots.user_source import Setting, UserSource
 from xlalog.model.code import Condition
 from xlalog.model.graph import Frame
@@ -30,7 +30,7 @@ _OTHER_RATES = ("lr", "learning_rate", "weight_decay")
 
 
 class Option(NamedTuple):
-    """`condition`, at `step`, tests `name`, which has `value`. `other` is a value worth a trial.
+    """`condition`, at `level`, tests `name`, which has `value`. `other` is a value worth a trial.
 
     `takers` are the classes whose constructors take it, outermost first. `is_argument` says that
     the function which the user calls takes it.
@@ -40,7 +40,7 @@ class Option(NamedTuple):
     value: object
     other: object
     trail: Trail
-    step: Step
+    level: Level
     condition: Condition
     takers: tuple[str, ...]
     is_argument: bool
@@ -54,10 +54,10 @@ def option_behind(
     found = [
         option
         for trail in trails
-        for depth, step in enumerate(trail)
-        for one in reversed(step.code.conditions)
+        for depth, level in enumerate(trail)
+        for one in reversed(level.code.conditions)
         if not one.is_loop and (one.varies if varying else not one.is_shared)
-        for dotted in _names(one.test, dict(step.code.definitions))
+        for dotted in _names(one.test, dict(level.code.definitions))
         if (option := _option(context, trail, depth, one, dotted, near))
         and (not varying or (isinstance(option.value, float) and 0 < option.value < 1))
     ]
@@ -83,8 +83,8 @@ def _names(test: str, definitions: dict[str, str]) -> Iterator[str]:
 def _option(
     context: Context, trail: Trail, depth: int, test: Condition, dotted: str, near: Frame | None
 ) -> Option | None:
-    step, defaults, source = trail[depth], context.once(recorded).options, context.once(UserSource)
-    values = [literal(text) for text in step.code.values.get(dotted, ())]
+    level, defaults, source = trail[depth], context.once(recorded).options, context.once(UserSource)
+    values = [literal(text) for text in level.code.values.get(dotted, ())]
     if f"{dotted} is {'' if test.holds else 'not '}None" in test.test and " or " not in test.test:
         values = [None]  # Whatever the function has made of it since.
     classes = [one for at in trail[depth:] for one in (at.code.owner, at.code.config) if one]
@@ -92,12 +92,15 @@ def _option(
     if _NOT_OPTIONS.fullmatch(name) or UNKNOWN in values:
         return None
     # An option may start with the part that it is for: an Encoder's `encoder_layerdrop`.
-    parts = re.findall(r"[A-Z][a-z]+", step.code.owner or "")
+    parts = re.findall(r"[A-Z][a-z]+", level.code.owner or "")
     names = (name, *(f"{part.lower()}_{name}" for part in parts))
     name = next((one for one in names for c in classes if one in defaults.get(c, ())), name)
     takers = tuple(dict.fromkeys(one for one in classes[::-1] if name in defaults.get(one, ())))
     called = next((at.code.parameters for at in trail[::-1] if at.code.parameters[1:]), ())
-    is_argument, is_parameter = "." not in dotted and name in called, dotted in step.code.parameters
+    is_argument, is_parameter = (
+        "." not in dotted and name in called,
+        dotted in level.code.parameters,
+    )
     setting = source.setting(name, values, takers, built_at(trail[depth:]) or near)
     default = literal(defaults[takers[0]][name]) if takers else UNKNOWN
     value = values[0] if values else setting.value if setting else default
@@ -118,16 +121,16 @@ def _option(
     name, other = setting.name if setting else name, _other(value, default, test.test)
     if other is UNKNOWN and value is not None:
         return None  # It picks one of several ways, as a loss's `mode` does, and has no off.
-    return Option(name, value, other, trail, step, test, takers, is_argument, setting)
+    return Option(name, value, other, trail, level, test, takers, is_argument, setting)
 
 
 def _outermost_name(trail: Trail, dotted: str) -> str:
     """A parameter may go by another name in each of the functions that pass it down."""
-    for step, caller in itertools.pairwise(trail):
+    for level, caller in itertools.pairwise(trail):
         passed: dict[str | None, ast.expr] = {}
-        for call in statements.calls(statements.parsed(caller.code.source), step.frame.function):
+        for call in statements.calls(statements.parsed(caller.code.source), level.frame.function):
             passed = dict(
-                zip((p for p in step.code.parameters if p != "self"), call.args, strict=False)
+                zip((p for p in level.code.parameters if p != "self"), call.args, strict=False)
             )
             passed |= {keyword.arg: keyword.value for keyword in call.keywords}
         outer = dotted_name(passed[dotted]) if dotted in passed else None

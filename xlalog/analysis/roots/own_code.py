@@ -24,7 +24,7 @@ _TAKES_AN_INDEX = re.compile("slice|select|narrow|roll|pad")
 _MOST_OP_CURES = 3
 
 
-class Line:
+class InnerLine:
     """The innermost line of a stack that does work of its own: a library's, or else the user's.
 
     `frame` is set only for the user's, and `following` holds the few lines after that.
@@ -49,13 +49,13 @@ class Line:
 def rewrites(context: Context, seen: Observation[Any], name: str = "") -> list[Cure]:
     """What to do if the line can be rewritten. `name` is what the user calls a changing input."""
     facts = seen.facts
-    line = Line(context, seen.place.frames, seen.place.user)
+    line = InnerLine(context, seen.place.frames, seen.place.user)
     if seen.kind == Kind.HOST_SYNC:
         return _for_read(line)
     if not isinstance(facts, Variation):
         return _for_ops(seen.ops, line)
     if facts.sized_by:
-        line = Line(context, facts.read_at, context.stacks.place(facts.read_at).user)
+        line = InnerLine(context, facts.read_at, context.stacks.place(facts.read_at).user)
         return _for_ops([facts.sized_by], line, otherwise="keep-full-size")
     if seen.reason == Reason.SHAPE:
         return for_input(context, facts, name) if facts.is_input else [cure("one-size")]
@@ -67,7 +67,7 @@ def rewrites(context: Context, seen: Observation[Any], name: str = "") -> list[C
     return [cure("same-ops")] if seen.reason == Reason.STRUCTURE else []
 
 
-def _for_read(line: Line) -> list[Cure]:
+def _for_read(line: InnerLine) -> list[Cure]:
     statement = line.statement
     if any(len(call.args) + len(call.keywords) == 1 for call in calls(statement, "one_hot")):
         return [cure("pass-num-classes")]
@@ -86,7 +86,7 @@ def _for_read(line: Line) -> list[Cure]:
     return [cure("read-after-sync")]
 
 
-def _for_ops(ops: Sequence[str], line: Line, otherwise: str = "use-other-ops") -> list[Cure]:
+def _for_ops(ops: Sequence[str], line: InnerLine, otherwise: str = "use-other-ops") -> list[Cure]:
     composable = fallbacks.composable(ops)
     found = []
     for op in ops:
@@ -99,7 +99,7 @@ def _for_ops(ops: Sequence[str], line: Line, otherwise: str = "use-other-ops") -
     return list(dict.fromkeys(found))[:_MOST_OP_CURES] or [cure(otherwise)]
 
 
-def _for_selection(line: Line) -> Cure:
+def _for_selection(line: InnerLine) -> Cure:
     """For `x[mask]`, `x[mask] = y` and `nonzero`. What becomes of the selection decides."""
     statement = line.statement
     match statement:
@@ -148,16 +148,19 @@ def for_input(context: Context, facts: Variation, name: str = "") -> list[Cure]:
     shapes, name = facts.shapes, name or "the input"
     if len({shape.dtype for shape in shapes}) > 1:
         return [cure("one-dtype", name=name)]
+    gains = {after - before for one in facts.repeat.typical_changes for before, after in one.moves}
+    are_ids = len({shape.dims[:-1] for shape in shapes}) == 1 and shapes[0].dtype in ("s64", "s32")
+    if gains == {1} and are_ids and len(shapes[0].dims) == 2 and not _has_a_loader(context):
+        return [cure("pad-sequence", name=name)]  # It is sampled a token at a time, on the host.
     cures = [cure("pad-input", name=name)]
     if len({shape.dims[1:] for shape in shapes}) == 1:
-        cures += [cure("drop-last")] * _may_have_a_loader(context)
+        cures += [cure("drop-last")] * (_has_a_loader(context) or not context.run.sources)
     elif shapes and all(len(shape.dims) >= 4 for shape in shapes):
         cures.append(cure("resize-images"))
     return cures
 
 
-def _may_have_a_loader(context: Context) -> bool:
-    """Only a capture that traced the steps can tell that there is none."""
-    records = context.run.facts(Code)
-    has_one = any(code.loaders for code in records) or any(context.sources.files_with("Loader"))
-    return has_one or not context.run.sources
+def _has_a_loader(context: Context) -> bool:
+    is_recorded = any(code.loaders for code in context.run.facts(Code))
+    syncs = any(site.cause == Cause.LOADER for site in context.sites)
+    return is_recorded or syncs or any(context.sources.files_with("Loader"))

@@ -16,7 +16,7 @@ from xlalog.analysis.roots.compile import compiled_function
 from xlalog.analysis.roots.fresh_data import needs_only_the_batch
 from xlalog.analysis.roots.libraries import in_a_library, known_cure, varying_branch
 from xlalog.analysis.roots.own_code import for_input, rewrites
-from xlalog.analysis.roots.trail import is_upload_line, trail_of
+from xlalog.analysis.roots.trail import is_upload_line, quoting, trail_of
 from xlalog.analysis.roots.user_source import UserSource
 from xlalog.model.code import Code
 from xlalog.model.diagnosis import Diagnosis, Observation, Root, RootKind
@@ -86,7 +86,8 @@ def _growing_tensor(context: Context, seen: Observation[Variation]) -> Diagnosis
     if library := place.library:
         id = "static-cache" if library.basename == "cache_utils.py" else "full-size-buffer"
         root = Root(RootKind.FUNCTION, f"{library.file}:{library.function}", place.user)
-        return Diagnosis(root, (cure(id, name="the tensor"),), origin=place.user)
+        found = Diagnosis(root, (cure(id, name="the tensor"),), origin=place.user)
+        return quoting(found, trail_of(context, cat.frames))
     names = statements.assigned(statements.parsed(context.sources.line(place.user)))
     cures = (cure("full-size-buffer", name=f"`{names[0]}`" if names else "the tensor"),)
     named = Root(RootKind.INPUT, names[0], place.user) if names else None

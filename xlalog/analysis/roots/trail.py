@@ -33,7 +33,7 @@ def recorded(context: Context) -> RecordedCode:
     return RecordedCode({line.frame: line for line in lines}, options, uploads)
 
 
-class Step(NamedTuple):
+class Level(NamedTuple):
     """One library frame. The path of `frame` starts at its package.
 
     `subject` is what a user knows it by: the nearest class, or else the function that they call.
@@ -61,48 +61,48 @@ class Step(NamedTuple):
         return LibraryLine(frame, condition.source, self.code.owner)
 
 
-Trail = tuple[Step, ...]
+Trail = tuple[Level, ...]
 """Innermost first."""
 
 
 def trail_of(context: Context, frames: Stack) -> Trail:
     stacks, lines = context.stacks, context.once(recorded).lines
-    steps: list[Step] = []
+    levels: list[Level] = []
     for frame in reversed(stacks.library_frames(frames)):
         code = lines.get(frame) or CodeLine(frame)
-        outer = steps[-1].subject if steps else f"{frame.function}()"
+        outer = levels[-1].subject if levels else f"{frame.function}()"
         if code.owner or _UNTELLING.fullmatch(outer):
             outer = code.owner or f"{frame.function}()"
-        steps.append(Step(stacks.short(frame), code, stacks.is_third_party(frame), outer))
-    return tuple(reversed(steps))
+        levels.append(Level(stacks.short(frame), code, stacks.is_third_party(frame), outer))
+    return tuple(reversed(levels))
 
 
-def main_step(trail: Trail) -> Step | None:
+def main_level(trail: Trail) -> Level | None:
     """The one that says most: a third party's, or else a module or an optimizer of torch's.
 
     A wrapper that only hands its arguments on, as PeftModel does, says least.
     """
     return min(
         trail,
-        key=lambda step: (
-            _HANDS_ON in step.code.source,
-            not step.is_third_party,
-            paths.is_functional(step.frame.file),
+        key=lambda level: (
+            _HANDS_ON in level.code.source,
+            not level.is_third_party,
+            paths.is_functional(level.frame.file),
         ),
         default=None,
     )
 
 
 def quoting(
-    found: Diagnosis, trail: Trail, step: Step | None = None, condition: Condition | None = None
+    found: Diagnosis, trail: Trail, level: Level | None = None, condition: Condition | None = None
 ) -> Diagnosis:
-    """With the trail's main line, and a condition of one of its steps with the line it guards."""
-    if (main := main_step(trail)) is None:
+    """With the trail's main line, and a condition of one of its levels with the line it guards."""
+    if (main := main_level(trail)) is None:
         return found
-    shown = [main, trail[0]] if step and trail.index(step) < trail.index(main) else [main]
+    shown = [main, trail[0]] if level and trail.index(level) < trail.index(main) else [main]
     lines = []
     for one in reversed(trail):
-        lines += [one.quote(condition)] * (one is step) + [one.quote()] * (one in shown)
+        lines += [one.quote(condition)] * (one is level) + [one.quote()] * (one in shown)
     # A condition over several lines may be both the guard and the line that it guards.
     by_text = {(line.frame.file, line.source): line for line in lines if line.source}
     return found._replace(library_frame=main.frame, library_lines=tuple(by_text.values()))
@@ -119,4 +119,4 @@ def is_upload_line(context: Context, frame: Frame) -> bool:
 
 def built_at(trail: Trail) -> Frame | None:
     """The user's line that built the innermost module on a trail."""
-    return next((step.code.built_at for step in trail if step.code.built_at), None)
+    return next((level.code.built_at for level in trail if level.code.built_at), None)

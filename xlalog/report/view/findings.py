@@ -22,7 +22,7 @@ _MOST_SYMPTOMS = 8
 _MOST_LIBRARY_LINES = 3
 
 
-class CodeLine(NamedTuple):
+class NumberedLine(NamedTuple):
     """A line of source text. `named` marks the one that the finding names."""
 
     number: int
@@ -50,7 +50,7 @@ class DiffView(NamedTuple):
     nodes: Part[NodeView]
 
 
-class Step(NamedTuple):
+class QuotedLine(NamedTuple):
     """A line on the way from the trouble to the user's code. `label` may be empty."""
 
     label: str
@@ -72,15 +72,15 @@ class FindingView(NamedTuple):
     library: str
     message: str
     advice: str
-    rewritten: Step | None
+    rewritten: QuotedLine | None
     cost: Sequence[str]
     evidence: Part[str]
-    code: Part[CodeLine]
+    code: Part[NumberedLine]
     stack: Sequence[StackLine]
     graphs: str
     diff: DiffView | None
     memory: Sequence[tables.Table]
-    trail: Sequence[Step]
+    trail: Sequence[QuotedLine]
     symptoms: Part[FindingView]
 
 
@@ -127,12 +127,12 @@ def symptoms_worth_showing(group: Sequence[Finding]) -> list[Finding]:
     return [one for one in symptoms if one.cost.times or (one.kind, one.file, one.line) != same]
 
 
-def rewritten(finding: Finding, limits: Limits) -> Step | None:
+def rewritten(finding: Finding, limits: Limits) -> QuotedLine | None:
     """The user's line as the best cure would have it."""
     edit = finding.cure.edit if finding.cure else None
     if not (edit and edit.text):
         return None
-    return Step(
+    return QuotedLine(
         "would read", phrases.place(Frame("", edit.file, edit.line), limits), limits.line(edit.text)
     )
 
@@ -142,24 +142,25 @@ def title_library(finding: Finding, limits: Limits) -> str:
     return "" if finding.origin or finding.library_lines else phrases.library_place(finding, limits)
 
 
-def trail(finding: Finding, limits: Limits) -> list[Step]:
+def trail(finding: Finding, limits: Limits) -> list[QuotedLine]:
     """The library's lines, then the user's line that reaches them, unless the title has it."""
     lines = finding.library_lines[-min(limits.items, _MOST_LIBRARY_LINES) :]
     if not lines and finding.origin and finding.library_frame:
         lines = (LibraryLine(finding.library_frame),)
-    steps = [
-        Step(
+    quoted = [
+        QuotedLine(
             f"in {limits.line(line.owner)}," if line.owner and line.owner != above else "",
             limits.path(f"{line.frame.file}:{line.frame.line}"),
             limits.line((line.source or "").strip()),
         )
         for line, above in zip(lines, [None, *(line.owner for line in lines)], strict=False)
     ]
-    if finding.origin and finding.file:
-        label = "reached from" if steps else "shows at"
+    origin = finding.origin
+    if origin and finding.file and (origin.file, origin.line) != (finding.file, finding.line):
+        label = "reached from" if quoted else "shows at"
         source = limits.line((finding.source or "").strip())
-        steps.append(Step(label, phrases.user_place(finding, limits), source))
-    return steps
+        quoted.append(QuotedLine(label, phrases.user_place(finding, limits), source))
+    return quoted
 
 
 def cost_phrases(cost: Cost, limits: Limits) -> list[str]:
@@ -180,7 +181,7 @@ def cost_phrases(cost: Cost, limits: Limits) -> list[str]:
     return parts
 
 
-def _code(finding: Finding | Origin, limits: Limits) -> Part[CodeLine]:
+def _code(finding: Finding | Origin, limits: Limits) -> Part[NumberedLine]:
     filled = [at for at, (_, text) in enumerate(finding.excerpt) if text.strip()]
     lines = finding.excerpt[filled[0] : filled[-1] + 1] if filled else ()
     if not lines and finding.source:
@@ -191,7 +192,7 @@ def _code(finding: Finding | Origin, limits: Limits) -> Part[CodeLine]:
     block = "\n".join(limits.line(text[: limits.width + 1].expandtabs(4)) for _, text in shown)
     texts = textwrap.dedent(block).split("\n")
     code = [
-        CodeLine(number, text, number == finding.line)
+        NumberedLine(number, text, number == finding.line)
         for (number, _), text in zip(shown, texts, strict=False)
     ]
     return Part(code, len(lines), "source lines")
