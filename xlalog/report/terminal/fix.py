@@ -50,7 +50,8 @@ def print_fix(fix: Fix, file: TextIO) -> None:
     if not fix.patch:
         screen.paragraph("There is no patch. `xlalog capture` gives advice for what is left.")
         return
-    if sum(len(_kept(problem)) for problem in fix.problems) > 1:
+    had_crashed = any(problem.finding.kind == Kind.CRASH for problem in fix.problems)
+    if sum(len(_kept(problem)) for problem in fix.problems) > 1 and not had_crashed:
         screen.paragraph(f"In all: {_counts(fix.before, fix.after)}")
     screen.paragraph(f"Apply it: patch -p1 < {shlex.quote(fix.patch)}", style="bold")
 
