@@ -31,11 +31,11 @@ def read(summary: FileSummary, chunks: Iterable[bytes]) -> None:
     if proto.looks_like_proto(data):
         form, (nodes, inputs, outputs, planned) = "proto", proto.describe(data)
     else:
-        text = data.decode(errors="replace").replace("\r\n", "\n")
-        data = text.encode()
-        if not text.startswith("HloModule "):
-            form, nodes, planned = "plan", 0, plan.planned_bytes(text)
-        elif "\n}" in text.partition("\nENTRY ")[2]:
+        data = data.replace(b"\r\n", b"\n")
+        data = data if data.isascii() else data.decode(errors="replace").encode()
+        if not data.startswith(b"HloModule "):
+            form, nodes, planned = "plan", 0, plan.planned_bytes(data)
+        elif data.find(b"\n}", data.rfind(b"\nENTRY ")) >= 0:
             form, nodes = "hlo", hlo.count_nodes(data)
         else:
             raise ParseError("an HLO module that is cut off")

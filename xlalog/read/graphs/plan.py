@@ -72,8 +72,9 @@ def _allocations(text: str) -> tuple[list[_Allocation], int]:
     return main, max(0, int(total[1]) - others)
 
 
-def planned_bytes(text: str) -> int:
-    return _allocations(text)[1]
+def planned_bytes(text: bytes) -> int:
+    end = text.find(b"\nUsed values:")
+    return _allocations(text[: end if end >= 0 else None].decode())[1]
 
 
 class _Nodes:
