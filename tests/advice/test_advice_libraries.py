@@ -35,6 +35,15 @@ model = LlamaForCausalLM(config).to(device).eval().requires_grad_(False)
 ids = torch.randint(3, 32, (1, 4)).to(device)
 result = model.generate(ids, max_new_tokens=8, do_sample=False)
 """
+END_TOKEN = """
+
+
+def end_token(module, args, output):
+    torch_xla.sync()
+    output.logits = output.logits.cpu()
+
+
+model.register_forward_hook(end_token)"""
 DECODE = """
 cache = StaticCache(config, max_cache_len=12)
 tokens, position = [ids], torch.arange(4).to(device)
@@ -372,8 +381,11 @@ CASES = [
         "generate",
         GENERATE,
         "recompile",
-        "decode-in-a-loop",
-        {"result = model.generate(ids, max_new_tokens=8, do_sample=False)": DECODE},
+        "static-generate",
+        {
+            "(1, 4)).to(device)": "(1, 4))" + END_TOKEN,
+            "do_sample=False": 'do_sample=False, cache_implementation="static"',
+        },
     ),
     Case(
         "layerdrop",

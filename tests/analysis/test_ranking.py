@@ -1,5 +1,6 @@
 from xlalog.analysis.problems import ranked
-from xlalog.model.finding import Cost, Finding
+from xlalog.model.diagnosis import Cost
+from xlalog.model.finding import Finding
 
 
 def finding(kind, seconds=None, severity="warning", compiling=None, group=None):

@@ -98,9 +98,10 @@ def test_the_command_fails_its_gate_on_a_cut_off_dump(tmp_path):
 def test_a_new_finder_is_one_module(tmp_path, monkeypatch):
     (tmp_path / "added.py").write_text(
         "from xlalog.analysis.finder import Finder\n"
-        "from xlalog.model.finding import Finding\n"
-        "found = [Finding('added', 'warning', 'Seen.', 'Cure it.')]\n"
-        "FINDER = Finder('added', lambda _: found, lambda _: True)\n"
+        "from xlalog.analysis.wording import Words\n"
+        "from xlalog.model.diagnosis import Observation\n"
+        "found, words = [Observation('added', None)], Words('Seen.', remark='Cure it.')\n"
+        "FINDER = Finder('added', lambda _: found, lambda _: True, word=lambda *_: words)\n"
     )
     monkeypatch.setattr(findings, "__path__", [*findings.__path__, str(tmp_path)])
     finders.cache_clear()

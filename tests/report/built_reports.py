@@ -3,8 +3,9 @@
 import dataclasses
 from collections.abc import Mapping
 
+from xlalog.model.diagnosis import Cost
 from xlalog.model.diff import DiffNode, DiffOrigin, GraphDiff
-from xlalog.model.finding import Cost, Finding
+from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
 from xlalog.model.memory import Allocation, Memory, MemoryLine, PeakMemory
 from xlalog.model.metrics import Metric, Series

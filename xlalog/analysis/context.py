@@ -12,13 +12,12 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
 from xlalog.analysis.code.source_text import SourceFinder, Sources
-from xlalog.analysis.code.stacks import Place, StackOptions, Stacks
+from xlalog.analysis.code.stacks import StackOptions, Stacks
 from xlalog.analysis.cpu_calls import CallLines, Read, call_lines, cpu_calls
 from xlalog.analysis.open_graphs import OpenGraphs
 from xlalog.analysis.thresholds.round_trips import FEWEST_LOADER_STEPS, LOADER_SLACK
-from xlalog.model.finding import Finding
+from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Frame, Stack
-from xlalog.model.origin import Origin
 from xlalog.model.run import Event, Run, Timeline
 from xlalog.model.samples import StepSamples
 from xlalog.model.terms import STEP_CAUSES, Cause
@@ -230,23 +229,3 @@ class Context:
         """The time that the graphs took to compile, if each one's is known."""
         each = [one and one.compile_seconds for one in map(self.run.graphs.get, graphs)]
         return None if None in each or not each else sum(filter(None, each))
-
-    def finding(self, place: Place, **fields: Any) -> Finding:
-        """A finding that names a place."""
-        user = place.user
-        located: dict[str, Any] = {
-            "file": user and user.file,
-            "line": user and user.line,
-            "function": (user and user.function) or None,
-            "library_frame": place.library,
-            "source": self.sources.line(user),
-            "excerpt": self.sources.around(user),
-            "frames": place.frames,
-            "cut": place.cut,
-        }
-        return Finding(**(located | fields))
-
-    def origin(self, frame: Frame, name: str | None = None) -> Origin:
-        """A line of the user's, with its text, as a finding's origin."""
-        source, excerpt = self.sources.line(frame), self.sources.around(frame)
-        return Origin(frame.file, frame.line, frame.function or None, source, name, excerpt)

@@ -11,7 +11,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from xlalog.analysis.code.stacks import Place, Stacks
+from xlalog.analysis.code.stacks import Stacks
+from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Frame
 from xlalog.model.run import SCALAR_READ, Run
 

@@ -6,18 +6,19 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from xlalog.analysis import findings
 from xlalog.analysis.context import Context
 from xlalog.analysis.roots import Rule
 from xlalog.analysis.wording import Wording
 from xlalog.model.diagnosis import Observation
-from xlalog.model.finding import Finding
 from xlalog.model.run import Notice
 
 
-class Finder(NamedTuple):
+@dataclass(frozen=True)
+class Finder:
     """`could_show` says whether the input would have shown the kind, had the job suffered from it.
 
     `unit_seconds` is roughly what one unit of the finding's cost takes on a TPU. It only ranks
@@ -30,14 +31,15 @@ class Finder(NamedTuple):
     """
 
     kind: str
-    find: Callable[[Context], Iterable[Observation[Any] | Finding]]
+    find: Callable[[Context], Iterable[Observation[Any]]]
     could_show: Callable[[Context], bool]
+    _: KW_ONLY
+    word: Wording
     unit_seconds: float = 0
     ends_job: bool = False
     doubt: Callable[[Context], str | None] = lambda _: None
     warnings: Callable[[Context], Iterable[Notice]] = lambda _: ()
     rules: Sequence[Rule] = ()
-    word: Wording | None = None
 
 
 @functools.cache

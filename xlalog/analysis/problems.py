@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.finder import finders
@@ -15,10 +14,9 @@ from xlalog.analysis.repeats.variation import Variation
 from xlalog.analysis.roots import diagnose
 from xlalog.analysis.roots.links import Seen, links
 from xlalog.analysis.time.charging import charge
-from xlalog.analysis.wording import Words, worded
-from xlalog.model.diagnosis import Cost, Diagnosis, Observation, Place, RootKind
+from xlalog.analysis.wording import worded
+from xlalog.model.diagnosis import Cost, Diagnosis, RootKind
 from xlalog.model.finding import Finding
-from xlalog.model.graph import Frame
 from xlalog.model.terms import Kind, Reason, Severity
 
 _SEVERITIES: list[str] = list(Severity)
@@ -38,40 +36,17 @@ _LEADS: list[str] = [
 
 def findings(context: Context) -> list[Finding]:
     """Problem by problem, costliest first. Each is led by its cause, whose root the rest take."""
-    everything = [_observed(one) for finder in finders().values() for one in finder.find(context)]
+    everything = [one for finder in finders().values() for one in finder.find(context)]
     diagnoses = {one: diagnose(context, one, finders()[one.kind].rules) for one in everything}
     groups = grouped(context, diagnoses)
     costs = ledger(context, everything, groups)
     found = []
     for number, group in enumerate(groups):
         for seen in (one for one in group if one in costs):
-            charged = dataclasses.replace(seen, cost=costs[seen])
-            finding = _worded(context, charged, diagnoses[seen])
+            charged, why = dataclasses.replace(seen, cost=costs[seen]), diagnoses[seen]
+            finding = worded(context, charged, why, finders()[seen.kind].word(charged, why))
             found.append(dataclasses.replace(finding, group=number, root=diagnoses[group[0]].root))
     return ranked(charge(context, found), context.steps)
-
-
-def _observed(found: Observation[Any] | Finding) -> Seen:
-    """A finder may yield a finding that is worded already."""
-    if isinstance(found, Observation):
-        return found
-    user = Frame(found.function or "", found.file, found.line or 0) if found.file else None
-    place = Place(user, found.library_frame, found.frames)
-    return Observation(
-        found.kind, found, place, found.severity, found.reason, found.cost, diff=found.diff
-    )
-
-
-def _worded(context: Context, seen: Seen, why: Diagnosis) -> Finding:
-    word, given = finders()[seen.kind].word, seen.facts
-    if word and not isinstance(given, Finding):
-        return worded(context, seen, why, word(seen, why))
-    new = worded(context, seen, why, Words("", given.evidence, given.advice))
-    given = dataclasses.replace(given, advice=new.advice, evidence=new.evidence)
-    if given.library_lines or (given.origin and given.library_frame):
-        return given  # type: ignore[no-any-return]
-    quoted = {"library_frame": new.library_frame, "library_lines": new.library_lines}
-    return dataclasses.replace(given, **quoted)  # type: ignore[no-any-return]
 
 
 def grouped(context: Context, diagnoses: dict[Seen, Diagnosis]) -> list[list[Seen]]:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from xlalog.model.diagnosis import Cost as Cost
-from xlalog.model.diagnosis import Cure, Root
+from xlalog.model.diagnosis import Cost, Cure, Root
 from xlalog.model.diff import GraphDiff
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.memory import Memory

@@ -38,11 +38,13 @@ _OTHER_UPDATES = "it updates the weights in another way"
 
 # The first that matches any frame of the stack is given, so an outer cause precedes its effects.
 KNOWN = {
-    "decode-in-a-loop": Known(
+    "static-generate": Known(
         r"transformers/generation/utils\.py:(?:generate|_sample|_beam_search|_has_unfinished)",
         "generate() reads a stop flag and grows its cache at every token, which XLA cannot reuse. "
-        "Decode in a loop of your own over fixed-size tensors: a StaticCache, the position as a "
-        "tensor on the device, and torch_xla.sync() after each token.",
+        'Leave the prompt on the CPU, pass cache_implementation="static" for a StaticCache, and in '
+        "a forward hook on the model call torch_xla.sync() and move the logits to the CPU. "
+        "`xlalog fix` writes that for you. Greedy and beam search give the same tokens; sampling "
+        "draws other random numbers.",
     ),
     "ready-encoder-mask": Known(
         r"transformers/masking_utils\.py:_ignore_bidirectional_mask",

@@ -2,9 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.diff.align import essence
 from xlalog.analysis.diff.numbers import Move, number_moves, size_moves
+from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Node
 from xlalog.model.terms import Reason
 

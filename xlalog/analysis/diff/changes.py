@@ -6,13 +6,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from xlalog.analysis.code.stacks import Place, Stacks
+from xlalog.analysis.code.stacks import Stacks
 from xlalog.analysis.diff import hidden, scalars
 from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed
 from xlalog.analysis.diff.change import Change, differing_attributes, with_values
 from xlalog.analysis.diff.numbers import Move, follows, number_moves, size_moves
 from xlalog.analysis.thresholds.graph_diff import REPLAY_LOSS_NODES, REPLAY_LOSS_SHARE
 from xlalog.model.census import label_of
+from xlalog.model.diagnosis import Place
 from xlalog.model.graph import INPUT_OPS, Node
 from xlalog.model.terms import Reason
 

@@ -137,9 +137,9 @@ def _only_on_a_tpu(context: Context) -> Iterator[Observation[Calls]]:
         yield Observation(Kind.CPU_FALLBACK, facts, place, Severity.INFO, ops=("aten::dot",))
 
 
-def _on_one_backend(_: Context, seen: Observation[Calls]) -> Diagnosis | None:
+def _only_a_note(_: Context, seen: Observation[Calls]) -> Diagnosis | None:
     cures = (cure("multiply-and-sum"),) * (seen.facts.only_on == "TPU")
-    return Diagnosis(cures=cures) if seen.facts.only_on else None
+    return Diagnosis(cures=cures) if not seen.is_problem else None
 
 
 def could_show(context: Context) -> bool:
@@ -153,6 +153,6 @@ FINDER = Finder(
     find,
     could_show,
     unit_seconds=0.1,
-    rules=(_on_one_backend, *FOR_ROUND_TRIPS),
+    rules=(_only_a_note, *FOR_ROUND_TRIPS),
     word=round_trips.fallbacks,
 )

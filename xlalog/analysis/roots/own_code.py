@@ -88,15 +88,19 @@ def _for_read(line: InnerLine) -> list[Cure]:
 
 def _for_ops(ops: Sequence[str], line: InnerLine, otherwise: str = "use-other-ops") -> list[Cure]:
     composable = fallbacks.composable(ops)
-    found = []
+    found: dict[Cure, str] = {}
     for op in ops:
         if op in composable:
-            found.append(cure("decompose", code=fallbacks.registration(composable)))
+            one = cure("decompose", code=fallbacks.registration(composable))
         elif fallbacks.SELECTS.search(op):
-            found.append(_for_selection(line))
-        elif id := fallbacks.cure_for(op):
-            found.append(cure(id))
-    return list(dict.fromkeys(found))[:_MOST_OP_CURES] or [cure(otherwise)]
+            one = _for_selection(line)
+        else:
+            one = cure(fallbacks.cure_for(op) or otherwise)
+        found.setdefault(one, op)
+    if len(found) <= 1:
+        return list(found)
+    best = sorted(found, key=lambda one: one.id == otherwise)[:_MOST_OP_CURES]
+    return [one._replace(arguments=(*one.arguments, ("for_op", found[one]))) for one in best]
 
 
 def _for_selection(line: InnerLine) -> Cure:

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 from xlalog.analysis import release
 from xlalog.analysis.code import paths
+from xlalog.analysis.code.source_text import Sources
 from xlalog.analysis.context import Context
 from xlalog.analysis.cures import table
 from xlalog.model.diagnosis import Cure, Diagnosis, Observation, RootKind
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
+from xlalog.model.origin import Origin
 
 
 class Words(NamedTuple):
@@ -29,7 +31,8 @@ Wording = Callable[[Observation[Any], Diagnosis], Words]
 def advice_for(cure: Cure) -> str:
     row = table()[cure.id]
     text = f"{row.text} That changes the results: {row.changes}." if row.changes else row.text
-    return text.format_map(dict(cure.arguments))
+    arguments = dict(cure.arguments)
+    return ("{for_op}: " * ("for_op" in arguments) + text).format_map(arguments)
 
 
 def worded(context: Context, seen: Observation[Any], why: Diagnosis, words: Words) -> Finding:
@@ -39,18 +42,24 @@ def worded(context: Context, seen: Observation[Any], why: Diagnosis, words: Word
     origin = why.origin if why.origin and (name or not own or why.origin[1:] != own[1:]) else None
     # An empty quote says that the library has no part in it.
     library = why.library_frame or (None if why.library_lines == () else seen.place.library)
-    return context.finding(
-        seen.place,
+    sources = context.sources
+    return Finding(
         kind=seen.kind,
         severity=seen.severity,
         reason=seen.reason,
         message=words.message,
         advice=release.respelled(context, " ".join(filter(None, advice))),
         evidence=(*words.evidence, *_unclear_owner(context, seen)),
-        source=context.sources.line(own) or seen.source,
+        file=own and own.file,
+        line=own and own.line,
+        function=(own and own.function) or None,
+        source=sources.line(own) or seen.source,
+        excerpt=sources.around(own),
+        frames=seen.place.frames,
+        cut=seen.place.cut,
         library_frame=library,
         library_lines=tuple(line for line in why.library_lines or () if line.source),
-        origin=origin and context.origin(origin, name),
+        origin=origin and _origin(sources, origin, name),
         cost=seen.cost,
         graphs=seen.graphs,
         diff=seen.diff,
@@ -61,6 +70,11 @@ def worded(context: Context, seen: Observation[Any], why: Diagnosis, words: Word
         cures=why.cures,
         guesses=why.guesses,
     )
+
+
+def _origin(sources: Sources, frame: Frame, name: str | None) -> Origin:
+    source, excerpt = sources.line(frame), sources.around(frame)
+    return Origin(frame.file, frame.line, frame.function or None, source, name, excerpt)
 
 
 def _unclear_owner(context: Context, seen: Observation[Any]) -> Iterator[str]:

@@ -70,6 +70,8 @@ def fallbacks(seen: Observation[Calls], why: Diagnosis) -> Words:
     message = f"{subject} {verb} on the CPU{f', {_how_often(times, facts.steps)}' * bool(times)}."
     if facts.only_on == "CPU":
         return Words(message, remark="Nothing to change: on a TPU this runs on the device.")
+    if not seen.is_problem:
+        return Words(message, remark="So few calls cost little.")
     evidence = []
     if facts.executions:
         evidence.append(

@@ -7,8 +7,9 @@ import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from xlalog.model.diagnosis import Cost
 from xlalog.model.diff import DiffNode, GraphDiff
-from xlalog.model.finding import Cost, Finding
+from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
 from xlalog.model.origin import LibraryLine, Origin
 from xlalog.model.wording import listing
