@@ -1,6 +1,7 @@
 """The parts of the step sampler and of the upload watcher that need no torch_xla."""
 
 import gc
+import itertools
 import random
 import sys
 import threading
@@ -167,12 +168,12 @@ def test_samples_from_one_long_call_are_merged_without_losing_time():
 
 def test_a_loader_that_syncs_before_each_batch_counts_the_updates():
     """As under the Trainer, which fetches two batches and then works on both."""
-    syncs, grad_ops, graphs = Syncs(), 0, 0
+    syncs, grad_ops, graphs, counts = Syncs(), 0, 0, itertools.count(1)
 
     def sync(ran):
         nonlocal graphs
         graphs += ran
-        syncs.add(sys._getframe(), grad_ops, graphs)
+        syncs.add(next(counts), sys._getframe(), grad_ops, graphs)
 
     for update in range(12):
         for batch in range(2):
@@ -183,6 +184,20 @@ def test_a_loader_that_syncs_before_each_batch_counts_the_updates():
     evaluation, loader = syncs.saved()
     assert (loader["with_grad"], loader["without_grad"], loader["is_pending"]) == (11, 0, True)
     assert evaluation["without_grad"] == 29
+
+
+def test_skipped_syncs_are_counted_as_steps_unless_autograd_says_otherwise(monkeypatch):
+    syncs, now = Syncs(), 0
+    monkeypatch.setattr("xlalog.capture.probe.watchers.steps.syncs.time.time", lambda: now)
+    # The sync that is heard, and the steps so far. Twenty syncs of an evaluation follow the 150th.
+    heard = [(count, count) for count in range(1, 13)] + [(100, 100), (200, 180)]
+    for count, steps in heard:
+        now = count / 1000
+        assert syncs.is_steady or count <= 12
+        syncs.add(count, sys._getframe(), 7 * steps, count)
+    syncs.end_step()
+    assert syncs.saved()[0]["with_grad"] == len(syncs.step_ends) == 180
+    assert syncs.step_ends == sorted(syncs.step_ends)
 
 
 def test_trails_with_little_time_are_added_to_their_callers():

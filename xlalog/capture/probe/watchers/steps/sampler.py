@@ -65,6 +65,10 @@ class Sampler(Watcher):
 
     def at_sync(self, count: int, caller: FrameType | None) -> None:
         replica = self._live.get(threading.get_ident())
+        if caller is None:  # The last syncs were skipped, and their thread may have ended.
+            last = max(self._replicas, key=lambda one: one.syncs.last)
+            last.syncs.catch_up(count, self._grad_ops() if last is replica else None)
+            return
         if replica is None:
             if len(self._replicas) >= _MOST_THREADS:
                 return
@@ -73,7 +77,10 @@ class Sampler(Watcher):
             self._live[replica.thread] = replica
         if not replica.device:
             replica.device = str(self.process.torch_xla._XLAC._xla_get_default_device())
-        replica.syncs.add(caller, self._grad_ops(), self.process.runtime.graphs_started())
+        replica.syncs.add(count, caller, self._grad_ops(), self.process.runtime.graphs_started())
+        self.needs_every_sync = not replica.syncs.is_steady or any(
+            other.syncs.last for other in self._live.values() if other is not replica
+        )
         if replica.syncs.has_loader_threads:
             self._supply.start()
 

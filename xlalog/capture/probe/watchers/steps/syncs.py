@@ -16,6 +16,8 @@ from .places import Frames, trail_of
 _MOST_STACKS = 1000
 _SITES_SAVED = 20
 _FEWEST_TRAINING_STEPS = 3
+_STEADY_STEPS, _SHORT_STEP = 8, 0.01
+_SKIPPED_FOR = 0.1  # The session skips syncs for this long after one that it passes on.
 
 
 class _Site:
@@ -47,19 +49,26 @@ class Syncs:
         self.in_step: set[_Site] = set()
         self.has_loader_threads = False
         self._has_grad = False
-        self._grad_ops = self._training_steps = 0
+        self._grad_ops = self._training_steps = self._count = self._alike = 0
+        self._usual: tuple[_Site, int] | None = None
         self._by_stack: dict[tuple[int, ...], tuple[_Site, Sequence[Call]]] = {}
         self._sites: dict[Frames, _Site] = {}
         self._launches: list[tuple[float, Frames]] = []
 
-    def add(self, caller: FrameType | None, grad_ops: int, graphs: int) -> None:
+    @property
+    def is_steady(self) -> bool:
+        """Whether the steps are so short and so alike that most of their syncs need not be seen."""
+        return self._alike >= _STEADY_STEPS
+
+    def add(self, count: int, caller: FrameType, grad_ops: int, graphs: int) -> None:
         """On the thread itself, which has so far recorded `grad_ops` and started `graphs`."""
-        now = time.time()
-        quick: list[int] = []
-        while caller is not None:
-            quick += id(caller.f_code), caller.f_lasti
-            caller = caller.f_back
-        site, _ = self._by_stack.get(tuple(quick)) or self._learn(tuple(quick))
+        now, site = time.time(), self._site_of(caller)
+        if count - 1 > self._count:
+            self.catch_up(count - 1, grad_ops, site)
+        self._count = count
+        step, is_short = (site, grad_ops - site.grad_ops), now - self.last < _SHORT_STEP
+        self._alike = self._alike + 1 if step == self._usual and is_short else 0
+        self._usual = step
         has_grad, has_run = grad_ops != site.grad_ops, graphs != site.graphs
         if site.leads is None:
             site.leads = not has_grad
@@ -78,6 +87,35 @@ class Syncs:
         self._training_steps = max(self._training_steps, site.with_grad)
         self.turn += has_grad or self._training_steps < _FEWEST_TRAINING_STEPS
         self.last = now
+
+    def catch_up(self, count: int, grad_ops: int | None, site: _Site | None = None) -> None:
+        """Steady syncs were skipped, up to number `count`. `site` is where the next one is.
+
+        Autograd's count tells how many of them were steps, if an evaluation came in between.
+        """
+        steps = skipped = count - self._count
+        self._count, now = count, time.time()
+        if not (self._usual and self.is_steady and skipped > 0):
+            return
+        usual, ops = self._usual
+        if ops > 0 and grad_ops is not None:
+            steps = max(0, min(steps, round((grad_ops - usual.grad_ops) / ops) - (site is usual)))
+        began, period = self.last, min((now - self.last) / (skipped + 1), _SKIPPED_FOR / skipped)
+        ends = [(began + period * step, ops > 0) for step in range(steps)]
+        if ends:
+            self.step_ends += ends
+            self.ended_at, self.last = ends[-1][0], began + period * steps
+        usual.grad_ops = self._grad_ops = usual.grad_ops + ops * steps
+        usual.with_grad += steps * (ops > 0)
+        usual.without_grad += steps * (ops <= 0)
+        self.turn += steps
+
+    def _site_of(self, caller: FrameType | None) -> _Site:
+        quick: list[int] = []
+        while caller is not None:
+            quick += id(caller.f_code), caller.f_lasti
+            caller = caller.f_back
+        return (self._by_stack.get(tuple(quick)) or self._learn(tuple(quick)))[0]
 
     def _learn(self, quick: tuple[int, ...]) -> tuple[_Site, Sequence[Call]]:
         # One line's offset changes as Python specialises it, so lines tell syncs apart.
