@@ -188,6 +188,38 @@ def test_errors_and_warnings_come_at_the_sync_and_only_if_they_are_due():
         torch_xla.sync()
 
 
+def test_the_checks_of_a_distribution_read_nothing_unless_they_fail():
+    normal = helpers.both_branches(lambda x: torch.distributions.Normal(0, x).log_prob(x))
+    with counted() as counts:
+        got = normal(data(XLA).exp())
+    assert counts.executions == 0
+    torch_xla.sync()
+    assert_same(got, normal(data("cpu").exp()))
+    with pytest.raises(ValueError, match=r"invalid values:\s+tensor\(\[\[ 1.54"):
+        normal(data(XLA) * 1)
+        torch_xla.sync()
+
+
+def guarded(x):
+    return x.sum() * 0 if (x > 1).sum() == 0 else x[x > 1].log().mean()
+
+
+@pytest.mark.parametrize("shift", [0, -9])
+def test_branches_with_deferred_masks(shift):
+    x, plain = data(XLA), data("cpu")
+    with counted() as counts, helpers.deferred_masks():
+        got = with_gradients(helpers.both_branches(guarded)(x + shift), [x])
+    assert (counts.executions, counts.fallbacks) == (0, [])
+    assert_same(got, with_gradients(guarded(plain + shift), [plain]))
+
+
+def test_the_helpers_nest():
+    x, plain = data(XLA), data("cpu")
+    with helpers.host_copies(), helpers.deferred_masks(), helpers.numbers_as_inputs():
+        got = with_gradients(helpers.on_cpu(guarded)(x[x > 0]), [x])
+    assert_same(got, with_gradients(guarded(plain[plain > 0]), [plain]))
+
+
 EFFECTS = {
     "counts": "self.count += 1",
     "appends": "self.log.append(1)",
@@ -195,6 +227,7 @@ EFFECTS = {
     "writes a view": "self.total[:1] += 1",
     "writes data": "self.total.data.fill_(4)",
     "normalizes": "self.norm(x)",
+    "quotes": "x = x * len(f'{x.sum():.1f}')",
     "prints": "print('here')",
     "logs": "logging.getLogger('job').error('here')",
     "draws": "x = x + torch.rand(1).item()",

@@ -23,7 +23,7 @@ r = x[m]
 r = x[m].sum(), x[m].mean(), x[m].sum(0), x[m].mean(1), x[m].mean((0, 1), keepdim=True)
 r = x[m].prod(), x[m].logsumexp(0), x[m].norm(), x[m].norm(dim=1), x[m].norm(p=1)
 r = x[m].var(), x[m].std(0, unbiased=False), x[m].var(dim=1)
-r = (x[m] > 0).any(), (x[m] > 0).all(), (x[m] > 0).sum(), x[m].count_nonzero()
+r = (x[m] > 0).any(), (x[m] > 0).all(), (x[m] > 0).sum()
 r = x[m].softmax(0), F.log_softmax(x[m], dim=1), x[m].argmax(1), x[m].max(dim=1), x[m].topk(2)
 d = x[m].abs().log() - y[m].abs().log(); r = (d**2).mean() - 0.85 * d.mean() ** 2
 r = (x[m] * s + w[0]).sum(), (1 - x[m] / w[:1]).sum(), (2 ** x[m]).sum(), (-x[m] % 2).sum()
@@ -161,7 +161,11 @@ def test_what_dropped_rows_hold_reaches_nothing(poison):
 
 
 def test_extremes():
-    compare("r = x[m].max(), x[m].amin(0), k[m].max(), k[m].min()", SOME, stays_deferred=True)
+    compare(
+        "r = x[m].max(), x[m].amin(0), k[m].max(), k[m].min(), k[m].count_nonzero()",
+        SOME,
+        stays_deferred=True,
+    )
 
 
 def test_a_mean_in_16_bits_does_not_overflow():

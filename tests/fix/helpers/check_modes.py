@@ -78,6 +78,23 @@ def test_writes_through_views_never_leave_a_stale_copy(steps):
     assert run(code, helpers.host_copies(), XLA) == run(code, nullcontext(), "cpu")
 
 
+def test_a_mask_of_rounded_values_is_the_devices_own():
+    with counted() as counts:
+        run("r = (x.sigmoid() > 0.5).nonzero()", helpers.host_copies(), XLA)
+    assert counts.executions == 1
+
+
+def test_a_block_around_a_whole_loop_keeps_nothing_from_earlier_steps():
+    with helpers.HostCopies() as copies, helpers.DeferMasks("xla") as masks:
+        sizes = []
+        for _ in range(3):
+            x = torch.ones(3).to(XLA)
+            x[x > 0].sum()
+            sizes.append((len(copies.recipes), len(masks.copies)))
+            torch_xla.sync()
+    assert sizes[0] == sizes[2]
+
+
 def test_random_numbers_are_the_devices_own():
     code = "torch_xla.manual_seed(3); r = torch.rand(3, device=device).tolist()"
     assert run(code, helpers.host_copies(), XLA) == run(code, nullcontext(), XLA)
@@ -98,6 +115,8 @@ FALL_BACK = [
     lambda x: F.unfold(x[None, None], 2),
     lambda x: F.glu(x, 0),
     lambda x: x.nansum(1),
+    lambda x: x.scatter_reduce(0, (x > 0).long(), x.flip(0) * 2, "amax", include_self=False),
+    lambda x: (x := x.detach())[:2].scatter_reduce(0, (x > 0).long(), x, "sum", include_self=False),
     lambda x: torch.logaddexp(x, x * 2),
     lambda x: torch.bucketize(x.detach(), torch.linspace(-1, 1, 3).to(x.device)),
     lambda x: torch.isin(x.detach().long(), torch.arange(2, device=x.device)),

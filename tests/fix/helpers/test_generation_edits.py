@@ -61,6 +61,13 @@ def test_a_rewrite_is_not_made_twice():
     assert rewrites(REWRITTEN) == []
 
 
+def test_only_the_loops_and_calls_at_the_given_lines_are_rewritten():
+    source = LOOP + "a = first.generate(x)\nb = second.generate(x)\n"
+    assert [names for _, names in rewrites(source, [7])] == [["causal", "growing"]]
+    ((text, _),) = rewrites(source, [12])
+    assert "first.generate(x)" in text and "token_by_token(second.generate)(x)" in text
+
+
 def test_generate_is_wrapped():
     ((text, names),) = rewrites("out = self.model.generate(**batch, num_beams=2)\n")
     assert text.endswith("\nout = token_by_token(self.model.generate)(**batch, num_beams=2)\n")

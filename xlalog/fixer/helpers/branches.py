@@ -14,7 +14,6 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
-import torch_xla
 import torch_xla.core.xla_model as xm
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -23,6 +22,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from xlalog.fixer.helpers.common import (
     StandIn,
+    is_pending,
     map_tensors,
     name_of,
     swap_in_custom_functions,
@@ -90,7 +90,7 @@ def no_side_effects(holders: list[Any]) -> Iterator[None]:
     factory, stream = logging.getLogRecordFactory(), SimpleNamespace(write=give_up, flush=give_up)
     logging.setLogRecordFactory(give_up)
     try:
-        with redirect_stdout(stream), redirect_stderr(stream):  # type: ignore[type-var]
+        with redirect_stdout(stream), redirect_stderr(stream):
             yield
     finally:
         logging.setLogRecordFactory(factory)
@@ -116,6 +116,7 @@ class Path(TorchFunctionMode, StandIn):
         self.taken: torch.Tensor | None = None
         self.made = WeakIdKeyDictionary()
         self.gates: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self.quoted: list[Callable[[], str]] = []  # Tensors in an error's text, not yet read.
         self.result: Any = None
         self.error: Exception | None = None
         self.warnings: list[warnings.WarningMessage] = []
@@ -127,6 +128,8 @@ class Path(TorchFunctionMode, StandIn):
                     self.result = function(*args, **kwargs)
             except Exception as error:
                 self.error = error
+        if self.quoted and not self.error:
+            give_up()
         self.result = map_tensors(self.swap, self.result) if self.asked else self.result
 
     def complain(self) -> None:
@@ -134,6 +137,11 @@ class Path(TorchFunctionMode, StandIn):
             for seen in self.warnings:
                 warnings.warn_explicit(seen.message, seen.category, seen.filename, seen.lineno)
             if self.error:
+                for number, text in enumerate(self.quoted, 1):
+                    self.error.args = tuple(
+                        part.replace(f"<tensor {number}>", text()) if type(part) is str else part
+                        for part in self.error.args
+                    )
                 raise self.error
 
     def swap(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -143,7 +151,10 @@ class Path(TorchFunctionMode, StandIn):
             return grad if self.taken is None else torch.where(self.taken, grad, 0)
 
         with torch._C.DisableTorchFunction():
-            if tensor in self.made or not (tensor.requires_grad and torch.is_grad_enabled()):
+            if tensor in self.made:
+                return tensor
+            tensor = tensor.swap(tensor) if isinstance(tensor, StandIn) else tensor
+            if not (tensor.requires_grad and torch.is_grad_enabled()):
                 return tensor
             if id(tensor) not in self.gates:
                 self.gates[id(tensor)] = tensor, tensor.view_as(tensor)
@@ -154,26 +165,33 @@ class Path(TorchFunctionMode, StandIn):
         name, kwargs = name_of(func), kwargs or {}
         if name in ("__bool__", "is_nonzero") and args[0].is_xla and args[0].numel() == 1:
             return self.answer(args[0])
+        if name in ("__repr__", "__format__") and self.asked and args[0].is_xla:
+            self.quoted.append(lambda: func(*args, **kwargs))
+            return f"<tensor {len(self.quoted)}>"
         written = tensors_in([args[:1] if writes_first(func, kwargs) else (), kwargs.get("out")])
-        if name in ("backward", "register_hook") or not all(map(self.made.get, written)):
+        with torch._C.DisableTorchFunction():
+            if name in ("backward", "register_hook") or not all(map(self.made.get, written)):
+                give_up()
+        # These write to an argument too: an embedding to its table, a norm to its statistics.
+        updates = "_norm" in name and (kwargs.get("training") or kwargs.get("use_input_stats"))
+        if updates or kwargs.get("max_norm"):
             give_up()
-        if kwargs.get("max_norm") or (
-            "_norm" in name and any(map(kwargs.get, ("training", "use_input_stats")))
-        ):
-            give_up()  # These write to an argument too.
         if func.__name__ != "__get__" or name in ("T", "mT"):
             args, kwargs = map_tensors(self.swap, (args, kwargs))
         result = func(*args, **kwargs)
         inputs = tensors_in((args, kwargs))
-        for tensor in tensors_in(result):
-            if not any(tensor is given for given in inputs):
-                shares = tensor._is_view() or name in ("detach", "data", "grad")
-                # True if a write to it changes nothing outside the function.
-                self.made[tensor] = not shares or bool(inputs and self.made.get(inputs[0]))
+        with torch._C.DisableTorchFunction():
+            for tensor in tensors_in(result):
+                if not any(tensor is given for given in inputs):
+                    shares = tensor._is_view() or name in ("detach", "data", "grad")
+                    # True if a write to it changes nothing outside the function.
+                    self.made[tensor] = not shares or bool(inputs and self.made.get(inputs[0]))
         return result
 
     def answer(self, condition: torch.Tensor) -> bool:
-        if not torch_xla._XLAC._check_tensor_need_materialization([condition])[0]:
+        if isinstance(condition, StandIn):
+            give_up()
+        if not is_pending(condition):
             return bool(condition.cpu())
         if self.asked == len(self.answers):
             self.waiting.append([*self.answers, True])

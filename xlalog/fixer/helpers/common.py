@@ -8,12 +8,22 @@ from functools import cache
 from typing import Any
 
 import torch
+import torch_xla
 from torch.utils._pytree import tree_flatten, tree_map
 
 aten = torch.ops.aten
 IN_PLACE = re.compile(
     r".*[^_]_|__(set|setitem|i(add|sub|mul|div|\w+div|mod|pow|and|x?or|.shift))__"
 )
+
+
+def syncs_so_far() -> int:
+    return torch_xla._XLAC._xla_counter_value("MarkStep") or 0
+
+
+def is_pending(tensor: torch.Tensor) -> bool:
+    """Whether reading an XLA tensor would have to run a graph."""
+    return bool(torch_xla._XLAC._check_tensor_need_materialization([tensor])[0])
 
 
 def tensors_in(tree: Any) -> list[torch.Tensor]:

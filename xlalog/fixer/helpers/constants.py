@@ -9,10 +9,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-import torch_xla
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from xlalog.fixer.helpers.common import as_input, aten, functionalized
+from xlalog.fixer.helpers.common import as_input, aten, functionalized, syncs_so_far
 
 # For each place that calls an op, its first numbers; None once they have changed.
 FIRST_NUMBERS: dict[Hashable, str | None] = {}
@@ -102,7 +101,8 @@ WITH_INPUTS: dict[Any, Callable[..., Any]] = {
 class NumbersAsInputs(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self.calls: Counter[Hashable] = Counter()
+        self.step = syncs_so_far()
+        self.calls: Counter[int] = Counter()
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -121,9 +121,10 @@ class NumbersAsInputs(TorchDispatchMode):
         while frame := frame.f_back:  # type: ignore[assignment]
             site.append((frame.f_code.co_filename, frame.f_lineno))
         # A line may call an op several times in a step, as in `x[0] + x[1]` or an inner loop.
-        visit = hash(tuple(site)), torch_xla._XLAC._xla_counter_value("MarkStep")
-        self.calls[visit] += 1
-        key = visit[0], self.calls[visit]
+        if self.step != syncs_so_far():
+            self.step, self.calls = syncs_so_far(), Counter()
+        self.calls[line := hash(tuple(site))] += 1
+        key = line, self.calls[line]
         numbers = repr([arg for arg in args if not isinstance(arg, torch.Tensor)])
         if FIRST_NUMBERS.setdefault(key, numbers) == numbers:
             return False

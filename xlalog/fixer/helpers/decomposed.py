@@ -60,7 +60,19 @@ def embedding_bag(
     return result[: len(offsets) - include_last_offset], bags, sizes, sizes.clone()
 
 
-DECOMPOSITIONS = {**decomposition_table, aten._embedding_bag.default: embedding_bag}
+def scatter_reduce(
+    tensor: torch.Tensor, dim: int, index: Any, source: Any, reduce: str, include_self: bool = True
+) -> Any:
+    """XLA reduces only together with what `tensor` holds, so make that something neutral."""
+    neutral = {"sum": 0, "prod": 1, "amax": -torch.inf, "amin": torch.inf}
+    if include_self or reduce not in neutral or not tensor.is_floating_point():
+        return NotImplemented
+    start = tensor.scatter(dim, index, torch.full_like(source, neutral[reduce]))
+    return start.scatter_reduce(dim, index, source, reduce)
+
+
+OWN = {aten._embedding_bag.default: embedding_bag, aten.scatter_reduce.two: scatter_reduce}
+DECOMPOSITIONS = {**decomposition_table, **OWN}
 
 
 def has_key(op: Any, *keys: str) -> bool:
@@ -132,4 +144,4 @@ class Decompose(TorchDispatchMode):
     def applies(self, op: Any) -> bool:
         if op not in DECOMPOSITIONS or op in self.open or not repeatable(op):
             return False
-        return op._schema.name in self.names or not has_kernel(op)
+        return op in OWN or op._schema.name in self.names or not has_kernel(op)

@@ -1,27 +1,30 @@
 """Edits that give a generation loop a fixed shape. This module is not copied into patches."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import libcst as cst
 import libcst.matchers as m
 from libcst.codemod import CodemodContext
 from libcst.codemod.visitors import AddImportsVisitor
+from libcst.metadata import PositionProvider
 
 from xlalog.fixer.helpers import HELPERS
 
 CAT = m.Attribute(m.Name("torch"), m.Name("cat") | m.Name("concat"))
+GENERATE = m.Call(m.Attribute(attr=m.Name("generate")))
 SYNC = m.Call(m.Attribute(attr=m.Name("sync") | m.Name("mark_step")))
 # Calls on these take a growing sequence as it is.
 NOT_MODELS = frozenset("torch F len print int list str range isinstance tokenizer".split())
 
 
-def rewrites(source: str) -> list[tuple[str, list[str]]]:
-    """Each rewrite of a file that applies, with the helpers that it needs imported."""
-    module = cst.parse_module(source)
+def rewrites(source: str, lines: Collection[int] = ()) -> list[tuple[str, list[str]]]:
+    """Each rewrite of a file that applies, with the helpers that it needs imported.
+
+    With `lines`, only the loops and calls that hold one of them are rewritten.
+    """
+    module = cst.MetadataWrapper(cst.parse_module(source))
     found = []
-    # A second `growing` would take the first one's sequence out of its buffer.
-    grows = m.findall(module, m.Call(m.Name("growing")))
-    for edit in [*([] if grows else [_GrowInBuffer()]), _GenerateTokenByToken()]:
+    for edit in (_GrowInBuffer(lines), _GenerateTokenByToken(lines)):
         edited = module.visit(edit)
         if edit.added_sync:
             context = CodemodContext()
@@ -42,26 +45,31 @@ def _wrapped(call: cst.Call, helper: str) -> cst.Call:
 
 
 class _Edit(cst.CSTTransformer):
-    def __init__(self) -> None:
+    METADATA_DEPENDENCIES = (PositionProvider,)
+
+    def __init__(self, lines: Collection[int]) -> None:
+        self.lines = lines
         self.used: set[str] = set()
         self.added_sync = False
 
+    def is_wanted(self, node: cst.CSTNode) -> bool:
+        span = self.get_metadata(PositionProvider, node)
+        return not self.lines or any(span.start.line <= n <= span.end.line for n in self.lines)
+
 
 class _GenerateTokenByToken(_Edit):
-    GENERATE = m.Call(m.Attribute(attr=m.Name("generate")))
-
-    def leave_Call(self, original_node: cst.Call, updated_node: cst.Call) -> cst.Call:
-        if not m.matches(updated_node, self.GENERATE):
-            return updated_node
-        self.used.add("token_by_token")
-        return _wrapped(updated_node, "token_by_token")
-
     def leave_SimpleStatementLine(
         self, original_node: cst.SimpleStatementLine, updated_node: cst.SimpleStatementLine
     ) -> cst.SimpleStatementLine:
-        if m.findall(original_node, self.GENERATE):
-            return _commented(updated_node, "token_by_token")
-        return updated_node
+        if not (m.findall(original_node, GENERATE) and self.is_wanted(original_node)):
+            return updated_node
+        self.used.add("token_by_token")
+        line = m.replace(
+            updated_node,
+            GENERATE,
+            lambda call, _: _wrapped(cst.ensure_type(call, cst.Call), "token_by_token"),
+        )
+        return _commented(cst.ensure_type(line, cst.SimpleStatementLine), "token_by_token")
 
 
 class _GrowInBuffer(_Edit):
@@ -70,15 +78,16 @@ class _GrowInBuffer(_Edit):
     def leave_For(
         self, original_node: cst.For, updated_node: cst.For
     ) -> cst.For | cst.FlattenSentinel[cst.BaseStatement]:
-        return self._grow(updated_node) or updated_node
+        return (self.is_wanted(original_node) and self._grow(updated_node)) or updated_node
 
     def leave_While(
         self, original_node: cst.While, updated_node: cst.While
     ) -> cst.While | cst.FlattenSentinel[cst.BaseStatement]:
-        return self._grow(updated_node) or updated_node
+        return (self.is_wanted(original_node) and self._grow(updated_node)) or updated_node
 
     def _grow(self, loop: cst.For | cst.While) -> cst.FlattenSentinel[cst.BaseStatement] | None:
-        if not isinstance(loop.body, cst.IndentedBlock):
+        is_done = m.findall(loop, m.Call(m.Name("causal")))
+        if is_done or not isinstance(loop.body, cst.IndentedBlock):
             return None
         lines = list(loop.body.body)
         grown = {at: found for at, line in enumerate(lines) if (found := _appended_to(line))}
@@ -135,12 +144,12 @@ def _room(loop: cst.For | cst.While) -> str:
     return ""
 
 
-class _RunOnBuffer(_Edit):
+class _RunOnBuffer(cst.CSTTransformer):
     """Wraps each call that is handed a growing sequence, or a crop of one."""
 
     def __init__(self, names: set[str]) -> None:
-        super().__init__()
         self.names = names
+        self.used: set[str] = set()
 
     def _is_sequence(self, node: cst.BaseExpression) -> bool:
         if isinstance(node, cst.IfExp):

@@ -28,7 +28,7 @@ def growing(start: torch.Tensor, dim: int, room: int = 64) -> torch.Tensor:
 
     The buffer doubles when it is full.
     """
-    if not start.is_xla or start.requires_grad or not start.numel():
+    if not getattr(start, "is_xla", False) or start.requires_grad or not start.numel():
         return start
     swap_in_custom_functions()
     axis, count = range(start.dim())[dim], start.shape[dim]

@@ -11,13 +11,19 @@ from typing import Any
 import torch
 import torch_xla
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_flatten
 
-from xlalog.fixer.helpers.common import aten, map_tensors, tensors_in
+from xlalog.fixer.helpers.common import aten, is_pending, map_tensors, syncs_so_far, tensors_in
 
 # Larger tensors, and the work of a model's layers, stay on the device.
 MOST_ELEMENTS = 1 << 22
-MOST_OPS = 200
+MOST_OPS = 100
 NOT_REPEATED = re.compile(r"mm$|mv$|conv(?!ert)|attention|batch_norm|cdist|embedding|empty")
+# These give the same floats on any device. Others may round differently.
+EXACT = re.compile(
+    r"\w*copy|clone|lift_fresh|index(_select)?|gather|(select|slice)_scatter|cat|stack|flip|repeat"
+    r"|where|masked_fill|abs|neg|a?(max|min)(imum)?|clamp\w*|sort|(full|zeros|ones)(_like)?"
+)
 
 
 @contextmanager
@@ -39,16 +45,20 @@ def host_copies() -> Iterator[None]:
 def state_of(tensor: torch.Tensor) -> tuple[int, str]:
     """The step, and the op that the tensor waits for, if any. This shows writes that are no op."""
     waits_for = ""
-    if torch_xla._XLAC._check_tensor_need_materialization([tensor])[0]:
+    if is_pending(tensor):
         waits_for = torch_xla._XLAC._get_xla_tensor_debug_info(tensor).partition("IR")[2]
-    return torch_xla._XLAC._xla_counter_value("MarkStep"), waits_for
+    return syncs_so_far(), waits_for
 
 
 class Recipe:
     """How the host can work out a tensor: as a result of an op, or with none, by fetching it."""
 
-    def __init__(self, op: Any, inputs: Any, at: int = 0, depth: int = 0) -> None:
-        self.op, self.inputs, self.at, self.depth = op, inputs, at, depth
+    def __init__(self, op: Any, inputs: Any, at: int = 0, floats: bool = False) -> None:
+        self.op, self.inputs, self.at = op, inputs, at
+        sources = recipes_in(inputs) if op else []
+        self.depth: int = 1 + max((source.depth for source in sources), default=0)
+        inexact = op and not EXACT.fullmatch(op.overloadpacket.__name__)
+        self.rounded: bool = floats and bool(inexact or any(s.rounded for s in sources))
         self.state = (0, "")
         self.known: torch.Tensor | None = None
 
@@ -60,6 +70,10 @@ class Recipe:
         elif self.known is None:
             self.known = tensors_in(on_host(self.op, self.inputs))[self.at]
         return self.known
+
+
+def recipes_in(inputs: Any) -> list[Recipe]:
+    return [leaf for leaf in tree_flatten(inputs)[0] if isinstance(leaf, Recipe)]
 
 
 def on_host(op: Any, inputs: Any) -> Any:
@@ -82,6 +96,7 @@ class HostCopies(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.recipes: dict[int, Recipe] = {}
+        self.step = syncs_so_far()
 
     def recipe(self, tensor: torch.Tensor) -> Recipe | None:
         if tensor.numel() > MOST_ELEMENTS or tensor.device.type not in ("cpu", "xla"):
@@ -116,13 +131,19 @@ class HostCopies(TorchDispatchMode):
         on_device = [tensor for tensor in tensors_in((args, kwargs)) if tensor.is_xla]
         if not on_device and getattr(kwargs.get("device"), "type", "") != "xla":
             return op(*args, **kwargs)
+        if self.step != syncs_so_far():  # The block may hold a whole training loop.
+            self.step, self.recipes = syncs_so_far(), {}
         if op in (aten.index.Tensor, aten.index_put.default):
             args = (args[0], self.without_masks(args[0], args[1]), *args[2:])
-        inputs, depth = self.inputs(op, args, kwargs)
+        inputs = self.inputs(op, args, kwargs)
+        # Among many rounded values, one may fall on the other side of a threshold on the device.
+        # The host would then select other rows than the device does.
+        rounded = any(r.rounded for r in recipes_in(inputs))
+        unsure = rounded and any(tensor.numel() > 1 for tensor in on_device)
         sized = torch.Tag.dynamic_output_shape in op.tags and op is not aten.index.Tensor
         read = torch.Tag.data_dependent_output in op.tags
         read |= op is aten._to_copy.default and kwargs.get("device") == torch.device("cpu")
-        if inputs and (sized or read):
+        if inputs and (read or (sized and not unsure)):
             # What the CPU refuses, or what was overwritten since, is left to the device.
             with suppress(RuntimeError, IndexError):
                 answer = on_host(op, inputs)
@@ -136,27 +157,27 @@ class HostCopies(TorchDispatchMode):
         result = op(*args, **kwargs)
         if op is aten._propagate_xla_data.default:
             if source := self.recipe(args[1]):
-                self.note(args[0], Recipe(aten.clone.default, ([source], {}), 0, source.depth + 1))
+                same = Recipe(aten.clone.default, ([source], {}), 0, args[0].is_floating_point())
+                self.note(args[0], same)
         elif inputs:
             for at, tensor in enumerate(tensors_in(result)):
-                if tensor.is_xla and (written or not any(tensor is t for t in on_device)):
-                    self.note(tensor, Recipe(op, inputs, at, depth))
+                is_new = written or not any(tensor is given for given in on_device)
+                if tensor.is_xla and is_new and (tensor.is_floating_point() or not unsure):
+                    self.note(tensor, Recipe(op, inputs, at, tensor.is_floating_point()))
         return result
 
-    def inputs(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, int]:
+    def inputs(self, op: Any, args: Any, kwargs: Any) -> Any:
         """The arguments with recipes for tensors, or None if the host cannot repeat the op."""
         if op.namespace != "aten" or torch.Tag.nondeterministic_seeded in op.tags:
-            return None, 0
+            return None
         if NOT_REPEATED.search(op.overloadpacket.__name__) or "out" in kwargs:
-            return None, 0
-        tensors = tensors_in((args, kwargs))
+            return None
         if op is aten._to_copy.default and not args[0].is_xla and args[0].dim():
-            return None, 0  # An upload can be fetched later, and most are never needed.
-        found = {id(t): recipe for t in tensors if (recipe := self.recipe(t))}
-        depth = 1 + max((recipe.depth for recipe in found.values()), default=0)
-        if depth > MOST_OPS or any(id(tensor) not in found for tensor in tensors):
-            return None, 0
-        return map_tensors(lambda tensor: found[id(tensor)], (args, kwargs)), depth
+            return None  # An upload can be fetched later, and most are never needed.
+        found = {id(tensor): self.recipe(tensor) for tensor in tensors_in((args, kwargs))}
+        if not all(recipe and recipe.depth < MOST_OPS for recipe in found.values()):
+            return None
+        return map_tensors(lambda tensor: found[id(tensor)], (args, kwargs))
 
     def upload(self, answer: Any, device: torch.device) -> Any:
         return map_tensors(lambda tensor: aten._to_copy(tensor, device=device), answer)

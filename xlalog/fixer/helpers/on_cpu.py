@@ -15,6 +15,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from xlalog.fixer.helpers.common import (
     StandIn,
     functionalized,
+    is_pending,
     map_tensors,
     name_of,
     swap_in_custom_functions,
@@ -45,7 +46,7 @@ def on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def fetch(tensor: torch.Tensor) -> torch.Tensor:
-    if torch_xla._XLAC._check_tensor_need_materialization([tensor])[0]:
+    if is_pending(tensor):
         # One graph computes all that is pending, so later fetches and the backward pass repeat
         # nothing. Unlike torch_xla.sync(), this leaves the random numbers to come as they were.
         torch_xla._XLAC._xla_sync_live_tensors(str(tensor.device), [], True)
@@ -90,6 +91,7 @@ class OnCpu(TorchFunctionMode, StandIn):
 
     def swap(self, tensor: torch.Tensor) -> torch.Tensor:
         with torch._C.DisableTorchFunction():
+            tensor = tensor.swap(tensor) if isinstance(tensor, StandIn) else tensor
             if not tensor.is_xla:
                 return tensor
             if id(tensor) not in self.copies:
@@ -109,6 +111,8 @@ class OnCpu(TorchFunctionMode, StandIn):
         if name == "backward":
             raise RuntimeError("on_cpu() cannot go around a call that runs backward()")
         if func.__name__ == "__get__" and name not in self.VIEWS:
+            if isinstance(args[0], StandIn):
+                return func(*args)
             if name in ("device", "is_xla", "is_cpu") and args[0] in self.moved:
                 return {"device": self.device, "is_xla": True, "is_cpu": False}[name]
             return func(*args)
@@ -161,7 +165,8 @@ class OnCpu(TorchFunctionMode, StandIn):
         kept = {id(copy.host): copy.host for copy in rewritten}
 
         def collect(tensor: torch.Tensor) -> torch.Tensor:
-            return kept.setdefault(id(tensor), tensor) if tensor in self.moved else tensor
+            ours = not isinstance(tensor, StandIn) and tensor in self.moved
+            return kept.setdefault(id(tensor), tensor) if ours else tensor
 
         for holder in holders:
             replace_tensors(holder, collect)

@@ -21,7 +21,7 @@ def token_by_token(generate: Any) -> Callable[..., Any]:
 
     @wraps(generate)
     def call(*args: Any, **kwargs: Any) -> Any:
-        model = getattr(generate, "__self__", None)
+        model: Any = getattr(generate, "__self__", None)
         model = getattr(model, "get_base_model", lambda: model)()  # Inside a PEFT wrapper.
         own_cache = any(kwargs.get(key) is not None for key in ("cache", "past_key_values"))
         if own_cache or not hasattr(model, "generation_config") or model.device.type != "xla":

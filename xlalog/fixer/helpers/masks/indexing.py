@@ -69,7 +69,7 @@ def only_mask(view: torch.Tensor, tensors: dict[int, Any]) -> tuple[int, int, Ro
 def by_positions(view: torch.Tensor, tensors: dict[int, Any]) -> tuple[list[Any], Rows, int]:
     """An index of deferred positions at its full size, its rows, and their axis in the result."""
     require(not isinstance(view, Selection) and view.numel())
-    positions = {}
+    positions: dict[int, Selection] = {}
     for axis, item in tensors.items():
         if item.dtype == torch.bool:
             require(view.shape[axis : axis + item.dim()] == whole_of(item).shape)

@@ -11,7 +11,13 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 import xlalog.fixer.helpers.masks.reductions  # noqa: F401
-from xlalog.fixer.helpers.common import map_tensors, name_of, swap_in_custom_functions, tensors_in
+from xlalog.fixer.helpers.common import (
+    map_tensors,
+    name_of,
+    swap_in_custom_functions,
+    syncs_so_far,
+    tensors_in,
+)
 from xlalog.fixer.helpers.masks.indexing import rows_of
 from xlalog.fixer.helpers.masks.rowwise import POINTWISE_NAMES
 from xlalog.fixer.helpers.masks.selection import Selection, apply_rule
@@ -39,6 +45,7 @@ class DeferMasks(TorchFunctionMode):
         # How each mask was made, so that the two masks of `a[y > 0] - b[y > 0]` count as one.
         self.origins = WeakIdKeyDictionary()
         self.copies: dict[Hashable, torch.Tensor] = {}
+        self.step = syncs_so_far()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = name_of(func), kwargs or {}
@@ -84,6 +91,8 @@ class DeferMasks(TorchFunctionMode):
         """A copy that later writes cannot change. It is the same one for equal masks."""
         if not self.is_mask(mask) or not mask.numel():
             return mask
+        if self.step != syncs_so_far():  # The block may hold a whole training loop.
+            self.step, self.copies = syncs_so_far(), {}
         origin = self.origin(mask)
         if origin not in self.copies:
             self.copies[origin] = copy = mask.clone()

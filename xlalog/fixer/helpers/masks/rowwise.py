@@ -53,7 +53,8 @@ def pointwise(func: Any, *args: Any, **kwargs: Any) -> Selection:
 
     def full(tensor: torch.Tensor) -> torch.Tensor:
         if isinstance(tensor, Selection):
-            return tensor.whole.clone() if in_place and tensor is target else tensor.whole
+            whole = whole_of(tensor)
+            return whole.clone() if in_place and tensor is target else whole
         require(tensor.dim() < -back or tensor.shape[back] == 1)
         if not tensor.requires_grad:
             return tensor
