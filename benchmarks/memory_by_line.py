@@ -17,6 +17,7 @@ from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.context import Context
 from xlalog.analysis.forward_lines import Attribution, attributions, with_products_located
 from xlalog.analysis.memory import peak_memory
+from xlalog.analysis.memory.peak import peak_of
 from xlalog.model.run import GraphRecord, Run
 
 JOB = Path(__file__).with_name("memory_job.py")
@@ -51,9 +52,10 @@ def measure(run: Run) -> list[str]:
     assert peak and not peak.estimated
     record = run.graphs[peak.graph]
     unassigned = dataclasses.replace(
-        run, graphs=run.graphs | {peak.graph: record._replace(optimised=None)}
+        run, graphs={**run.graphs, peak.graph: record._replace(optimised=None, memory=())}
     )
-    guess = peak_memory(Context(unassigned, StackOptions(user_code=(JOB.name,)), None))
+    found = peak_of(Context(unassigned, StackOptions(user_code=(JOB.name,)), None), peak.graph)
+    guess = found and found.memory
     assert guess and guess.estimated
     return [
         f"{peak.bytes / 2**20:.1f} MiB",

@@ -6,12 +6,12 @@ import pytest
 from support import FIXTURES, analyze_text, ir, logs, section
 
 import xlalog
-from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.forward_lines import attributions
 from xlalog.analysis.memory.peak import Held, Peak
 from xlalog.analysis.roots.memory import cures_for
 from xlalog.analysis.thresholds import memory as thresholds
 from xlalog.analysis.wording import advice_for
+from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Shape
 from xlalog.model.memory import (
     Allocation,

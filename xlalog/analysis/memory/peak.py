@@ -7,11 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
-from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context
 from xlalog.analysis.forward_lines import Attribution, attributions, with_products_located
 from xlalog.analysis.memory.estimate import estimate
 from xlalog.analysis.weights import weights
+from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Buffer, Frame, Graph, Shape
 from xlalog.model.memory import Basis, Memory, MemoryLine, MemoryPart, PeakMemory
 from xlalog.model.run import GraphRecord

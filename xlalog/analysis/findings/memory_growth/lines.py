@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xlalog.analysis.code import statements
-from xlalog.analysis.code.stacks import Place
 from xlalog.analysis.context import Context
 from xlalog.analysis.forward_lines import attributions
+from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Frame, Graph, Node, Shape
 from xlalog.model.memory import Pile
 
