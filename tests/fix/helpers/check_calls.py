@@ -100,6 +100,12 @@ def test_a_call_on_the_cpu_gives_the_same(name):
     assert_same(got, with_gradients(CALLS[name](lambda f: f, plain), [plain]))
 
 
+def test_a_nan_in_an_argument_is_not_taken_for_a_write():
+    x = data(XLA).detach().log()
+    helpers.on_cpu(torch.nansum)(x)
+    assert x._version == 0
+
+
 def test_what_was_meant_for_the_cpu_stays_there():
     def function(x):
         return x.cpu(), torch.ones(1), torch.ones(1).to(x), x.new_ones(1), x.to(dtype=torch.int32)

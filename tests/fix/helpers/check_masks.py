@@ -80,6 +80,8 @@ a = x[m]; v = a.view(-1); a.mul_(2); r = a, v
 a = x[m]; a.detach().zero_(); r = a.sum()
 a = x.detach()[m]; v = a.unbind(1)[2]; a.add_(1); r = v.sum()
 a = x[m]; a.float().add_(1); r = a.sum()
+a = x[m]; v = torch.no_grad()(lambda: a[:, 0])(); r = v.flip(0).sum() + a.sum()
+r = x[m | True].gather(1, k[m][:, None]).sum()
 a = x[m]; a[:1] = 0; r = a.sum()
 a = x[m]; exec("with torch.no_grad(): a.flip(0)"); r = a.sum()
 a = x[m]; exec("with torch.no_grad(): a.add_(1)"); r = a.sum()

@@ -1,8 +1,10 @@
 """The file that a patch carries, and the checks of what it holds."""
 
 import ast
+import builtins
 import os
 import subprocess
+import symtable
 import sys
 from collections import Counter
 from pathlib import Path
@@ -50,11 +52,29 @@ def test_a_file_holds_its_helper_and_needs_only_torch(name):
             assert package in {"torch", "torch_xla", *sys.stdlib_module_names}
 
 
+@pytest.mark.parametrize("name", HELPERS)
+def test_a_file_defines_every_name_that_it_uses_and_imports_no_other(name):
+    text = assemble([name])
+    top = symtable.symtable(text, name, "exec")
+    bound = {s.get_name() for s in top.get_symbols() if s.is_assigned() or s.is_imported()}
+    tables, needed = [top], set()
+    for table in tables:
+        tables += table.get_children()
+        needed |= {s.get_name() for s in table.get_symbols() if s.is_global()}
+    assert needed - bound <= set(dir(builtins))
+    for imported in (s.get_name() for s in top.get_symbols() if s.is_imported()):
+        assert imported == "annotations" or text.count(imported) > 1
+
+
 def test_a_file_holds_no_other_helper():
     assert set(defined(assemble(["on_cpu", "host_copies"]))) & set(HELPERS) == {
         "on_cpu",
         "host_copies",
     }
+
+
+def test_a_file_holds_only_the_shared_code_that_it_uses():
+    assert "functionalized" not in defined(assemble(["token_by_token"]))
 
 
 def test_no_helper_overwrites_a_name_of_another():

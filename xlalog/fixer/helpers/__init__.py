@@ -8,7 +8,7 @@ import ast
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Literal
+from typing import Literal, NamedTuple
 
 MODULE = "xla_helpers"
 
@@ -80,43 +80,83 @@ HELPERS = {
 
 
 def assemble(names: Iterable[str]) -> str:
-    """The text of a module that defines these helpers, and no others that they do not need."""
+    """The text of a module that defines these helpers, and nothing that they do not need."""
     wanted = sorted(set(names))
-    imports: dict[str, set[str]] = {}
-    bodies: dict[str, str] = {}
+    modules: dict[str, _Module] = {}
     for name in wanted:
-        _gather(f"{__name__}.{HELPERS[name].module}", imports, bodies)
+        _load(f"{__name__}.{HELPERS[name].module}", modules)
+    used = _names_used(wanted, [node for module in modules.values() for node in module.tree.body])
     head = (
         f'"""Helpers for PyTorch/XLA, written by `xlalog fix`: {", ".join(wanted)}.\n\n'
         'They need only torch and torch_xla.\n"""'
     )
-    groups: tuple[list[str], ...] = ([], [], [])
-    for start in sorted(imports, key=lambda start: (start.startswith("from"), start)):
-        group = 0 if "__future__" in start else 2 if start.split()[1].startswith("torch") else 1
-        groups[group].append(f"{start} {', '.join(sorted(imports[start]))}".rstrip())
-    top = "\n\n".join([head, *("\n".join(group) for group in groups if group)])
-    return top + "\n\n" + "\n\n\n".join(bodies.values()) + "\n"
+    top = "\n\n".join([head, "from __future__ import annotations", *_imports(modules, used)])
+    return "\n\n\n".join([top, *(_code(module, used) for module in modules.values())]) + "\n"
 
 
-def _gather(module: str, imports: dict[str, set[str]], bodies: dict[str, str]) -> None:
-    """Adds a module's imports and code, after those of the modules here that it imports."""
-    if module in bodies:
+class _Module(NamedTuple):
+    lines: list[str]
+    tree: ast.Module
+
+
+def _load(name: str, modules: dict[str, _Module]) -> None:
+    """Adds a module, after the ones here that it imports."""
+    if name in modules or not name.startswith(__name__):
         return
-    path = module.removeprefix(f"{__name__}.").replace(".", "/") + ".py"
+    path = name.removeprefix(f"{__name__}.").replace(".", "/") + ".py"
     source = files(__name__).joinpath(path).read_text(encoding="utf-8")
     tree = ast.parse(source)
-    end = 0
     for node in tree.body:
-        if not isinstance(node, ast.Import | ast.ImportFrom):
-            continue
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            _load(_origin(node), modules)
+    modules[name] = _Module(source.splitlines(), tree)
+
+
+def _origin(node: ast.Import | ast.ImportFrom) -> str:
+    return getattr(node, "module", None) or node.names[0].name
+
+
+def _is_needed(node: ast.stmt, used: set[str]) -> bool:
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        is_registered = any(ast.unparse(d).startswith("rule(") for d in node.decorator_list)
+        return is_registered or node.name in used
+    if isinstance(node, ast.Assign):
+        return ast.unparse(node.targets[0]) in used
+    return isinstance(node, ast.AnnAssign) and ast.unparse(node.target) in used
+
+
+def _names_used(wanted: list[str], nodes: list[ast.stmt]) -> set[str]:
+    used = set(wanted)
+    while needed := [node for node in nodes if _is_needed(node, used)]:
+        nodes = [node for node in nodes if node not in needed]
+        used |= {n.id for node in needed for n in ast.walk(node) if isinstance(n, ast.Name)}
+    return used
+
+
+def _imports(modules: dict[str, _Module], used: set[str]) -> list[str]:
+    """Those of the standard library, and then torch's."""
+    found: dict[str, set[str]] = {}
+    for node in (node for module in modules.values() for node in module.tree.body):
+        if isinstance(node, ast.Import | ast.ImportFrom) and not _origin(node).startswith(__name__):
+            for alias in node.names:
+                if (alias.asname or alias.name) not in used:
+                    continue
+                if isinstance(node, ast.Import):
+                    found[ast.unparse(node)] = set()
+                else:
+                    found.setdefault(f"from {node.module} import", set()).add(alias.name)
+    lines = [f"{start} {', '.join(sorted(names))}".rstrip() for start, names in found.items()]
+    lines.sort(key=lambda line: (line.startswith("from"), line))
+    return ["\n".join(x for x in lines if (" torch" in x) == theirs) for theirs in (False, True)]
+
+
+def _code(module: _Module, used: set[str]) -> str:
+    """The statements that are needed, each with the comments and blank lines above it."""
+    kept, start = [], 0
+    for node in module.tree.body:
         end = node.end_lineno or node.lineno
-        for alias in node.names:
-            origin = node.module or "" if isinstance(node, ast.ImportFrom) else alias.name
-            if origin.startswith(__name__):
-                _gather(origin, imports, bodies)
-            elif isinstance(node, ast.ImportFrom):
-                imports.setdefault(f"from {origin} import", set()).add(ast.unparse(alias))
-            else:
-                imports.setdefault(f"import {ast.unparse(alias)}", set())
-    title = (ast.get_docstring(tree) or "").splitlines()[0]
-    bodies[module] = f"# ---- {title}\n\n" + "\n".join(source.splitlines()[end:]).lstrip("\n")
+        if _is_needed(node, used):
+            kept += module.lines[start:end]
+        start = end
+    title = (ast.get_docstring(module.tree) or "").splitlines()[0]
+    return f"# ---- {title}\n\n\n" + "\n".join(kept).lstrip("\n")

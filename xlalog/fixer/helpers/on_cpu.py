@@ -65,15 +65,16 @@ class Copy:
 
     def write_back(self) -> bool:
         # Compared by value, since a write through `.data` is not counted.
-        if torch.equal(self.host, self.leaf):
+        host, leaf = self.host.detach(), self.leaf.detach()
+        if host.shape == leaf.shape and ((host == leaf) | (host.isnan() & leaf.isnan())).all():
             return False
-        value = self.host.detach().to(self.original.device)
+        value = host.to(self.original.device)
         if value.shape == self.original.shape:
             with torch.no_grad():
                 self.original.copy_(value)
         else:
             self.original.data = value
-        self.leaf.data = self.host.detach().clone()
+        self.leaf.data = host.clone()
         return True
 
 

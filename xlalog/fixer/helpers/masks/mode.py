@@ -59,10 +59,9 @@ class DeferMasks(TorchFunctionMode):
         result = func(*args, **kwargs)
         if name in ("data", "numpy", "__set__"):  # Writes through these leave no trace.
             self.origins.clear()
-        elif name in self.MAKE_MASKS and self.is_mask(result) and not kwargs:
-            inputs = [self.origin(a) if isinstance(a, torch.Tensor) else repr(a) for a in args]
-            if result is not args[0] and not result.is_inference():
-                self.origins[result] = result._version, (name, *inputs)
+        is_new_mask = self.is_mask(result) and name in self.MAKE_MASKS and not kwargs
+        if is_new_mask and result is not args[0] and not result.is_inference():
+            self.origins[result] = result._version, (name, *map(self.origin, args))
         return result
 
     def selects(self, name: str, args: Any, kwargs: Any) -> bool:
@@ -80,8 +79,10 @@ class DeferMasks(TorchFunctionMode):
     def is_mask(value: Any) -> bool:
         return type(value) is torch.Tensor and value.dtype == torch.bool
 
-    def origin(self, tensor: torch.Tensor) -> Hashable:
-        if tensor.is_inference():  # It does not count its writes.
+    def origin(self, tensor: Any) -> Hashable:
+        if isinstance(tensor, (int, float)):
+            return repr(tensor)
+        if not isinstance(tensor, torch.Tensor) or tensor.is_inference():  # It counts no writes.
             return object()
         if self.origins.get(tensor, [None])[0] != tensor._version:
             self.origins[tensor] = tensor._version, object()

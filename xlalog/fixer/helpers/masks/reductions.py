@@ -56,6 +56,8 @@ def along(func: Any, *args: Any, **kwargs: Any) -> Any:
     if name in ("cat", "concat") and dims == [first.axis]:
         return join(operands, first.axis)
     require(all(isinstance(t, Selection) and t.axis == first.axis for t in operands))
+    # The index of a gather may be shorter than its input.
+    require(name != "gather" or all(t.rows is first.rows for t in operands))
     if first.axis in dims and name != "stack":
         require(len(operands) == 1 and (dim is None or name not in ("max", "min")))
         require(dim is not None or "softmax" not in name)

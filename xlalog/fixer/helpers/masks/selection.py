@@ -114,7 +114,8 @@ class Selection(torch.Tensor, StandIn):
 
     def view_by(self, view: Selection, remake: Callable[[torch.Tensor], Any]) -> Selection:
         self.viewed, view.base = True, self
-        view.remake = lambda: remake(actual(self))
+        in_this_mode = torch.enable_grad() if torch.is_grad_enabled() else torch.no_grad()
+        view.remake = in_this_mode(lambda: remake(actual(self)))
         return view
 
     def moved_to(self, rows: Rows) -> Selection:
