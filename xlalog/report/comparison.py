@@ -70,7 +70,9 @@ def _doubt(comparison: Comparison) -> str:
 
 
 def _was(finding: Finding) -> str:
-    return f"was {_count(finding) or shorten(finding.message, 200)}"
+    seconds = finding.cost.step_seconds
+    costs = filter(None, (_count(finding), seconds and f"{quantity(seconds, 's')} a step"))
+    return f"was {', '.join(costs) or shorten(finding.message, 200)}"
 
 
 def _moved(was: Finding, now: Finding) -> str:

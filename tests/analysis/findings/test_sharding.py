@@ -187,3 +187,13 @@ def test_without_a_capture_the_graph_says_how_the_job_is_spread(tmp_path):
     spmd = analyze_text(tmp_path, section(hlo(*two_layers(ROWS, WHOLE, batch=WHOLE))) * 6).spmd
     assert (spmd.devices, spmd.is_batch_sharded, spmd.collectives) == (4, False, None)
     assert (spmd.sharded_bytes, spmd.parameter_bytes) == (256 * 256 * 4, 256 * (256 + 4096) * 4)
+
+
+def test_a_mark_behind_a_layer_does_not_shard_the_batch(tmp_path):
+    scaled = ("64,256", "parameter(0)", WHOLE), ("64,256", "tanh(%v1)")
+    before = (*scaled, ("64,256", "custom-call(%v2)", MARK + ROWS))
+    reports = (
+        analyze_text(tmp_path, section(hlo(*ops)) * 6)
+        for ops in (before, marked(ROWS, batch=WHOLE))
+    )
+    assert [report.spmd.is_batch_sharded for report in reports] == [True, False]

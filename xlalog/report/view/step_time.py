@@ -108,7 +108,7 @@ def section(report: Report, limits: Limits) -> Section | None:
 def _detail(time: StepTime, steps: int | None) -> str:
     text = f"The mean of {plural(time.steps, 'step')}."
     if steps and steps > time.steps:
-        text = f"The mean of the {plural(steps, 'step')}, less {steps - time.steps:,} of warm-up."
+        text = f"The mean of {plural(steps, 'step')}, but for {steps - time.steps:,} of warm-up."
     if time.device_seconds is not None:
         text += f" The device is busy for {quantity(time.device_seconds, 's')} in each."
         if (time.uploaded_bytes or 0) >= _LARGE_UPLOAD:

@@ -58,15 +58,15 @@ def _from_shapes(graph: Graph, model: SpmdModel) -> SpmdModel:
 
 
 def _is_batch_sharded(graph: Graph) -> bool | None:
-    """It may be marked as an input, or only once the step has worked on it."""
-    weight_ids = weights(graph)
-    data = [
-        one for one in inputs_of(graph) if one.node.shape.dims and one.node.id not in weight_ids
-    ]
-    rows = {one.node.shape.dims[:1] for one in data}
-    marked = (node for node in graph.nodes if is_mark(node) and node.shape.dims[:1] in rows)
-    by_rows = (one.splits[:1] > (1,) for one in filter(None, map(sharding_of, marked)))
-    return (any(one.sharding.pieces > 1 for one in data) or any(by_rows)) if data else None
+    """It may be marked as an input, or after some work on it, before it meets any weight."""
+    after_weights = weights(graph)
+    shardings = []
+    for node in graph.nodes:
+        if any(one.node in after_weights for one in node.operands):
+            after_weights.add(node.id)
+        elif node.id not in after_weights and node.shape.dims and (node.is_input or is_mark(node)):
+            shardings.append(sharding_of(node))
+    return any(one and one.pieces > 1 for one in shardings) if shardings else None
 
 
 def _traffic(context: Context, keys: Iterable[str]) -> tuple[Traffic, ...] | None:

@@ -58,7 +58,8 @@ class Syncs:
     @property
     def is_steady(self) -> bool:
         """Whether the steps are so short and so alike that most of their syncs need not be seen."""
-        return self._alike >= _STEADY_STEPS
+        is_evaluating = self._training_steps >= _FEWEST_TRAINING_STEPS and not self._has_grad
+        return self._alike >= _STEADY_STEPS and not is_evaluating
 
     def add(self, count: int, caller: FrameType, grad_ops: int, graphs: int) -> None:
         """On the thread itself, which has so far recorded `grad_ops` and started `graphs`."""
