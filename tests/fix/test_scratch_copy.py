@@ -47,7 +47,7 @@ def run(project, code, *arguments, time_limit=600):
     work.mkdir(exist_ok=True)
     trials = Trials([sys.executable, "job.py", *arguments], project, work, time_limit, print)
     try:
-        trials.run(Draft.of(project, "."), "test")
+        trials.run(Draft.of(project, "."), 2, "test")
     finally:
         assert everything(project.parent) == before
     return (work / f"run-{trials.runs}" / "console.log").read_text(), trials.runs

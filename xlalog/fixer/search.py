@@ -45,7 +45,8 @@ class Search:
 
         `base` is the proved state that they must beat; `state` is that, or on the way from it.
         """
-        light, drastic = [], []
+        light: list[tuple[str, Candidate]] = []
+        drastic: list[tuple[str, Candidate]] = []
         for file, candidate in self._candidates(state, trouble):
             is_drastic = candidate.cure == "on-cpu" or not candidate.keeps_results
             (drastic if is_drastic else light).append((file, candidate))
@@ -112,7 +113,9 @@ class Search:
             _check_provable(compare_results(reference.run, reference.run))
         draft = before.draft.edited(file, candidate.text, candidate.helpers)
         line = trouble.line
-        trial = self._trials.run(draft, f"{line.file}:{line.number}: {candidate.change}")
+        trial = self._trials.as_far_as(
+            before, draft, f"{line.file}:{line.number}: {candidate.change}"
+        )
         ending, results = Ending.OUTDONE, None
         keeps_results, is_on_host = candidate.keeps_results, candidate.cure in ON_HOST
         if trial.failure or not trial.counts.executions:
@@ -152,7 +155,9 @@ class Search:
         if reference not in self._repeats:
             if (results := compare_results(reference.run, trial.run)).verdict == Agreement.SAME:
                 return results
-            again = self._trials.run(reference.draft, "the job again, to see if its results repeat")
+            again = self._trials.run(
+                reference.draft, reference.syncs, "the job again, to see if it repeats"
+            )
             _check_provable(compare_results(reference.run, again.run, again.run))
             self._repeats[reference] = again
         return compare_results(reference.run, trial.run, self._repeats[reference].run)

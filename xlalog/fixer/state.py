@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from xlalog.fixer.trials import Trial
 from xlalog.model.finding import Finding
-from xlalog.model.results import Digests
 from xlalog.model.terms import Kind
 
 TIMED = (Kind.INPUT_WAIT, Kind.SLOW_TRACING, Kind.SLOW_COMPILE, Kind.SLOW_EXECUTION)
@@ -100,16 +99,8 @@ class State:
             and not earlier.trial.failure
         ]
 
-    def saving_over(self, earlier: State) -> float:
-        """How much less the runtime had to do, in executions.
-
-        A run is stopped by its syncs, so one with more of them gets less far, and is scaled up.
-        """
+    def saving_over(self, earlier: State) -> int:
+        """How much less the runtime had to do, in executions."""
         old, new = earlier.trial.counts, self.trial.counts
-        scale = max(1.0, earlier._updates / self._updates) if self._updates else 1.0
-        calls = old.executions + old.fallbacks - scale * (new.executions + new.fallbacks)
+        calls = old.executions + old.fallbacks - new.executions - new.fallbacks
         return calls + _COMPILATION * (old.compilations - new.compilations)
-
-    @property
-    def _updates(self) -> int:
-        return max((digests.steps for digests in self.trial.run.facts(Digests)), default=0)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xlalog.analysis.build import build_report
@@ -20,6 +20,7 @@ from xlalog.fixer.draft import Draft
 from xlalog.fixer.scratch import Scratch
 from xlalog.model.errors import CaptureError
 from xlalog.model.fix import Counts, Stop, may_be_curable
+from xlalog.model.numbers import Numbers
 from xlalog.model.report import Report
 from xlalog.model.results import Agreement
 from xlalog.model.run import SCALAR_READ, Run
@@ -28,9 +29,7 @@ from xlalog.read.files.worktree import Worktree
 from xlalog.read.load import load
 
 MOST_RUNS = 30
-LONGER = 10
-"""A job that trains nothing gets this many times the steps, if its result comes late."""
-
+_LONGER = 10  # A job that trains nothing gets this many times the steps to reach a result.
 _TICK = 0.1
 # A cure that makes the job hang must not use up all the time that there is.
 _PATIENCE, _LEAST_PATIENCE = 10, 300.0
@@ -49,9 +48,10 @@ class Stopped(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """One run of a draft."""
+    """One run of a draft, which was to be stopped after `syncs` syncs, or never if that is 0."""
 
     draft: Draft
+    syncs: int
     run: Run
     report: Report
 
@@ -62,6 +62,16 @@ class Trial:
         # A cache on disk, which the run before has filled, must not pass for a cure.
         compilations = max(self.run.compilations or 0, self.report.summary.graphs or 0)
         return Counts(compilations, self.run.executions or 0, fallbacks)
+
+    @property
+    def updates(self) -> int:
+        """The optimizer's steps."""
+        digests = (numbers.digests for numbers in self.run.facts(Numbers))
+        return max((one.steps for one in digests if one), default=0)
+
+    @property
+    def was_stopped(self) -> bool:
+        return self.run.environment.ended == "steps"
 
     @property
     def products(self) -> int:
@@ -90,7 +100,7 @@ class Trial:
 class Trials:
     """`folder` holds the scratch copy and the captures, and is the caller's to remove.
 
-    `steps` is where each run is stopped, or 0 to let it end. `say` is told of each run.
+    `say` is told of each run.
     """
 
     def __init__(
@@ -102,7 +112,6 @@ class Trials:
         say: Callable[[str], None],
     ) -> None:
         self.scratch = Scratch(project, folder / "copy")
-        self.steps = 0
         self.runs = 0
         self._command = [command[0], *map(self.scratch.moved, command[1:])]
         self._folder = folder
@@ -112,19 +121,27 @@ class Trials:
 
     def first(self, draft: Draft, steps: int) -> Trial:
         """The job as it is, which also settles how long the other runs are."""
-        self.steps = steps
-        first = self.run(draft, "the job as it is")
-        was_stopped = first.run.environment.ended == "steps"
+        first = self.run(draft, steps, "the job as it is")
         has_results = compare_results(first.run, first.run).verdict == Agreement.SAME
-        if was_stopped and not has_results and any(map(may_be_curable, first.report.problems)):
-            self.steps, self._patience = steps * LONGER, float("inf")
-            first = self.run(draft, f"the job for {self.steps} steps, to reach a result to compare")
-        # A cure may add syncs, and a job that ends by itself can still be compared whole.
-        if first.run.environment.ended == "exit" and not first.failure:
-            self.steps = 0
-        return first
+        if (
+            first.was_stopped
+            and not has_results
+            and any(map(may_be_curable, first.report.problems))
+        ):
+            steps, self._patience = steps * _LONGER, float("inf")
+            first = self.run(draft, steps, f"the job for {steps} steps, to reach a result")
+        # A job that ends by itself is compared whole, however many syncs a cure adds.
+        return first if first.was_stopped or first.failure else replace(first, syncs=0)
 
-    def run(self, draft: Draft, purpose: str) -> Trial:
+    def as_far_as(self, earlier: Trial, draft: Draft, purpose: str) -> Trial:
+        """A cure that adds syncs is stopped sooner, and would seem to do less for that alone."""
+        trial = self.run(draft, earlier.syncs, purpose)
+        if trial.was_stopped and 0 < trial.updates < earlier.updates - 1:
+            syncs = round(trial.syncs * earlier.updates / trial.updates)
+            return self.run(draft, syncs, "the same again, for as many steps as before")
+        return trial
+
+    def run(self, draft: Draft, syncs: int, purpose: str) -> Trial:
         while True:
             if self.runs == MOST_RUNS:
                 raise Stopped(Stop.RUN_LIMIT)
@@ -134,12 +151,12 @@ class Trials:
             self._say(f"run {self.runs}: {purpose}")
             capture = self._folder / f"run-{self.runs}"
             with self.scratch.fresh(draft.files()):
-                if self._capture(capture):
+                if self._capture(capture, syncs):
                     run = load([str(capture)], 1, None, None)
                     sources = Worktree(str(self.scratch.path)).text
-                    return Trial(draft, run, build_report(run, _STACKS, sources, False))
+                    return Trial(draft, syncs, run, build_report(run, _STACKS, sources, False))
 
-    def _capture(self, capture: Path) -> bool:
+    def _capture(self, capture: Path, syncs: int) -> bool:
         """False if the job had to be ended because it was about to write to a linked file."""
         family, started = Family(), time.monotonic()
         errors = self._folder / "errors.txt"
@@ -150,7 +167,7 @@ class Trials:
                     "-m",
                     "xlalog.fixer.runner",
                     capture,
-                    str(self.steps),
+                    str(syncs),
                     *self._command,
                 ],
                 cwd=Path(__file__).parents[2],

@@ -60,8 +60,8 @@ def keep_on_device(source: Source, statement: Statement) -> Iterator[Candidate]:
             swaps[node] = f"{atom(source, code(ours))}.clamp({side}={bare(source, code(other))})"
         else:
             swaps[node] = f"{atom(source, code(node.args[0].value))}.{called(node)}()"
-    for node in flow.logged:
-        swaps[node] = f"{atom(source, code(node))}.item()"
+    for value in flow.logged:
+        swaps[value] = f"{atom(source, code(value))}.item()"
     rewrite = Rewrite(source)
     for old, new in swaps.items():
         rewrite.swap(old, new)
