@@ -73,4 +73,5 @@ def compare(
     )
     runs = [side for side in sides if isinstance(side, Run)]
     results = compare_results(*runs) if len(runs) == 2 else _OF_REPORTS
-    return Comparison(**fields_of(pair_up(one, other), model.Comparison) | {"results": results})
+    paired = dataclasses.replace(pair_up(one, other), results=results)
+    return Comparison(**fields_of(paired, model.Comparison))

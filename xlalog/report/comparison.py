@@ -13,6 +13,7 @@ from xlalog.model.step_time import PhaseName
 from xlalog.model.version import REPORT_SCHEMA
 from xlalog.model.wording import printable, shorten
 from xlalog.report import json_report
+from xlalog.report.json_report.places import Object
 from xlalog.report.markdown.text import code, grid, prose
 from xlalog.report.terminal.findings import print_group, print_title, where
 from xlalog.report.terminal.screen import Screen
@@ -71,7 +72,7 @@ def _doubt(comparison: Comparison) -> str:
 
 def _was(finding: Finding) -> str:
     seconds = finding.cost.step_seconds
-    costs = filter(None, (_count(finding), seconds and f"{quantity(seconds, 's')} a step"))
+    costs = filter(None, (_count(finding), f"{quantity(seconds, 's')} a step" * bool(seconds)))
     return f"was {', '.join(costs) or shorten(finding.message, 200)}"
 
 
@@ -140,7 +141,7 @@ def render_json(comparison: Comparison) -> str:
     return json.dumps(to_dict(comparison), indent=2) + "\n"
 
 
-def to_dict(comparison: Comparison) -> json_report.Object:
+def to_dict(comparison: Comparison) -> Object:
     """Findings are as in the report's JSON."""
     reports = comparison.before, comparison.after
     documents = [json_report.to_dict(report) for report in reports]

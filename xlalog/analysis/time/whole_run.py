@@ -22,7 +22,7 @@ _PIECES = 4
 def run_time(context: Context) -> RunTime | None:
     """On the rank whose step is shown."""
     rank = shown_rank(context)
-    if rank is None or not rank.thread.opening:
+    if rank is None or not rank.thread.trails:
         return None
     seconds, lines = _sampled(context, rank)
     # No thread is sampled while Python starts and imports torch, or while it shuts down.

@@ -49,7 +49,8 @@ def _unused(context: Context, key: str) -> Iterator[Observation[SpmdModel]]:
 def _diagnose(context: Context, seen: Observation[Any]) -> Diagnosis:
     if seen.reason == Reason.UNUSED:
         return Diagnosis(cures=(cure("shard-the-batch"), cure("shard-the-weights")))
-    why = (replicas if seen.reason == Reason.REPLICATED else reshards).diagnose(context, seen)
+    is_copy = seen.reason == Reason.REPLICATED
+    why = replicas.diagnose(context, seen) if is_copy else reshards.diagnose(context, seen)
     return why._replace(library_lines=())  # The layer that uses a tensor does not choose its split.
 
 
