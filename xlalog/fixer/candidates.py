@@ -110,8 +110,9 @@ class Candidates:
         origin = self._problem[0].origin
         spots = self._stack + (self._spots.at(origin.file, origin.line) if origin else [])
         if self._has(Reason.SHAPE, Reason.GROWTH) or "generate" in self._stack[0].inside:
-            in_each_file = {spot.file: spot for spot in spots}.values()
-            yield from _apply(wrapping.fixed_size_generation, in_each_file, self._module)
+            for spot in {spot.file: spot for spot in spots}.values():
+                there = [one.statement for one in spots if one.file == spot.file]
+                yield from _apply(wrapping.fixed_size_generation, [spot], there, self._module)
 
     def _helpers(self) -> Found:
         """Each where it makes the smallest patch, and then all of them around more of the step."""
@@ -119,6 +120,7 @@ class Candidates:
         lacking = sorted(op for op in self._ops if not op.startswith(_SELECTING_OPS))
         if lacking:
             decomposed = f"decomposed({', '.join(map(json.dumps, lacking))})"
+            yield from _apply(wrapping.around_statements, inner, near, [decomposed], self._module)
             yield from self._around_step([decomposed], "backward", from_its_start=False)
         if self._has(Kind.CRASH):
             return

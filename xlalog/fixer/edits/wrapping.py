@@ -82,9 +82,13 @@ def around_call(
     yield _candidate(rewrite, statement, [name], module, f"{callee}()")
 
 
-def fixed_size_generation(source: Source, _: Statement, module: str) -> Iterator[Candidate]:
-    """For each loop in the file that grows a sequence, and each call of `generate`."""
-    for text, names in generation_edits.rewrites(source.module.code):
+def fixed_size_generation(
+    source: Source, _: Statement, statements: Sequence[Statement], module: str
+) -> Iterator[Candidate]:
+    """For a loop that grows a sequence, or a call of `generate`, at any of the statements."""
+    for text, names in generation_edits.rewrites(
+        source.module.code, list(map(source.line, statements))
+    ):
         rewrite = Rewrite(Source(text))
         rewrite.need(module, *names)
         yield Candidate(
