@@ -1,7 +1,7 @@
 """Finds the lines that hold an anchor: a piece of text that some reader is waiting for.
 
 All anchors are sought in one pass. Digits are left out of both the text and the anchors, so that
-`:0)` finds `:127)`.
+`:0)` finds `:127)`. So is all that is not ASCII, which shortens the search through progress bars.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-_DIGITS = b"0123456789"
+_IGNORED = b"0123456789" + bytes(range(128, 256))
 # What can follow the end of a line's text before the clean-up has removed its decorations.
 _LINE_ENDS = [character.encode() for character in "\r\t `<*\\'\""]
 _MOST_SEEN = 10_000
@@ -18,7 +18,7 @@ _WIDEST_SEEN = 2000
 
 
 def _spellings(anchors: Iterable[str]) -> list[bytes]:
-    texts = sorted({anchor.encode().translate(None, _DIGITS) for anchor in anchors})
+    texts = sorted({anchor.encode().translate(None, _IGNORED) for anchor in anchors})
     at_the_end = [text[:-1] + end for text in texts if text.endswith(b"\n") for end in _LINE_ENDS]
     return texts + at_the_end
 
@@ -43,7 +43,7 @@ class Anchors:
         With `seen`, a common anchor counts only in a line that differs in more than its numbers
         from those before it.
         """
-        text = text.translate(None, _DIGITS)
+        text = text.translate(None, _IGNORED)
         found: list[int] = []
         line = counted = line_end = 0
         for anchor, start, _ in self._find(text):
