@@ -105,6 +105,12 @@ def test_a_value_that_is_always_infinite_is_looked_at_once():
     assert summary.lines_examined < 2000
 
 
+def test_a_loss_that_only_a_progress_bar_shows():
+    bars = [f"\rEpoch 0:  12%|#  | 3/25 [00:02<00:20, loss={value}]" for value in (0.5, "nan")]
+    (fact,) = read(f"{bars[0]}\n{bars[0]}{bars[1]}\nsaved\n".encode()).facts
+    assert (fact.label, fact.line) == ("loss", 2)
+
+
 def test_every_sample_alone():
     for sample in SAMPLES:
         assert contents(read(sample)) == contents(line_by_line(sample))

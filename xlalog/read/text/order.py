@@ -24,6 +24,7 @@ _NEIGHBOURS = [
     (b"Recompiling function", b"triggered by the following"),
 ]
 _LOOKED_BEHIND = 400
+_MOST_COUNTED = 40
 _STAMP = re.compile(
     rb"(?m)^\[?(?:(\d{4}-\d\d-\d\d)[T ]|\w{3} \d\d?, \d{4}, )(\d\d?):(\d\d:\d\d(?:[.,]\d+)?)"
 )
@@ -42,7 +43,7 @@ class Order:
     def see(self, text: bytes) -> None:
         for first, second in _NEIGHBOURS:
             if first in text and second in text:
-                for before, after in itertools.pairwise(text.split(first)):
+                for before, after in itertools.pairwise(text.split(first, _MOST_COUNTED)):
                     above = before[-_LOOKED_BEHIND:].rpartition(b"\n")[0].rstrip()
                     below = after[:_LOOKED_BEHIND].partition(b"\n")[2].lstrip()
                     if second in below.partition(b"\n")[0]:

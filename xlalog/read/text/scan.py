@@ -14,6 +14,7 @@ from __future__ import annotations
 import bisect
 import functools
 import itertools
+import re
 from collections import deque
 from collections.abc import Iterable, Sequence
 
@@ -26,6 +27,7 @@ from xlalog.read.text import cleanup, framing, long_lines, pasted
 from xlalog.read.text.anchors import Anchors
 from xlalog.read.text.cleanup import Cleaner, RankLines
 from xlalog.read.text.order import Order
+from xlalog.read.text.prefixes import is_only_a_bar
 from xlalog.read.text.reader import Reader
 from xlalog.read.torch_xla.blocks import BlockReader
 from xlalog.read.torch_xla.dump import DumpReader
@@ -54,6 +56,7 @@ _INTACT = {
     framing.REPORT: MetricsReader,
 }
 _TAIL_BYTES = 256 * 1024
+_NOT_FINITE = re.compile(rb"=(?:nan|-?inf)")
 _NEAR = 4
 """Anchors no more than this many lines apart are cleaned together."""
 
@@ -138,6 +141,17 @@ class _Rank:
                         self._turn_to(reader)
                     break
 
+    def read_bars(self, lines: list[bytes], first: int) -> None:
+        """The clean-up drops progress bars, but many jobs show their loss nowhere else."""
+        text = b"".join(lines)
+        if NanReader in self._summary.finished or not (b"nan" in text or b"inf" in text):
+            return
+        reader = self._readers[READERS.index(NanReader)]
+        for number, line in enumerate(lines, first):
+            for drawing in filter(_NOT_FINITE.search, line.split(b"\r")):
+                if is_only_a_bar(drawing.translate(cleanup.ZERO_DIGITS)):
+                    reader.line(drawing.decode().strip(), number)
+
     def _turn_to(self, reader: Reader) -> None:
         if self._last:
             self._last.interrupt()
@@ -193,11 +207,13 @@ class _File:
                     return
                 at, self._reach = run.start, len(run)
             lines = lines or text[:-1].split(b"\n")
-            ranks, at = self._cleaner.clean(lines, at, at + self._reach, line)
+            start = at
+            ranks, at = self._cleaner.clean(lines, start, start + self._reach, line)
             # A record that is still open gets twice as many lines each time.
             self._reach = min(2 * self._reach, len(text))
             for rank in ranks:
                 self._feed(rank)
+            self._untagged.read_bars(lines[start:at], line + start)
 
     def _feed(self, lines: RankLines) -> None:
         rank = self._ranks.get(lines.tag)

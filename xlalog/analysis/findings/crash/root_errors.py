@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from xlalog.analysis.code.stacks import Place, Stacks
+from xlalog.analysis.code.stacks import Stacks
 from xlalog.model.crash import Crash
+from xlalog.model.diagnosis import Place
 from xlalog.model.error_family import DEATH_NOTICES, STOP_REQUESTS, Family
 
 # No exception causes these signals, so they are worth showing even after another error.
