@@ -65,5 +65,7 @@ def _label(tokens: list[tuple[str, str, str]], at: int) -> str:
         if not word:
             break
         before.insert(0, word)
-    after = tokens[at][1] or "".join(word for _, _, word in tokens[at + 1 : at + 2])
+    # A word between two numbers is the name of the second, and not the unit of the first.
+    following = [word for _, _, word in tokens[at + 1 : at + 3]]
+    after = tokens[at][1] or (following[0] if following and all(following) else "")
     return " ".join([*before, "#", after]).strip()

@@ -15,8 +15,11 @@ from xlalog.model.results import Form, Printed
 _COST = re.compile(
     r"time|sec|elapsed|took|durat|latenc|throughput|speed|flop|mfu|mem|compil|execut|graphs|runtime"
     r"|(?<![a-z])(?:dt|eta|pid|port|[fs]ps|per_s)(?![a-z])"
-    r"|# (?:[mnuµ]?s|min\w*|h|hours?|[kmgt]i?b|bytes|it|(?:tok|sampl|imag|img|exampl)\w*)$"
 )
+_UNIT = re.compile(
+    r"# (?:[mnuµ]?s|secs?|seconds?|min\w*|h|hours?|[kmgt]i?b|bytes|it|(?:tok|sampl|imag|img|exampl)\w*)$"
+)
+_NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?|nan|NaN|inf)")
 _RESULT = re.compile(
     r"loss|acc|err|norm|score|reward|return|metric|perplex|entropy|precision|recall|dice|logp|mean"
     r"|(?<![a-z])(?:kl|nll|ppl|lr|f1|auc|m?iou|r?mse|mae|bleu|psnr|ssim|top_?\d)(?![a-z])"
@@ -51,9 +54,10 @@ def printed_gaps(
             column = _column(form, at, in_order)
             own_words = label.lower().partition("#")[0] or label.lower()
             is_result = _RESULT.search(own_words) is not None
+            is_cost = _COST.search(own_words) or _UNIT.search(label.lower())
             repeats = _column(repeated.get(key, form), at, in_order)
             varies = any(gap.is_real for gap in _gaps(label, column, repeats, rounding))
-            if varies or _COST.search(own_words if is_result else label.lower()):
+            if varies or is_cost:
                 continue
             gaps = list(_gaps(label, column, _column(theirs[key], at, in_order), rounding))
             (sure if is_result or again else unsure).extend(gaps)
@@ -63,17 +67,11 @@ def printed_gaps(
 
 
 def _column(form: Form, at: int, in_order: bool) -> list[str]:
-    column = [number for line in form.lines for number in line.split()[at : at + 1]]
-    column = [number for number in column if _number(number) is not None]
+    """Empty if a bundle has left any of them out."""
+    column = ["".join(line.split()[at : at + 1]) for line in form.lines]
+    if not all(map(_NUMBER.fullmatch, column)):
+        return []
     return column if in_order else sorted(column, key=float)
-
-
-def _number(text: str) -> decimal.Decimal | None:
-    try:
-        float(text)
-        return decimal.Decimal(text)
-    except (ValueError, decimal.InvalidOperation):
-        return None
 
 
 def _gaps(label: str, ours: list[str], theirs: list[str], rounding: float) -> Iterator[Gap]:

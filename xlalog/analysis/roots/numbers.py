@@ -67,10 +67,14 @@ def _out_of_range(_: Context, seen: Observation[Any]) -> Diagnosis | None:
 def _untied(_: Context, seen: Observation[Any]) -> Diagnosis | None:
     if not isinstance(seen.facts, Untied):
         return None
-    # A model that is no global variable goes by its class.
-    first, second = (re.sub(r"^[A-Z][\w#]*", "model", name) for name in seen.facts.names)
+    first, second = map(_as_python, seen.facts.names)
     root = Root(RootKind.LINE, f"untied {second}", seen.place.user)
     return Diagnosis(root, (cure("tie-again", first=first, second=second),))
+
+
+def _as_python(name: str) -> str:
+    """`model[0].weight` for `Net.0.weight`. A model in no global variable goes by its class."""
+    return re.sub(r"\.(\d+)(?=\.)", r"[\1]", re.sub(r"^[A-Z][\w#]*", "model", name))
 
 
 def _stale(context: Context, seen: Observation[Any]) -> Diagnosis | None:

@@ -20,6 +20,7 @@ _TAG = "_xlalog_value"
 _PACKED = 128
 _MOST_OPS = 100_000
 _MOST_OUT_OF_RANGE = 4
+_OPS_OF_A_TEST = 6
 _SAME_VALUES = frozenset(
     "alias_copy clone detach_copy expand_copy permute_copy squeeze_copy t_copy transpose_copy "
     "unsqueeze_copy view_copy _unsafe_view".split()
@@ -64,7 +65,8 @@ class Ops:
         self._aten = device.torch.ops.aten
         self._window = _Window()
         self._closed: list[_Window] = []
-        self._count = 0
+        self._count = self._last_read = 0
+        self._tested: tuple[int, Value] | None = None
         self.step = (0, 0)
         self.onset: _Sink | None = None
         self.out_of_range: dict[object, tuple[Op, Value, Indices]] = {}
@@ -108,6 +110,10 @@ class Ops:
             op.constants = [one for one in arguments if type(one) is float]
             op.outputs = [self._checked(one) for one in made]
             self._window.ops.append(op)
+            if name in ("isnan", "isinf") or (
+                name in ("eq", "ne") and given[1:2] and given[0] is given[1]
+            ):
+                self._tested = self._count, op.inputs[0]
             if name in INDEXING:
                 self._note_indices(op, arguments)
 
@@ -193,6 +199,7 @@ class Ops:
 
     def _note_read(self, tensor: Any, result: Any) -> None:
         """An infinity counts only in a single number. Masked scores hold them by design."""
+        self._last_read = self._count
         if tensor.is_floating_point():
             is_tensor = isinstance(result, self._torch.Tensor)
             is_nan = bool(result.isnan().any()) if is_tensor else math.isnan(result)
@@ -232,6 +239,10 @@ class Ops:
 
     def at_end(self) -> None:
         self.catch_up()
+        # A job that stops itself with `if loss.isnan(): raise` has never used the loss.
+        count, value = self._tested or (-math.inf, None)
+        if value and self._count == self._last_read <= count + _OPS_OF_A_TEST:
+            self._window.sinks.append(_Sink("output", value, self.step))
         # Only if it can matter: it takes a compilation.
         if self._window.sinks or self._window.indices:
             self._settle(self._window, may_compute=True)
