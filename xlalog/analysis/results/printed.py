@@ -17,7 +17,8 @@ _COST = re.compile(
     r"|(?<![a-z])(?:dt|eta|pid|port|[fs]ps|per_s)(?![a-z])"
 )
 _UNIT = re.compile(
-    r"# (?:[mnuµ]?s|secs?|seconds?|min\w*|h|hours?|[kmgt]i?b|bytes|it|(?:tok|sampl|imag|img|exampl)\w*)$"
+    r"# (?:[mnuµ]?s|secs?|seconds?|min\w*|h|hours?"
+    r"|[kmgt]i?b|bytes|it|(?:tok|sampl|imag|img|exampl)\w*)$"
 )
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?|nan|NaN|inf)")
 _RESULT = re.compile(

@@ -104,6 +104,8 @@ def _onset(onset: Onset, has_cure: bool) -> Words:
     remark = "If the values grew from step to step, lower the learning rate or clip the gradients."
     if op.name == "input":
         remark = "It comes from a loader, from compiled code or from another rank. Look there."
+    elif op.name == "optimizer.step":
+        remark = "The gradient was finite. Check the learning rate, and that `eps` is not 0."
     message = f"In step {op.step:,}, {_event(op)}. {becomes} reaches {target}{later}."
     return Words(message, evidence, remark="" if has_cure else remark)
 

@@ -23,8 +23,8 @@ class Checks:
         self._watch_thread()
         # The launchers run the job on a new thread, and begin with this.
         taps.before_function(device.bindings, "_xla_set_default_device", self._watch_thread)
-        taps.before_backward(lambda loss: self._ops and self._ops.note_loss(loss))
-        taps.around_steps(None, lambda one: self._ops and self._ops.after_step(held_by(one)))
+        taps.before_backward(self._before_backward)
+        taps.around_steps(self._before_step, self._after_step, skips_closures=True)
         dynamo = sys.modules.get("torch._dynamo.eval_frame")
         if hasattr(dynamo, "_maybe_set_eval_frame"):
             taps.before_function(dynamo, "_maybe_set_eval_frame", self._step_aside)
@@ -41,6 +41,26 @@ class Checks:
             # torch's stack of modes must not hold the last reference: Dynamo pops and pushes it.
             self._local.mode = _mode(self._device.torch, self._taps.guarded(self._ops.note))
             self._local.mode.__enter__()
+
+    def _before_backward(self, loss: Any) -> None:
+        if self._ops:
+            self._end_update()  # If `step` raised an error, and the job went on.
+            self._ops.note_loss(loss)
+
+    def _before_step(self, optimizer: Any) -> None:
+        """An update is half of a step's ops, and is checked as one op for each weight."""
+        if self._ops and self.leave():
+            self._local.updates = self._ops.before_update(held_by(optimizer))
+
+    def _after_step(self, optimizer: Any) -> None:
+        if self._ops:
+            self._end_update()
+            self._ops.after_step(held_by(optimizer))
+
+    def _end_update(self) -> None:
+        if (updates := vars(self._local).pop("updates", None)) is not None:
+            self._local.mode.__enter__()
+            self._ops.after_update(updates)
 
     def _step_aside(self, compiler: Any) -> None:
         """Under any mode, torch.compile's guards fail at every call. It sets its `compiler` as it

@@ -216,6 +216,23 @@ class Ops:
             self._value(inner)  # It may come from compiled code.
             self.note_sink("loss", inner)
 
+    def before_update(self, weights: list[Any]) -> list[tuple[Any, list[Value]]]:
+        pairs = [
+            (one, [self._inner(one), self._inner(one.grad)])
+            for one in weights
+            if one.grad is not None
+        ]
+        return [(one, [self._value(t) for t in both if t is not None]) for one, both in pairs]
+
+    def after_update(self, updates: list[tuple[Any, list[Value]]]) -> None:
+        stack = own_stack()
+        for weight, inputs in updates:
+            if (inner := self._inner(weight)) is not None and len(self._window.ops) < _MOST_OPS:
+                self._count += 1
+                op = Op("optimizer.step", self._count, self.step)
+                op.stack, op.inputs, op.outputs = stack, inputs, [self._checked(inner)]
+                self._window.ops.append(op)
+
     def after_step(self, weights: list[Any]) -> None:
         for weight in weights:
             self.note_sink("weight", weight)

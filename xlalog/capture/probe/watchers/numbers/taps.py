@@ -88,11 +88,19 @@ class Taps:
 
         setattr(module, name, noted)
 
-    def around_steps(self, before: Note | None, after: Note | None) -> None:
-        """Each is given the optimizer."""
+    def around_steps(
+        self, before: Note | None, after: Note | None, skips_closures: bool = False
+    ) -> None:
+        """Each is given the optimizer. `before` may be spared the steps that run a closure."""
         hooks = sys.modules["torch.optim.optimizer"]
+
+        def before_step(optimizer: Any, arguments: Any, options: Any) -> None:
+            has_closure = any(map(callable, (*arguments[1:], *options.values())))
+            if before and not (skips_closures and has_closure):
+                before(optimizer)
+
         if before:
-            hooks.register_optimizer_step_pre_hook(self.guarded(lambda one, *_: before(one)))
+            hooks.register_optimizer_step_pre_hook(self.guarded(before_step))
         if after:
             hooks.register_optimizer_step_post_hook(self.guarded(lambda one, *_: after(one)))
 
