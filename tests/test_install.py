@@ -76,4 +76,4 @@ def test_install(package, checkout, tmp_path):
     page = run(
         scripts / "xlalog", "analyze", ROOT / "examples/recording", "--format", "html", cwd=tmp_path
     )
-    assert "Pad batches" in page
+    assert "mask the padding" in page

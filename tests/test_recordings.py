@@ -92,7 +92,8 @@ def test_paste(name):
 def test_the_bert_run_reads_as_two_findings():
     recompile, read = xlalog.analyze(logs("bert-padding-2.9")).findings
     assert recompile.message == (
-        "10 avoidable compilations. Input s64[4,N] changes: N = 47, 44, 43, 31, 37, 45."
+        "10 avoidable compilations, one for each new shape, and the job waits for each. "
+        "Input int64[4, N] changes: N = 47, 44, 43, 31, 37, 45."
     )
     assert (read.line, read.library_frame[1:]) == (26, ("transformers/masking_utils.py", 353))
     assert (read.cost.times, read.cost.per_step) == (10, 1)

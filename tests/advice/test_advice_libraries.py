@@ -231,7 +231,7 @@ ACCURACY = training(
     "labels = torch.randint(4, (16,)).to(device)",
     "logits = model(x)",
     "loss = F.cross_entropy(logits, labels)",
-    "metric.update(logits.detach(), labels)",
+    "metric(logits.detach(), labels)",
     setup="""
     from torchmetrics.classification import MulticlassAccuracy
     metric = MulticlassAccuracy(4, validate_args=False).to(device)
@@ -502,7 +502,7 @@ CASES = [
         "metric-on-cpu",
         {
             "False).to(device)": "False)\nimport torch_xla.core.xla_model as xm",
-            "metric.update(logits.detach(), labels)": "xm.add_step_closure("
+            "metric(logits.detach(), labels)": "xm.add_step_closure("
             "lambda *two: metric.update(*(one.cpu() for one in two)), [logits.detach(), labels])",
         },
     ),

@@ -43,7 +43,7 @@ JOBS = {
     "timm-cutmix": [(RECOMPILE, 18, None, "before-upload", 1)],
     "timm-erasing": [
         (RECOMPILE, 23, 18, "no-prefetcher", 1),
-        (READ, 24, None, "read-after-sync", 0),
+        (READ, 24, None, "sync-before-reads", 0),
     ],
     "tm-mean": [(READ, 22, 15, "no-nan-check", 0)],
     "tv-nms": [(RECOMPILE, 18, None, "nms-on-cpu", 1)],

@@ -23,13 +23,14 @@ def _library(finding: Finding) -> tuple[str, str] | None:
 
 
 # What two findings of one kind and reason must share, from the surest sign to the weakest. The last
-# three find a symptom again that has a root of its own now that its cause is cured.
+# few find a symptom again that has a root of its own now that its cause is cured.
 _SIGNS: tuple[Callable[[Finding], object], ...] = (
     lambda f: f.source and (_root(f), f.source, _library(f)),
     lambda f: f.source and (f.source, _library(f)),
     lambda f: (_root(f), _library(f), f.ops),
     lambda f: _root(f)[0] != RootKind.LINE and _root(f)[:2],
     lambda f: f.file and (Frame("", f.file, 0).basename, f.function, _library(f), f.ops),
+    lambda f: f.file and (Frame("", f.file, 0).basename, f.line, _library(f)),
     _library,
     lambda f: f.ops,
 )

@@ -35,7 +35,7 @@ def test_an_option_of_torchs_is_named_with_its_condition(captured):
     assert (origin.name, frame.file) == ("max_norm", "torch/nn/modules/sparse.py")
     assert lines[0].owner == "Embedding"
     assert "if max_norm is not None:" in [line.source for line in lines]
-    assert "Set max_norm=None" in advice
+    assert ("tests max_norm=1.0" in advice, "max_norm=None" in advice) == (True, False)
 
 
 def test_the_job_computes_the_same_and_is_no_longer_traced_once_settled(captured):
