@@ -31,6 +31,7 @@ class Search:
         self._withheld: dict[Line, list[str]] = {}
         self._repeats: dict[Trial, Trial] = {}
         self._on_host: set[Line] = set()
+        self._useless: set[tuple[object, str]] = set()
 
     def run(self) -> None:
         """Raises Stopped or KeyboardInterrupt if it is cut short."""
@@ -57,6 +58,8 @@ class Search:
             later = []
             for file, candidate in candidates:
                 after = self._attempt(state, trouble, file, candidate)
+                if after and after.has(trouble) and after.saving_over(state) <= 0:
+                    self._useless.add((trouble.key, candidate.change))
                 if after and self._judge(base, after, trouble, candidate.cure == "on-cpu"):
                     return True
                 if after and candidate.helpers:
@@ -97,6 +100,8 @@ class Search:
         spots, module = Spots(trial.draft, state.own_file), trial.draft.helper_module
         for file, candidate in Candidates(trouble.findings, trial.report.problems, spots, module):
             if candidate.text in seen or candidate.text == trial.draft.text(file):
+                continue
+            if (trouble.key, candidate.change) in self._useless:
                 continue
             seen.add(candidate.text)
             if candidate.keeps_results or self._allow_changes:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from xlalog.fixer.trials import Trial
 from xlalog.model.finding import Finding
+from xlalog.model.paths import LIBRARY, owner_of
 from xlalog.model.terms import Kind
 
 TIMED = (Kind.INPUT_WAIT, Kind.SLOW_TRACING, Kind.SLOW_COMPILE, Kind.SLOW_EXECUTION)
@@ -37,7 +38,9 @@ class Trouble(NamedTuple):
     @property
     def key(self) -> tuple[object, ...]:
         first = self.findings[0]
-        return self.line, first.kind, first.reason, first.library_frame, first.ops
+        # A helper puts frames of its own, and of torch's, inside the library's.
+        library = next((one for one in first.frames if owner_of(one.file).kind == LIBRARY), None)
+        return self.line, first.kind, first.reason, library, first.ops
 
 
 @dataclass(frozen=True, eq=False)
