@@ -50,17 +50,17 @@ class Recorder:
         self._metrics_cleared = False
         self._activity_reported = 0
         self._saved: dict[str, object] = {}
-        self._syncs = 0
+        self.syncs = self._last_sync = 0
         self._cache_misses = 0
         self._last_reported = 0
 
     def at_sync(self, count: int, caller: FrameType | None) -> None:
         """A step that compiled nothing costs one short report at most."""
-        if count <= self._syncs:
+        if count <= self._last_sync:
             return  # Another replica thread was here first.
-        self._syncs = count
-        compiled = self.has_compiled()
-        self._cache_misses = self._runtime.cache_misses()
+        self._last_sync, self.syncs = count, max(count, self.syncs)
+        misses, self._cache_misses = self._cache_misses, self._runtime.cache_misses()
+        compiled = misses != self._cache_misses
         if self._runtime.has_locations():
             is_due = is_reported(count)
         else:
@@ -70,14 +70,6 @@ class Recorder:
             self._report(count - 1, self._runtime.short_report())
         if compiled:
             self.save(caller)
-
-    def count_sync(self, count: int) -> None:
-        """In place of `at_sync`, for a step that is not worth a report."""
-        self._syncs = max(self._syncs, count)
-
-    def has_compiled(self) -> bool:
-        """Since the last `at_sync`. A counter is read, since a metric copies all its samples."""
-        return self._runtime.cache_misses() != self._cache_misses
 
     def before_counters_clear(self) -> None:
         self._fallback_ops |= self._runtime.fallback_ops()
@@ -92,7 +84,7 @@ class Recorder:
         activity = self._runtime.activity()
         if activity != self._activity_reported or (even_if_idle and self._has_run):
             self._activity_reported = activity
-            self._report(self._syncs, self._runtime.full_report())
+            self._report(self.syncs, self._runtime.full_report())
 
     def save(self, caller: FrameType | None = None, final: bool = False) -> None:
         """Bring the folder up to date."""
@@ -151,7 +143,7 @@ class Recorder:
             "eager": self._eager,
             "fallback_ops": sorted(self._fallback_ops),
             "compiles": list(self._compiles),
-            "syncs": self._syncs,
+            "syncs": self.syncs,
             "final": final and not self._metrics_cleared,
             "metrics_cleared": self._metrics_cleared,
             "error": next(iter(failures), None),

@@ -12,7 +12,6 @@ import os
 import platform
 import sys
 import threading
-from collections.abc import Callable
 from typing import Any
 
 _COUNTERS = ["UncachedCompile", "CachedCompile", "MarkStep", "PersistentCacheHit"]
@@ -165,12 +164,6 @@ def versions() -> dict[str, str]:
         except metadata.PackageNotFoundError:
             continue
     return found
-
-
-def hidden_from_dynamo(function: Callable[..., Any]) -> Any:
-    """Dynamo does not trace into the binding that this replaces, so it must not trace this."""
-    dynamo = sys.modules.get("torch._dynamo")
-    return dynamo.disable(function) if dynamo else function
 
 
 def is_on(variable: str) -> bool:

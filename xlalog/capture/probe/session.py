@@ -23,8 +23,8 @@ from typing import Any
 from .built import watch_modules
 from .files import FAULT_FILE, process_folder, write_json
 from .recorder import Recorder
-from .runtime import Runtime, hidden_from_dynamo
-from .shield import forget_parent, shielded
+from .runtime import Runtime
+from .shield import forget_parent, hidden_from_dynamo, outside_dynamo, shielded
 from .stopping import StepLimit, wait_for_loaders
 from .switches import Settings, release_of, switch_on
 from .watcher import Process, Watcher, watcher_classes
@@ -46,7 +46,10 @@ class Session:
         self._limit: StepLimit | None = None
         self._lock = threading.RLock()
         self._syncs: dict[str, int] = {}
-        self._skips_until = 0.0
+        self._quiet_until = 0.0
+        self._misses: int | None = None
+        self._last_heard = 0
+        self._hears_every_sync = True
         self._fault_file: int | None = None
         self._run = shielded(self._locked)
 
@@ -75,7 +78,7 @@ class Session:
         self._precede(bindings, "_clear_xla_counters", self._before_counters_clear)
         self._precede(bindings, "_clear_xla_metrics", self._before_metrics_clear)
         # torch_xla's own wait keeps the GIL, so the probe would fall silent while a queue drains.
-        self._precede(bindings, "_prepare_to_exit", self._runtime.wait_for_device)
+        self._precede(bindings, "_prepare_to_exit", self._drain)
         os.register_at_fork(after_in_child=self._after_fork)
         multiprocessing.util.register_after_fork(self, Session._finish_with_worker)
         if multiprocessing.parent_process() is not None:
@@ -118,7 +121,7 @@ class Session:
     def _save_periodically(self) -> None:
         while self._recorder is not None:
             time.sleep(_SAVE_EVERY)
-            self._tell_recorder(Recorder.save)
+            self._tell_recorder(self._save)
             if self._limit:
                 self._run(self._limit.each_second)
             self._tell_watchers(lambda watcher: watcher.each_second())
@@ -140,20 +143,32 @@ class Session:
             write_json(path, {"format": f"xlalog-{watcher.name}", **facts}, indent=None)
 
     def _watch_syncs(self, bindings: Any) -> None:
-        set_token = bindings._set_all_reduce_token
+        """Once a job under `--light` has settled, short steps that compile nothing skip the rest.
+
+        This function alone runs in each of them, so it calls nothing that is written in Python.
+        """
+        set_token, counter = bindings._set_all_reduce_token, bindings._xla_counter_value
+        at_sync = outside_dynamo(self._at_sync)
 
         def _set_all_reduce_token(device: object, token: object) -> None:
             set_token(device, token)
-            if token is None and not _is_called_from("set_replication"):
-                self._at_sync(str(device))
+            caller = sys._getframe(1)
+            if token is None and caller.f_code.co_name != "set_replication":
+                count = self._syncs[str(device)] = self._syncs.get(str(device), 0) + 1
+                is_quiet = (
+                    time.monotonic() < self._quiet_until
+                    and counter("UncachedCompile") == self._misses
+                )
+                if self._hears_every_sync or not is_quiet:
+                    at_sync(count, caller, is_quiet)
 
         bindings._set_all_reduce_token = hidden_from_dynamo(_set_all_reduce_token)
 
     def _precede(self, bindings: Any, name: str, action: Callable[[], None]) -> None:
-        binding = getattr(bindings, name)
+        binding, act = getattr(bindings, name), outside_dynamo(action)
 
         def act_then_call() -> None:
-            action()
+            act()
             binding()
 
         setattr(bindings, name, hidden_from_dynamo(act_then_call))
@@ -164,33 +179,41 @@ class Session:
     def _before_metrics_clear(self) -> None:
         self._tell_recorder(Recorder.before_metrics_clear)
 
-    def _at_sync(self, device: str) -> None:
-        count = self._syncs[device] = self._syncs.get(device, 0) + 1
-        self._run(self._record_sync, count, sys._getframe().f_back)
+    def _at_sync(self, count: int, caller: FrameType | None, is_quiet: bool) -> None:
+        self._run(self._record_sync, count, caller, is_quiet)
         if self._limit:
             self._limit.at_sync(count)
 
-    def _record_sync(self, count: int, caller: FrameType | None) -> None:
-        """Once a job under `--light` has settled, short steps that compile nothing skip most."""
-        recorder = self._recorder
-        if recorder is None:
-            return
-        now = time.monotonic()
-        if now < self._skips_until and not recorder.has_compiled():
-            recorder.count_sync(count)
+    def _record_sync(self, count: int, caller: FrameType | None, is_quiet: bool) -> None:
+        self._last_heard = max(self._last_heard, count)
+        if is_quiet:
             for watcher in self._watchers:
                 if watcher.needs_every_sync:
                     watcher.at_sync(count, caller)
             return
-        self._run(recorder.at_sync, count, caller)
+        self._tell_recorder(lambda recorder: recorder.at_sync(count, caller))
         self._tell_watchers(lambda watcher: watcher.at_sync(count, caller))
-        self._skips_until = 0 if self._runtime.has_locations() else now + _SETTLED_SYNCS_EVERY
+        self._misses = self._torch_xla._XLAC._xla_counter_value("UncachedCompile")
+        self._hears_every_sync = any(one.needs_every_sync for one in self._watchers)
+        self._hears_every_sync |= self._limit is not None
+        is_settled = not self._runtime.has_locations()
+        self._quiet_until = time.monotonic() + _SETTLED_SYNCS_EVERY if is_settled else 0
+
+    def _save(self, recorder: Recorder) -> None:
+        recorder.syncs = max(list(self._syncs.values()), default=0)
+        recorder.save()
+
+    def _catch_up(self) -> None:
+        """Tell the watchers of the last sync, if it was skipped."""
+        count = max(list(self._syncs.values()), default=0)
+        if count > self._last_heard:
+            self._run(self._record_sync, count, None, False)
 
     def _after_fork(self) -> None:
         forget_parent()
         self._lock = threading.RLock()
         self._recorder = None
-        self._syncs = {}
+        self._syncs, self._last_heard, self._quiet_until = {}, 0, 0.0
         if self._limit:
             self._limit.in_forked_child()
         self._tell_watchers(lambda watcher: watcher.in_forked_child())
@@ -205,8 +228,9 @@ class Session:
             self._start_recording()
 
     def _after_cell(self, _result: object = None) -> None:
+        self._catch_up()
+        self._tell_recorder(self._save)
         self._tell_recorder(Recorder.report_in_full)
-        self._tell_recorder(Recorder.save)
         self._tell_watchers(lambda watcher: watcher.after_cell())
         self._tell_watchers(self._save_facts)
 
@@ -214,7 +238,12 @@ class Session:
         # Forked multiprocessing workers leave through os._exit, which skips atexit.
         multiprocessing.util.Finalize(None, self._drain_and_finish, exitpriority=-1000)
 
+    def _drain(self) -> None:
+        self._catch_up()
+        self._runtime.wait_for_device()
+
     def _drain_and_finish(self) -> None:
+        self._catch_up()
         if self._recorder:
             self._runtime.wait_for_device(_DEVICE_PATIENCE)
         self._finish()
@@ -225,6 +254,7 @@ class Session:
             wait_for_loaders(_LOADER_PATIENCE)
 
     def _close(self, recorder: Recorder) -> None:
+        self._run(self._save, recorder)
         self._recorder = None
         self._tell_watchers(lambda watcher: watcher.at_exit())
         self._tell_watchers(self._save_facts)
@@ -234,13 +264,3 @@ class Session:
         self._tell_watchers(self._save_facts)
         self._watchers = []
         recorder.save_failure()
-
-
-def _is_called_from(function: str) -> bool:
-    frame: FrameType | None = sys._getframe(2)
-    for _ in range(3):
-        if frame is not None and frame.f_code.co_name != function:
-            frame = frame.f_back
-        else:
-            return frame is not None
-    return False

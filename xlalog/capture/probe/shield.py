@@ -89,6 +89,16 @@ def outside_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For what replaces a binding, at which Dynamo ends its graph. It now does so at `function`.
+
+    Unlike `torch.compiler.disable` this adds no frame, and leaves Dynamo on for what it calls.
+    """
+    _skip_in_dynamo(function)
+    vars(function)["_torchdynamo_disable"] = True
+    return function
+
+
 def _skip_in_dynamo(function: Callable[..., Any]) -> None:
     if eval_frame := sys.modules.get("torch._dynamo.eval_frame"):
         eval_frame.skip_code(function.__code__)

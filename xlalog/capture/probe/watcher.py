@@ -39,7 +39,8 @@ class Watcher:
 
     needs_every_sync = False
     """Otherwise, once a job under `--light` has settled, `at_sync` is called only at a sync that
-    follows a compilation, and ten times a second at most."""
+    follows a compilation, and ten times a second at most. The last sync may then be told late, with
+    no caller."""
 
     def __init__(self, process: Process) -> None:
         self.process = process

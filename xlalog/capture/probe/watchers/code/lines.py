@@ -50,7 +50,7 @@ class Line:
                 "is_shared": one.is_shared,
                 "varies": len(shares) > 1 or outline.is_random(one),
             }
-            for one, shares in zip(outline.conditions, self.shares)  # noqa: B905
+            for one, shares in zip(outline.conditions, self.shares)
         ]
         if not self.is_library:
             conditions = [one for one in conditions if one["varies"]]
@@ -147,6 +147,6 @@ class Lines:
     def count_step(self, runs: Counter[tuple[str, int]]) -> None:
         for line in self.all:
             file = line.frame.file
-            for one, shares in zip(line.outline.conditions, line.shares):  # noqa: B905
+            for one, shares in zip(line.outline.conditions, line.shares):
                 if tested := runs[file, one.line]:
                     shares.add(runs[file, one.marker] / tested)

@@ -99,7 +99,7 @@ def constructor_options(kind: type) -> dict[str, str]:
             code = function.__code__
             names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
             last_first = names[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1]
-            defaults = {**dict(zip(*last_first)), **(function.__kwdefaults__ or {})}  # noqa: B905
+            defaults = {**dict(zip(*last_first)), **(function.__kwdefaults__ or {})}
             for name in names[1:]:
                 options.setdefault(name, _text_of(defaults.get(name, MISSING), name))
             if not code.co_flags & inspect.CO_VARKEYWORDS:

@@ -183,7 +183,7 @@ class ParsedFile:
             if path[-1][0] is not assignment:
                 return None  # The path stops at a `match`, whose cases are not read.
             tests = []
-            for (node, _), (_, block) in zip(path, path[1:]):  # noqa: B905, RUF007
+            for (node, _), (_, block) in zip(path, path[1:]):  # noqa: RUF007
                 if block in around_first:
                     continue
                 if not isinstance(node, ast.If):
