@@ -21,6 +21,7 @@ MOST_PER_FILE = 512 * 1024
 MOST_IN_ALL = 8 * 1024 * 1024
 
 ESCAPE = re.compile(r"""\\[^\n'"]""")
+_XLALOG = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(paths.__file__))), "")
 _CELL = re.compile(r"<ipython-input-|.*[/\\]ipykernel_\d+[/\\]")
 
 
@@ -84,7 +85,7 @@ class Sources:
     def _add(self, path: str) -> None:
         # `--user-code` may yet say that a copy of a library is the user's.
         is_wanted = not paths.is_installed(path) and kind_of(path) in (paths.USER, paths.LIBRARY)
-        text = read_source(path) if is_wanted else ""
+        text = read_source(path) if is_wanted and not path.startswith(_XLALOG) else ""
         # A large library checkout must not use up the room before the project's files load.
         is_near = path.startswith(self._project) or not os.path.isabs(path) or _CELL.match(path)
         room = (MOST_IN_ALL if is_near else MOST_IN_ALL // 2) - self._size

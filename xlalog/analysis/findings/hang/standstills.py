@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xlalog.analysis.code.stacks import Place
+from xlalog.model.diagnosis import Place
 from xlalog.analysis.context import Context
 from xlalog.analysis.findings.crash.fates import ran_in_a_shell
 from xlalog.analysis.thresholds import hangs as thresholds
