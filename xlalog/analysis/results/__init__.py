@@ -88,7 +88,7 @@ def _compare(before: Run, after: Run, again: Run | None) -> Results:
     ]
     gaps = [gap for pairing in pairings for gap in pairing.gaps()]
     repeated = _printed(again) if again else None
-    printed = printed_gaps(*map(_printed, runs), repeated, rounding, in_order=len(pairs) == 1)
+    printed = printed_gaps(_printed(before), _printed(after), repeated, rounding, len(pairs) == 1)
     if real := [gap for gap in gaps + printed.sure if gap.is_real]:
         return _parting(min(real, key=_moment), gaps, pairs)
     steps = [one.steps for one in pairs[0]]

@@ -32,6 +32,7 @@ class Numbers(Watcher):
             self._taps.before_function(
                 self._device.bindings, "_clear_pending_irs", self._drop_pending
             )
+        self._extras = [part for part in (self._checks, self._digests) if part]
         self._at_sync = self._taps.guarded(self._note_sync)
         self._saved: dict[str, object] = {}
 
@@ -40,7 +41,7 @@ class Numbers(Watcher):
 
     def _note_sync(self, count: int) -> None:
         self._wiring.at_sync(count)
-        for part in filter(None, (self._checks, self._digests)):
+        for part in self._extras:
             part.at_sync()
 
     def after_cell(self) -> None:
@@ -60,17 +61,17 @@ class Numbers(Watcher):
 
     def _read_last(self) -> None:
         if self._device.is_idle():
-            for part in filter(None, (self._checks, self._digests, self._ending)):
+            for at_end in [*(part.at_end for part in self._extras), self._ending.at_end]:
                 with contextlib.suppress(RuntimeError):  # The job's crash, once more.
-                    part.at_end()
+                    at_end()
 
     def _drop_pending(self, *_: object) -> None:
         """torch.compile traces with real tensors, and then discards all that is pending."""
-        for part in filter(None, (self._checks, self._digests)):
+        for part in self._extras:
             part.drop_pending()
 
     def _findings(self) -> dict[str, object]:
-        found = {
+        found: dict[str, object] = {
             "untied": self._wiring.untied,
             "stale": self._wiring.stale,
             "at_end": self._ending.found,

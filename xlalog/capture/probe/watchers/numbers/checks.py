@@ -36,10 +36,10 @@ class Checks:
     def _watch_thread(self, *_: Any) -> None:
         """The backward pass has a thread of its own, to which torch hands the mode on."""
         if self._ops is None and self._device.torch._C._current_graph_task_id() == -1:
-            self._local.ops = Ops(self._device)
-            self._every.append(self._ops)
+            ops = self._local.ops = Ops(self._device)
+            self._every.append(ops)
             # torch's stack of modes must not hold the last reference: Dynamo pops and pushes it.
-            self._local.mode = _mode(self._device.torch, self._taps.guarded(self._ops.note))
+            self._local.mode = _mode(self._device.torch, self._taps.guarded(ops.note))
             self._local.mode.__enter__()
 
     def _before_backward(self, loss: Any) -> None:

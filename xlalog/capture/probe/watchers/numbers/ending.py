@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import sys
 import weakref
 from typing import Any
@@ -16,10 +17,12 @@ from .taps import Taps
 _BYTES_READ = 64 * 2**20
 _BYTES_KEPT = 4 * 2**20
 _NAMES_KEPT = 4
+# Other losses are often NaN until they are first measured.
+_LOSS = re.compile(r"(?!.*(?:val|test|best)).*loss.*", re.IGNORECASE)
 
 
 class Ending:
-    """NaN spreads to every weight within a step, so the smallest ones tell as much as all."""
+    """NaN soon spreads to every weight, so the smallest tell as much as all. -inf may be a mask."""
 
     def __init__(self, device: Device, taps: Taps, models: Models) -> None:
         self._device, self._models = device, models
@@ -42,9 +45,11 @@ class Ending:
             self._kept, self._stepped_at = [], own_stack()
 
     def _keep_smallest(self, groups: list[dict[str, Any]]) -> None:
-        self._kept = self._smallest(
-            [one for group in groups for one in group["params"]], _BYTES_KEPT
-        )
+        """Not one whose gradient is pending, which the next sync would then compute."""
+        weights = [one for group in groups for one in group["params"]]
+        smallest = self._smallest(weights, _BYTES_KEPT)
+        pending = self._device.pending
+        self._kept = [one for one in smallest if one.grad is None or not pending([one.grad])[0]]
 
     def _smallest(self, tensors: list[Any], room: int) -> list[Any]:
         """Of those that can be read without running a graph."""
@@ -65,10 +70,10 @@ class Ending:
             weights = [one for _, one in self._models.tensors(models, "_parameters").values()]
         weights = self._smallest([one for one in weights if one.requires_grad], _BYTES_READ)
         copies = self._device.read(weights)
-        bad = [one for one, copy in zip(weights, copies) if not copy.isfinite().all()]
+        bad = [one for one, copy in zip(weights, copies) if not (copy < math.inf).all()]
         named = self._models.tensors(self._models.find(), "_parameters") if bad else {}
         losses = [
-            n for n, one in variables.items() if "loss" in str(n).lower() and self._is_nan(one)
+            n for n, one in variables.items() if _LOSS.fullmatch(str(n)) and self._is_nan(one)
         ]
         if bad or losses:
             self.found = {

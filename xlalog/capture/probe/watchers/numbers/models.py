@@ -39,7 +39,7 @@ class Models:
 
     def modules(self, model: Any) -> Iterator[tuple[str, Any]]:
         """Each of its modules, with a full name."""
-        return iter(self.base.named_modules(model, prefix=self.name(model)))
+        yield from self.base.named_modules(model, prefix=self.name(model))
 
     def paths(self) -> dict[int, str]:
         """The full name of every module, by its id."""

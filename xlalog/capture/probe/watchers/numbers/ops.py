@@ -110,9 +110,8 @@ class Ops:
             op.constants = [one for one in arguments if type(one) is float]
             op.outputs = [self._checked(one) for one in made]
             self._window.ops.append(op)
-            if name in ("isnan", "isinf") or (
-                name in ("eq", "ne") and given[1:2] and given[0] is given[1]
-            ):
+            is_with_itself = name in ("eq", "ne") and len(inputs) == 2 and inputs[0] is inputs[1]
+            if inputs and (is_with_itself or name in ("isnan", "isinf")):
                 self._tested = self._count, op.inputs[0]
             if name in INDEXING:
                 self._note_indices(op, arguments)
@@ -280,8 +279,8 @@ class Ops:
             op.settle()
         for sink in window.sinks:
             cause = sink.value.cause
-            is_meant = sink.kind == "output" and not sink.is_nan and cause and cause.is_on_purpose
-            if cause and holds(sink.value.total) and not is_meant:
+            is_mask = cause and cause.is_on_purpose and cause.makes == "inf" and not sink.is_nan
+            if cause and holds(sink.value.total) and (sink.kind == "loss" or not is_mask):
                 self.onset = self.onset or sink
         for op, value, indices in window.indices:
             is_out = value.low < indices.least or value.high >= indices.size

@@ -24,6 +24,7 @@ _EARLY_STEPS = 32
 _MOST_HELD_BATCHES = 100
 _MOST_HELD_BYTES = 256 * 2**20
 _MOST_READ_SITES = 64
+_MOST_OPTIMIZERS = 8
 _MOST_READS = 200
 _MOST_READ_ELEMENTS = 2**22
 _HALVES = ("bfloat16", "float16")
@@ -75,8 +76,9 @@ class Replica:
             self._take(_Batch("loss", at, step, [("loss", loss)], is_reported(at)))
 
     def before_step(self, optimizer: Any) -> None:
-        is_new = id(optimizer) not in self._optimized
-        self._optimized[id(optimizer)] = held_by(optimizer)
+        is_new = id(optimizer) not in self._optimized and len(self._optimized) < _MOST_OPTIMIZERS
+        if is_new or id(optimizer) in self._optimized:
+            self._optimized[id(optimizer)] = held_by(optimizer)
         if is_new and (self._steps or not self._backwards):
             self._find_models()
         done, self._steps, self._is_stepping = self._steps, self._steps + 1, True

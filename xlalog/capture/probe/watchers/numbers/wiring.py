@@ -15,6 +15,7 @@ from .taps import Taps
 
 _NAMES_KEPT = 4
 _MOST_SPLITS = 8
+_MOST_SEARCHES = 8  # Each walks the heap, and a job may make an optimizer in every step.
 
 
 class _Move(NamedTuple):
@@ -51,6 +52,7 @@ class Wiring:
         self._versions: list[int] = []
         self._split: list[int] = []
         self._has_stepped = False
+        self._searches_left = _MOST_SEARCHES
         self.untied: list[dict[str, object]] = []
         self.stale: list[dict[str, object]] = []
         taps.before_method(torch.nn.Module, "_apply", self._note_move)
@@ -101,7 +103,8 @@ class Wiring:
             self._has_stepped = True
             self._look_for_splits()
             idle = one.idle & self._without_gradient(optimizer)
-            if idle - one.cleared:
+            if idle - one.cleared and self._searches_left:
+                self._searches_left -= 1
                 one.cleared |= idle
                 self._look_for_stale(optimizer, one, idle)
 
