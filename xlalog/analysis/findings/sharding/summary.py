@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from xlalog.analysis.collectives import collectives_of
 from xlalog.analysis.context import Context
@@ -40,7 +40,7 @@ def spmd(context: Context) -> Spmd | None:
 
 def _from_shapes(graph: Graph, model: SpmdModel) -> SpmdModel:
     """Without the probe's names, the weights of the graph's layers stand for the parameters."""
-    layers = layer_weights(graph)
+    matrices, tables = layer_weights(graph)
     found = [
         Parameter(
             in_torch_terms(node.shape.text(layout=False)),
@@ -48,7 +48,7 @@ def _from_shapes(graph: Graph, model: SpmdModel) -> SpmdModel:
             sharding.splits if sharding.pieces > 1 else (),
         )
         for node, sharding in inputs_of(graph)
-        if node.id in layers.matrices | layers.tables
+        if node.id in matrices or node.id in tables
     ]
     return model._replace(
         parameters=tuple(sorted(found, key=lambda one: -one.bytes)),
@@ -60,6 +60,9 @@ def _from_shapes(graph: Graph, model: SpmdModel) -> SpmdModel:
 def _is_batch_sharded(graph: Graph) -> bool | None:
     """It may be marked as an input, or after some work on it, before it meets any weight."""
     after_weights = weights(graph)
+    after_weights.update(  # The optimizer's state is split as they are.
+        node.id for node in graph.nodes if any("/optim" in one.file for one in node.frames[:2])
+    )
     shardings = []
     for node in graph.nodes:
         if any(one.node in after_weights for one in node.operands):
@@ -69,16 +72,14 @@ def _is_batch_sharded(graph: Graph) -> bool | None:
     return any(one and one.pieces > 1 for one in shardings) if shardings else None
 
 
-def _traffic(context: Context, keys: Iterable[str]) -> tuple[Traffic, ...] | None:
+def _traffic(context: Context, keys: Collection[str]) -> tuple[Traffic, ...] | None:
     """None unless the compiler's form of each graph is on record."""
     runs: dict[str | None, int] = defaultdict(int)
     for event, times in context.groups[0].counts:
         runs[event.graph] += times * event.executed
-    keys = list(keys)
-    most = max(runs[key] for key in keys)
-    steps = context.steps or most
     # A warm-up graph is not among these, so their own steps are fewer than the job's.
-    steps = min(steps, sum(runs[key] for key in keys)) or 1
+    each_runs = [runs[key] for key in keys]
+    steps = min(context.steps or max(each_runs), sum(each_runs)) or 1
     traffic: dict[str, Traffic] = {}
     for key in keys:
         body = context.run.graphs[key].optimised

@@ -17,7 +17,9 @@ Key = Tuple[Frames, str]  # noqa: UP006
 WARM_UP_STEPS = 3
 """The first step is never measured, and the next ones up to this are not if they compile."""
 
-_FEWEST_TRAINING_STEPS = 3
+FEWEST_TRAINING_STEPS = 3
+"""Building a model may have autograd record ops before a sync or two."""
+
 _STACKS_KEPT = 2000
 _STACKS_SAVED = 40
 _LEAST_TRAIL_KEPT, _LEAST_TRAIL_SAVED = 0.001, 0.004  # As shares of all the time.
@@ -211,7 +213,7 @@ class Ledger:
             kind.bars[-1][2 + DEVICE] += seconds
 
     def saved(self) -> dict[str, object]:
-        trains = self.with_grad.count >= min(_FEWEST_TRAINING_STEPS, self.without_grad.count)
+        trains = self.with_grad.count >= min(FEWEST_TRAINING_STEPS, self.without_grad.count)
         main, other = (self.with_grad, self.without_grad)[:: 1 if trains else -1]
         tail = Trails() if self._is_interrupted else self.open.trails
         return {

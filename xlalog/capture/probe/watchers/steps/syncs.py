@@ -10,12 +10,11 @@ from types import FrameType
 from .....model.paths import LIBRARY, USER
 from ...sources import kind_of
 from ...stacks import Call, own_stack
-from .ledger import saved_frames
+from .ledger import FEWEST_TRAINING_STEPS, saved_frames
 from .places import Frames, trail_of
 
 _MOST_STACKS = 1000
 _SITES_SAVED = 20
-_FEWEST_TRAINING_STEPS = 3
 _STEADY_STEPS, _SHORT_STEP = 8, 0.01
 _SKIPPED_FOR = 0.1  # The session skips syncs for this long after one that it passes on.
 
@@ -58,7 +57,7 @@ class Syncs:
     @property
     def is_steady(self) -> bool:
         """Whether the steps are so short and so alike that most of their syncs need not be seen."""
-        is_evaluating = self._training_steps >= _FEWEST_TRAINING_STEPS and not self._has_grad
+        is_evaluating = self._training_steps >= FEWEST_TRAINING_STEPS and not self._has_grad
         return self._alike >= _STEADY_STEPS and not is_evaluating
 
     def add(self, count: int, caller: FrameType, grad_ops: int, graphs: int) -> None:
@@ -86,7 +85,7 @@ class Syncs:
         site.without_grad += not has_grad
         self._has_grad |= has_grad
         self._training_steps = max(self._training_steps, site.with_grad)
-        self.turn += has_grad or self._training_steps < _FEWEST_TRAINING_STEPS
+        self.turn += has_grad or self._training_steps < FEWEST_TRAINING_STEPS
         self.last = now
 
     def catch_up(self, count: int, grad_ops: int | None, site: _Site | None = None) -> None:
