@@ -115,6 +115,8 @@ FALL_BACK = [
     lambda x: F.unfold(x[None, None], 2),
     lambda x: F.glu(x, 0),
     lambda x: x.nansum(1),
+    lambda x: (x.median(), x.clamp(-0.1, 0.1).add(x - x.detach()).median(), x.long().median()),
+    lambda x: (x.median(0), x.long().median(1, keepdim=True), x.detach().log().median(1)),
     lambda x: x.scatter_reduce(0, (x > 0).long(), x.flip(0) * 2, "amax", include_self=False),
     lambda x: (x := x.detach())[:2].scatter_reduce(0, (x > 0).long(), x, "sum", include_self=False),
     lambda x: torch.logaddexp(x, x * 2),

@@ -19,7 +19,7 @@ REGISTERING = threading.Lock()
 
 @contextmanager
 def decomposed(*names: str) -> Iterator[None]:
-    """Uses torch's own decomposition of each op that would fall back to the CPU.
+    """Builds each op that would fall back to the CPU from others, mostly as torch itself does.
 
     Those with no XLA kernel are found. Name any whose kernel refuses some arguments, as in
     `decomposed("aten::kthvalue")`. An op whose backward pass would fall back is decomposed
@@ -71,7 +71,32 @@ def scatter_reduce(
     return start.scatter_reduce(dim, index, source, reduce)
 
 
-OWN = {aten._embedding_bag.default: embedding_bag, aten.scatter_reduce.two: scatter_reduce}
+def median_along(tensor: torch.Tensor, dim: int, keepdim: bool = False) -> Any:
+    if not tensor.dim() or not tensor.numel():
+        return NotImplemented
+    order = tensor.sort(dim=dim, stable=True).indices
+    index = order.narrow(dim, (tensor.shape[dim] - 1) // 2, 1)
+    nans = tensor.isnan()  # The median of values that hold a NaN is the first NaN.
+    index = torch.where(nans.any(dim, keepdim=True), nans.int().argmax(dim, keepdim=True), index)
+    values = tensor.gather(dim, index)
+    return (values, index) if keepdim else (values.squeeze(dim), index.squeeze(dim))
+
+
+def median(tensor: torch.Tensor) -> Any:
+    if not tensor.numel():
+        return NotImplemented
+    flat = tensor.flatten()
+    value = median_along(flat.detach(), 0)[0]
+    # Equal values share the gradient, as they do that of a maximum.
+    return flat.masked_fill(flat > value, -torch.inf).amax(0) if flat.requires_grad else value
+
+
+OWN = {
+    aten._embedding_bag.default: embedding_bag,
+    aten.scatter_reduce.two: scatter_reduce,
+    aten.median.dim: median_along,
+    aten.median.default: median,
+}
 DECOMPOSITIONS = {**decomposition_table, **OWN}
 
 
@@ -92,7 +117,12 @@ def repeatable(op: Any) -> bool:
 
 @cache
 def with_backward_falling_back(names: frozenset[str]) -> list[Any]:
-    found = [aten._embedding_bag.default, aten.im2col.default, aten.col2im.default]
+    found = [
+        aten._embedding_bag.default,
+        aten.median.default,
+        aten.im2col.default,
+        aten.col2im.default,
+    ]
     for op in decomposition_table:
         name = f"{op.__name__.split('.')[0]}_backward"
         backward = getattr(getattr(aten, name, None), "default", None)
