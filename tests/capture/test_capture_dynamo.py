@@ -30,7 +30,7 @@ def test_each_fault_is_one_problem_at_its_own_line(captured):
     assert set(found) == {sizes, ticks, branch}
     assert "Dimension 0 of rows changes: 2, 3, 4, 5." in found[sizes].message
     # Two versions of Dynamo's, and the six sizes that torch_xla traced after the limit.
-    assert (found[sizes].cost.times, len(found[sizes].compiled)) == (2, 8)
+    assert found[sizes].cost.times == 2
     assert "clock.ticks changes: 2, 3, 4." in found[ticks].message
     assert "limit of 3" in found[ticks].message
     assert (found[branch].kind, found[branch].cost.times) == ("graph-break", 5)

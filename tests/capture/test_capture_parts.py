@@ -17,6 +17,7 @@ from xlalog.capture.probe.switches import Settings, dump_folder, switch_on
 from xlalog.capture.supervisor import capture
 
 PACKAGE = Path(xlalog.capture.__file__).parent
+SHARED = [PACKAGE.parent / "model" / f"{name}.py" for name in ("__init__", "paths", "names")]
 PROTO = "module_0001.SyncTensorsGraph.9.before_optimizations.hlo.pb"
 
 
@@ -133,8 +134,8 @@ def test_notes_say_what_a_light_capture_lacks(tmp_path, facts, codes):
 
 @pytest.mark.parametrize(
     "path",
-    sorted([*PACKAGE.glob("probe/**/*.py"), *PACKAGE.glob("boot/*.py")]),
-    ids=lambda path: str(path.relative_to(PACKAGE)),
+    sorted([*PACKAGE.glob("probe/**/*.py"), *PACKAGE.glob("boot/*.py"), *SHARED]),
+    ids=lambda path: str(path.relative_to(PACKAGE.parent)),
 )
 def test_code_inside_the_job_needs_only_python_3_8(path):
     nodes = list(ast.walk(ast.parse(path.read_text(), feature_version=(3, 8))))
@@ -142,3 +143,9 @@ def test_code_inside_the_job_needs_only_python_3_8(path):
     names += [n.module for n in nodes if isinstance(n, ast.ImportFrom) and not n.level]
     packages = {name.partition(".")[0] for name in names}
     assert packages - sys.stdlib_module_names <= {"torch", "torch_xla"}
+    # An alias is evaluated, and 3.8 can subscript only what comes from `typing`.
+    imports = [n for n in nodes if isinstance(n, ast.ImportFrom) and n.module == "collections.abc"]
+    plain = {"list", "dict", "tuple", "set", *(alias.name for n in imports for alias in n.names)}
+    aliases = [ast.walk(n.value) for n in nodes[0].body if isinstance(n, ast.Assign)]
+    subscripted = (n.value for walk in aliases for n in walk if isinstance(n, ast.Subscript))
+    assert not plain & {getattr(one, "id", "") for one in subscripted}

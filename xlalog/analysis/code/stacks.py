@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from xlalog.analysis.code import paths
-from xlalog.model.diagnosis import Place as Place
+from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.paths import LIBRARY, USER, Owner, is_ours, normal, owner_of
 

@@ -16,17 +16,17 @@ from typing import Any
 
 from .shield import outside_dynamo
 
-Listener = Callable[[FrameType, str, Any], bool]
-"""Gets what a profile function gets, and says whether it wants more. It is called too often to be
-`shielded` as a whole, so it catches nothing, and does all that could fail in a shielded call."""
-
 _UNSHARED = 3  # References to a copy of variables, unless the job got it too from `locals()`.
 
 _followers: dict[int, _Follower] = {}
 
 
-def follow(listener: Listener) -> bool:
-    """Follow this thread. False if a profiler of the job's is running, which is left alone."""
+def follow(listener: Callable[[FrameType, str, Any], bool]) -> bool:
+    """Follow this thread. False if a profiler of the job's is running, which is left alone.
+
+    `listener` gets what a profile function gets, and says whether it wants more. It is called too
+    often to be `shielded`, so it catches nothing, and does what could fail in a shielded call.
+    """
     follower = _followers.get(threading.get_ident())
     if sys.getprofile() is None:
         follower = _followers[threading.get_ident()] = _Follower()
@@ -58,7 +58,7 @@ class _Follower:
     """
 
     def __init__(self) -> None:
-        self.listeners: list[Listener] = []
+        self.listeners: list[Callable[[FrameType, str, Any], bool]] = []
         self.function = outside_dynamo(self._at_event)
         self.has_copies = sys.version_info < (3, 11)
 
