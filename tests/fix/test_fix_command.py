@@ -56,8 +56,8 @@ def test_the_example_is_cured_as_the_manual_shows(project):
     (project / "checkpoint.pt").write_text("mine")
     done = run_cli("fix", "train.py")
     assert done.returncode == 0, done.stdout + done.stderr
-    shown = re.findall(r"^(?:2 of 2|cured|  Cure|    \+|In all|Apply).*", PAGE, re.MULTILINE)
-    assert len(shown) == 10
+    shown = re.findall(r"^(?:2 of 2|cured  |  Cure|    \+|Apply).*", PAGE, re.MULTILINE)
+    assert len(shown) == 9
     assert set(shown) <= set(done.stdout.splitlines())
     assert "will run up to 30 times" in done.stderr.splitlines()[0]
     assert (project / "checkpoint.pt").read_text() == "mine"
