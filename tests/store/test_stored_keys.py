@@ -201,3 +201,19 @@ def test_format_2_opens_whole_and_each_of_its_programs_keeps_its_findings(name):
         ("sharding", "sharded.py", 26),
         ("sharding", "sharded.py", 27),
     }
+
+
+@pytest.mark.parametrize("name", ["capture-2-values.tar.xz", "bundle-2-values.zip"])
+def test_values_profiles_and_programs_in_turn_open_whole(name):
+    report = xlalog.analyze(FORMATS / name, strict=True)
+    assert codes(report) == {"several-programs"}
+    assert (report.summary.programs, report.summary.ranks) == (2, 1)
+    assert [(one.kind, one.reason, one.line) for one in report.problems] == [
+        ("wrong-numbers", "nan", 7)
+    ]
+    assert report.device_time.lines and report.run_time.phases
+
+
+def test_a_bundle_has_the_results_of_its_capture():
+    pair = FORMATS / "capture-2-values.tar.xz", FORMATS / "bundle-2-values.zip"
+    assert xlalog.compare(*pair).to_dict()["results"]["verdict"] == "same"
