@@ -127,7 +127,7 @@ class Session:
             self._tell_watchers(lambda watcher: watcher.each_second())
             self._tell_watchers(self._save_facts)
 
-    def _tell_recorder(self, call: Callable[[Recorder], None]) -> None:
+    def _tell_recorder(self, call: Callable[[Recorder], object]) -> None:
         self._run(lambda: self._recorder and call(self._recorder))
 
     def _tell_watchers(self, call: Callable[[Watcher], None]) -> None:

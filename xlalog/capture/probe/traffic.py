@@ -25,7 +25,7 @@ class Traffic:
         """Since the last call. `job_threads` are native ids. What they print is no progress."""
         moved = sum(_read_and_written("self")) - sum(_read_and_written("thread-self"))
         saved = sum(_read_and_written(f"self/task/{thread}")[1] for thread in job_threads)
-        saved -= sum(map(_size, (self._console, 1, 2)))
+        saved -= _size(self._console) + _size(1) + _size(2)
         moved_before, self._moved = self._moved, moved
         most_saved, self._most_saved = self._most_saved, max(saved, self._most_saved or saved)
         if moved_before is None or most_saved is None:
