@@ -34,7 +34,8 @@ def doctor(
       xlalog doctor
       xlalog doctor --python .venv/bin/python
     """
-    from xlalog.api.captures import examine, interpreter
+    from xlalog.capture.command import interpreter
+    from xlalog.capture.doctor import examine
 
     failures = 0
     for check in examine(interpreter(python)):
