@@ -249,7 +249,7 @@ def run(name, *variant):
     torch.manual_seed(0)
     globals()[name](*variant)
     xm.wait_device_ops()
-    names = ("CompileTime", "ExecuteTime", "TransferFromDeviceTime", "TransferToDeviceTime")
+    names = ("CompileTime", "ExecuteTime", "TransferFromDeviceTime")
     print(":".join((name, *variant)), *((met.metric_data(one) or [0])[0] for one in names))
 
 

@@ -65,7 +65,7 @@ class Jobs:
         return self._folder / job.replace(":", "-")
 
     def counts(self, job):
-        """Compilations, executions, reads and uploads, as the job itself saw them."""
+        """Compilations, executions and reads, as the job itself saw them."""
         return re.search(rf"^{job} (.*)", self.console, re.M)[1]
 
     def wrong(self, job):

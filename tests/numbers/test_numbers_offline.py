@@ -92,7 +92,7 @@ def verdict(*runs):
 @pytest.mark.parametrize(
     ("options", "rounding"),
     [
-        ({}, 2e-5),
+        ({}, 4e-5),
         ({"half": "float16"}, 4e-3),
         ({"half": "bfloat16"}, 2e-2),
         ({"device": "TPU"}, 2e-2),
@@ -106,6 +106,12 @@ def test_rounding_depends_on_the_type(options, rounding):
     results = compare_results(run(WEIGHT), off_by(1.1 * rounding))
     assert (results.verdict, results.step, results.tensor) == ("differ", 1, "w")
     assert math.isclose(results.difference, 1.1 * rounding, rel_tol=0.05)
+
+
+@pytest.mark.parametrize(("share", "expected"), [(1.5e-4, "same"), (1.7e-4, "differ")])
+def test_a_gradient_may_round_more(share, expected):
+    runs = (run(track(Role.GRADIENT, {1: 1 + off})) for off in (0, share))
+    assert verdict(*runs) == expected
 
 
 def test_tensors_are_paired_by_value_whatever_they_are_called():

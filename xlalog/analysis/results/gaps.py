@@ -150,6 +150,7 @@ class Pairing:
         slack = max(self.before.slack(one), self.after.slack(other))
         is_exact = "float" not in one.dtype and "complex" not in one.dtype
         least = 0.0
+        rounding = self._rounding * (thresholds.GRADIENT_FACTOR if one.role == Role.GRADIENT else 1)
         if one.role in (Role.LOSS, Role.READ):
             least = thresholds.SMALLEST_SCALE
         for ours, digest in pairs:
@@ -157,7 +158,7 @@ class Pairing:
                 least = self.before.typical_gradient[ours.at] * math.sqrt(ours.size)
             scale = max(ours.numbers[0], digest.numbers[0], least) or 1
             step = max(ours.step, digest.step) if one.role != Role.READ else ours.step
-            tolerance = 1e-8 if is_exact else self._rounding * math.sqrt(max(step, 1))
+            tolerance = 1e-8 if is_exact else rounding * math.sqrt(max(step, 1))
             shows_values = ours.size == digest.size == 1 and one.role in (Role.LOSS, Role.READ)
             yield Gap(
                 one.role,
