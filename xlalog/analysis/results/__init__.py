@@ -118,7 +118,7 @@ def _compare(before: Run, after: Run, again: Run | None) -> Results:
 
 def _moment(gap: Gap) -> tuple[float, int, float]:
     """The earliest first. In one step, a named tensor says more than the loss does."""
-    order = [Role.BUFFER, Role.LOSS, Role.GRADIENT, Role.READ, Role.WEIGHT, None]
+    order = [Role.BUFFER, Role.LOSS, Role.GRADIENT, Role.WEIGHT, Role.READ, None]
     step = math.inf if gap.step is None else gap.step + gap.is_at_end
     return step, order.index(gap.role), -gap.difference
 
@@ -183,7 +183,7 @@ def _share(ratio: float) -> str:
 def _same(gaps: list[Gap], steps: int, is_cut: bool) -> Results:
     roles = {gap.role for gap in gaps}
     nouns = [noun for role, noun in _NOUNS.items() if role in roles]
-    worst = max(gaps, key=lambda gap: gap.difference)
+    worst = max(gaps, key=lambda gap: (not gap.has_slack, gap.difference))
     within = f"within {_share(worst.difference)}" if worst.difference else "exactly"
     span = f" over {'the first ' * is_cut}{plural(steps, 'step')}" if steps else ""
     subject = " and ".join(filter(None, [", ".join(nouns[:-1]), nouns[-1]])).capitalize()

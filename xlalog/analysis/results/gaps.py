@@ -15,6 +15,7 @@ class Gap(NamedTuple):
     """One comparison. `difference` and `tolerance` are relative. What was printed has no `role`.
 
     `values` are the two numbers, of a scalar. `lacking` is for a tensor that one run does not have.
+    One that `has_slack` may have been moved by gradients that are only rounding.
     """
 
     role: Role | None
@@ -25,6 +26,7 @@ class Gap(NamedTuple):
     values: tuple[str, str] | None = None
     is_at_end: bool = False
     lacking: str | None = None
+    has_slack: bool = False
 
     @property
     def is_real(self) -> bool:
@@ -168,6 +170,7 @@ class Pairing:
                 tolerance + slack / scale,
                 (_value(ours), _value(digest)) if shows_values else None,
                 ours.at == END,
+                has_slack=slack > 0,
             )
 
 

@@ -116,7 +116,7 @@ def _inputs(op: Op) -> Iterator[str]:
     inputs = [*map(_operand, op.inputs), *(f"the constant {one}" for one in op.constants)]
     if inputs:
         whose = f"That is a `{op.name}`, whose" if op.gradient_of else "Its"
-        yield f"{whose} inputs: {'; '.join(inputs)}."
+        yield f"{whose} inputs were: {'; '.join(inputs)}."
 
 
 def _operand(one: Operand) -> str:
