@@ -16,8 +16,7 @@ from xlalog.model.results import Agreement, Results
 from xlalog.model.terms import Kind
 from xlalog.model.wording import shorten
 
-# Cures that are tried on top of each other, and how many are tried on top of any one.
-_LONGEST_CHAIN, _MOST_TRIED_IN_A_CHAIN = 3, 3
+_MOST_STACKED = 4  # Runs, for each problem, of a cure on top of another that did not finish it.
 
 
 class Search:
@@ -30,6 +29,7 @@ class Search:
         self._attempts: list[tuple[Trouble, Attempt]] = []
         self._withheld: dict[Line, list[str]] = {}
         self._repeats: dict[Trial, Trial] = {}
+        self._stacked = 0
         self._on_host: set[Line] = set()
         self._useless: set[tuple[object, str]] = set()
 
@@ -38,6 +38,7 @@ class Search:
         tried = set()
         while waiting := [one for one in self.proved.troubles if one.key not in tried]:
             tried.add(waiting[0].key)
+            self._stacked = 0
             if waiting[0].line not in self._on_host:
                 self._cure(self.proved, self.proved, waiting[0])
 
@@ -51,12 +52,16 @@ class Search:
         for file, candidate in self._candidates(state, trouble):
             is_drastic = candidate.cure == "on-cpu" or not candidate.keeps_results
             (drastic if is_drastic else light).append((file, candidate))
-        if state is not base:
-            light, drastic = light[:_MOST_TRIED_IN_A_CHAIN], drastic * (not light)
+        if state is not base and light:
+            drastic = []
         for candidates in (light, drastic):
             # A helper is much code, so each is tried alone before any is built on.
             later = []
             for file, candidate in candidates:
+                if state is not base:
+                    if self._stacked == _MOST_STACKED:
+                        return False
+                    self._stacked += 1
                 after = self._attempt(state, trouble, file, candidate)
                 if after and after.has(trouble) and after.saving_over(state) <= 0:
                     self._useless.add((trouble.key, candidate.change))
@@ -87,7 +92,7 @@ class Search:
 
     def _go_on(self, base: State, after: State, trouble: Trouble) -> bool:
         """A problem that is gone may have hidden the next, or shared its cost with another."""
-        if after.has(trouble) or len(after.kept) == len(base.kept) + _LONGEST_CHAIN:
+        if after.has(trouble):
             return False
         alike = [one for one in after.troubles if one.kind == trouble.kind]
         following = after.new_since(base) or after.at(trouble.line) or alike

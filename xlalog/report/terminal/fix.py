@@ -86,7 +86,7 @@ def _print_problem(screen: Screen, problem: Problem) -> None:
             f"- --allow-changes would try to {change}, which changes the results.", 2, hang=2
         )
     if not problem.attempts and not problem.withheld:
-        screen.paragraph(f"No cure was tried. {problem.remains.advice}", 2)
+        screen.paragraph(f"No cure was proved. {problem.remains.advice}", 2)
 
 
 def _print_cure(screen: Screen, attempt: Attempt, problem: Problem) -> None:
