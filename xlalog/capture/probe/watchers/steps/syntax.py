@@ -8,14 +8,14 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from ...sources import read_source
+from ...sources import parsed
 
-# An invalid escape would make the parser print a warning into the job's output.
-_ESCAPE = re.compile(r"\\.")
 _MADE_UP = re.compile(r"rand\w*|(?:standard_)?normal|zeros|ones|full|empty|arange|tri[lu]")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _MOVES_ITSELF = ("to", "type_as")
 _WITHOUT_GRAD = frozenset({"no_grad", "inference_mode"})
+
+_tree = functools.lru_cache(maxsize=64)(parsed)
 
 
 class _Statement(NamedTuple):
@@ -136,11 +136,3 @@ def _statements(block: ast.AST) -> Iterator[_Statement]:
             last = max((getattr(one, "end_lineno", 0) for one in _walk(parts)), default=0)
             yield _Statement(range(node.lineno, last + 1), parts)
             yield from inner
-
-
-@functools.lru_cache(maxsize=64)
-def _tree(file: str) -> ast.Module:
-    try:
-        return ast.parse(_ESCAPE.sub("__", read_source(file)))
-    except (SyntaxError, ValueError, RecursionError, SystemError):
-        return ast.parse("")
