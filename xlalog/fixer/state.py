@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 from xlalog.fixer.trials import Trial
 from xlalog.model.finding import Finding
+from xlalog.model.fix import Counts
 from xlalog.model.paths import LIBRARY, owner_of
 from xlalog.model.terms import Kind
 
 TIMED = (Kind.INPUT_WAIT, Kind.SLOW_TRACING, Kind.SLOW_COMPILE, Kind.SLOW_EXECUTION)
 """These come and go with the load on the machine, so a trial is not judged by them."""
 
+_WORTH_A_PATCH = 0.25  # The share of the cost that a cure must save if it leaves a problem.
 _COMPILATION = 5  # How many executions one is counted as. On a TPU it is far more.
 
 
@@ -85,8 +87,10 @@ class State:
             # Its transfer must buy more than the same transfer under another name.
             compiles_less = new.compilations + 1 < old.compilations
             return saving > 0 and (compiles_less or 2 * new.executions <= old.executions)
+        if self.at(trouble.line):
+            return saving >= _WORTH_A_PATCH * _cost(old)
         # One compilation more or less is chance.
-        if trouble.kind == Kind.RECOMPILE or self.at(trouble.line):
+        if trouble.kind == Kind.RECOMPILE:
             return saving > _COMPILATION
         return saving >= -_COMPILATION
 
@@ -103,7 +107,9 @@ class State:
         ]
 
     def saving_over(self, earlier: State) -> int:
-        """How much less the runtime had to do, in executions."""
-        old, new = earlier.trial.counts, self.trial.counts
-        calls = old.executions + old.fallbacks - new.executions - new.fallbacks
-        return calls + _COMPILATION * (old.compilations - new.compilations)
+        return _cost(earlier.trial.counts) - _cost(self.trial.counts)
+
+
+def _cost(counts: Counts) -> int:
+    """What the runtime had to do, in executions."""
+    return _COMPILATION * counts.compilations + counts.executions + counts.fallbacks

@@ -16,7 +16,7 @@ _ENDINGS = {
     Ending.FAILED: "the job failed.",
     Ending.DIFFERS: "it changed the results.",
     Ending.UNCHECKED: "the results could not be compared.",
-    Ending.NO_GAIN: "it did not help.",
+    Ending.NO_GAIN: "it did not help enough.",
     Ending.NEW_PROBLEM: "it brought a new problem.",
     Ending.OFF_DEVICE: "it took most of the model's work off the device.",
     Ending.OUTDONE: "it helped less than another cure.",
