@@ -52,7 +52,8 @@ class Search:
         for file, candidate in self._candidates(state, trouble):
             is_drastic = candidate.cure == "on-cpu" or not candidate.keeps_results
             (drastic if is_drastic else light).append((file, candidate))
-        if state is not base and light:
+        # A line that has to run on the CPU needs no other cure under that.
+        if state is not base and (light or base.at(trouble.line)):
             drastic = []
         for candidates in (light, drastic):
             # A helper is much code, so each is tried alone before any is built on.
