@@ -33,7 +33,7 @@ lowest:
 
 # A missed target fails it, but only after every figure is printed.
 bench: $(READY)
-	@status=0; for name in reading capture_overhead repro step_time cures memory_by_line profiles helpers; \
+	@status=0; for name in reading capture_overhead repro step_time cures memory_by_line profiles helpers numbers_overhead; \
 	do $(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 releases: $(READY)

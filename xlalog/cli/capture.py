@@ -80,7 +80,7 @@ def capture(
         ),
     ] = False,
     steps: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Stop the job cleanly after N syncs.")
+        int | None, typer.Option(metavar="N", min=1, help="Stop the job cleanly after N steps.")
     ] = None,
     numbers: Annotated[
         bool,
@@ -142,7 +142,7 @@ def _summarize(outcome: Outcome, steps: int | None, job: list[str]) -> None:
 
     folder = shlex.quote(str(outcome.folder))
     if outcome.ended == "steps":
-        ending = f"was stopped after {plural(steps or 0, 'sync')}"
+        ending = f"was stopped after {plural(steps or 0, 'step')}"
     elif outcome.ended == "signal":
         ending = f"was ended by {outcome.signal}"
     else:
