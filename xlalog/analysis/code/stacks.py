@@ -103,9 +103,7 @@ class Stacks:
         ]
         end = launchers[0] if launchers else len(frames)
         above = range(end if first is None else first)
-        library = next(
-            (self.short(frames[at]) for at in above if owners[at].kind == LIBRARY), None
-        )
+        library = next((self.short(frames[at]) for at in above if owners[at].kind == LIBRARY), None)
         if first is not None:
             end = max(at for at in range(end) if owners[at].kind == USER) + 1
         entry = [at for at, f in enumerate(frames) if f.function == self._options.entry_point]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xlalog.model.diagnosis import Place
 from xlalog.analysis.context import Context
 from xlalog.analysis.findings.crash.fates import ran_in_a_shell
 from xlalog.analysis.thresholds import hangs as thresholds
 from xlalog.model.crash import Ending
+from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.run import Environment
 from xlalog.model.stall import Activity, Stall
