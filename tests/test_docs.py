@@ -15,7 +15,7 @@ from xlalog.analysis.finder import finders
 from xlalog.model.terms import Reason
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(text, language):
@@ -37,14 +37,21 @@ def test_the_readme_shows_the_recordings_report():
     )
 
 
+@pytest.mark.advice
 @pytest.mark.live
 def test_the_readmes_commands(tmp_path):
     shutil.copy(ROOT / "examples" / "train.py", tmp_path)
     commands = [shlex.split(line, comments=True) for line in blocks(README, "sh")[1].splitlines()]
     assert len(commands) >= 5
     for name, *arguments in commands:
+        if name == "patch":
+            subprocess.run([name, *arguments], cwd=tmp_path, check=True)
+            continue
         done = run_cli(*arguments, cwd=tmp_path, env={"PJRT_DEVICE": "CPU"})
-        assert (name, done.returncode) == ("xlalog", 0), done.stderr
+        # The batches of the example need padding, which is left to its author.
+        assert (name, done.returncode) == ("xlalog", 3 * (arguments[0] == "fix")), done.stderr
+        if arguments[0] == "compare":
+            assert done.stdout.startswith("1 fixed, 0 new, 1 unchanged")
     assert {"report.html", "report.zip"} < {path.name for path in tmp_path.iterdir()}
 
 

@@ -82,7 +82,7 @@ def _for_read(line: InnerLine) -> list[Cure]:
         case ast.AugAssign(total, ast.Add(), ast.Call(ast.Attribute(value, "item"), []) as read):
             if name_of(total) and name_of(value):
                 edit = line.rewritten(read, f"{name_of(value)}.detach()")
-                return [cure("keep-a-total", edit, total=name_of(total)), cure("read-after-sync")]
+                return [cure("keep-a-total", edit, total=name_of(total))]
     return [cure("read-after-sync")]
 
 
