@@ -81,6 +81,13 @@ def test_another_program_is_held_back_and_gets_a_copy_in_the_next_run(project):
     assert run(project, code) == ("new\n", 2)
 
 
+def test_a_real_folder_cannot_be_moved_away(project, tmp_path):
+    runs = str(project / "runs")
+    code = f"import os; os.makedirs({runs!r}, exist_ok=True); print('made')\n"
+    output, _ = run(project, code + f"os.rename({runs!r}, {str(tmp_path / 'old')!r})")
+    assert "made\n" in output and "PermissionError" in output
+
+
 def test_a_written_out_path_into_the_real_folder_is_refused(project):
     output, _ = run(project, f"open({str(project / 'log.txt')!r}, 'w')")
     assert "xlalog fix keeps the job from changing the real working directory" in output

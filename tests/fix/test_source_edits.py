@@ -137,6 +137,26 @@ REFUSED = {
     "values to scatter": (masks.mask_as_where, "x[mask] = values  # here"),
     "NaN gradient": (branches.branch_as_where, "if n > 0:  # here\n    n = n / n.abs()"),
     "new gradient": (branches.branch_as_where, "if aux > 1:  # here\n    loss = loss + aux"),
+    "NaN guard": (
+        branches.branch_as_where,
+        "if o.aux.isnan():  # here\n    loss = o.main\nelse:\n    loss = o.main + o.aux",
+    ),
+    "steers the update": (
+        reads.read_after_sync,
+        in_loop("if v.item() > 9:  # here", "    group['lr'] = 0", "opt.step()", "sync()"),
+    ),
+    "flag for a method": (
+        reads.read_after_sync,
+        in_loop("self.skip = v.item() > 9  # here", "self.update()", "sync()"),
+    ),
+    "step read late": (
+        reads.read_after_sync,
+        "def f(self):\n    log.add_scalar('x', x.item(), self.n)  # here\n    self.n += 1",
+    ),
+    "sum over the run": (
+        scalars.keep_on_device,
+        in_loop("total += v.item() / world_size()  # here", "v.backward()"),
+    ),
     "Python number": (branches.branch_as_where, "k = 1 if loss > 1 else 2  # here"),
     "side effect": (branches.branch_as_where, "if loss > 1:  # here\n    loss = f(loss)"),
     "size": (scalars.keep_on_device, "n = mask.sum().item()  # here\nloss = x[:n].sum() / n"),

@@ -6,7 +6,7 @@ import math
 import pytest
 from support import analyze_text, block, problems, user
 
-from xlalog.analysis.results import compare_results
+from xlalog.analysis.results import compare_results, prints_less
 from xlalog.capture.printed_numbers import forms_of
 from xlalog.model.numbers import Curve, Numbers, Values
 from xlalog.model.results import END, Digest, Digests, Form, Printed, Role, Track
@@ -22,6 +22,9 @@ TENSOR = "x = tensor([[0.5000, 1.0000],\n        [   nan, 2.0000],\n        [1.0
     [
         "loss: nan",
         "step 3 loss nan",
+        "step:5 train_loss:nan",
+        "loss: -nan",
+        "weighted_loss: nan",
         "step 3 loss nan lr 0.1",
         "Epoch 2 | Train Loss: NaN | 31 s",
         "| Training Device=xla:0/0 Step=40 Loss=nan Rate=51.2",
@@ -112,6 +115,28 @@ def test_rounding_depends_on_the_type(options, rounding):
 def test_a_gradient_may_round_more(share, expected):
     runs = (run(track(Role.GRADIENT, {1: 1 + off})) for off in (0, share))
     assert verdict(*runs) == expected
+
+
+def test_coarse_rounding_does_not_explain_a_weight_that_stands_still():
+    runs = (run(track(Role.WEIGHT, {0: 1.0, 1: end}), device="TPU") for end in (1.01, 1.0))
+    assert verdict(*runs) == "differ"
+
+
+def test_weights_that_turn_to_nan_prove_nothing():
+    broken = WEIGHT._replace(digests=(WEIGHT.digests[0], Digest(1, 1, 1, (0.0, 0.0), unusual=1)))
+    assert verdict(run(broken), run(broken)) == "unchecked"
+
+
+def test_a_result_is_no_timing_for_having_time_within_a_word():
+    runs = (run(WEIGHT, printed=f"sentiment accuracy {one}") for one in (0.912, 0.123))
+    assert verdict(*runs) == "differ"
+
+
+def test_a_line_of_results_that_goes_missing_is_noticed_unless_the_run_was_stopped():
+    whole, less = "loss 1.0\naccuracy 0.9", "loss 1.0"
+    assert prints_less(run(printed=whole), run(printed=less))
+    assert not prints_less(run(printed=whole), run(printed=whole))
+    assert not prints_less(run(printed=whole), run(printed=less, ended="steps"))
 
 
 def test_tensors_are_paired_by_value_whatever_they_are_called():

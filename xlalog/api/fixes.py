@@ -81,7 +81,8 @@ def fix(
     say(
         f"the job will run up to {MOST_RUNS} times, for {plural(steps, 'step')} each, in a scratch "
         "copy of this folder. What it writes to absolute paths elsewhere, or sends over the "
-        "network, is not guarded."
+        "network, is not guarded. Nor is what a shell command or a C library writes by an "
+        "absolute path, or into a very large or neighbouring folder."
     )
     stopped = None
     with tempfile.TemporaryDirectory(prefix="xlalog-fix-", ignore_cleanup_errors=True) as scratch:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from xlalog.analysis.results import compare_results
+from xlalog.analysis.results import compare_results, prints_less
 from xlalog.fixer.candidates import ON_HOST, Candidates
 from xlalog.fixer.draft import written_lines
 from xlalog.fixer.rewrite import Candidate
@@ -163,6 +163,8 @@ class Search:
 
     def _compare(self, reference: Trial, trial: Trial) -> Results:
         """A difference counts against a cure only if the job agrees with itself."""
+        if prints_less(reference.run, trial.run):
+            return Results(Agreement.DIFFER, "The job no longer prints all of its results.")
         if reference not in self._repeats:
             if (results := compare_results(reference.run, trial.run)).verdict == Agreement.SAME:
                 return results

@@ -20,7 +20,7 @@ _SENTENCE = re.compile(
     r"(?:^|\s)(?:I|[Mm]y|[Ww]e|[Ii]f|is|was|gets?|got|getting|gives?|[Ww]hy|[Ww]hen|the|a|#)\s|`"
 )
 _WORDS_FOLLOW = re.compile(r"\s+[A-Za-z]+(?:\s+[A-Za-z]|\W?$)")
-_NO_LOSS = re.compile(r"scale|weight|threshold|limit|(?<![a-z])(?:max|min|best|prev|last)")
+_NO_LOSS = re.compile(r"scale|weight(?!ed)|threshold|limit|(?<![a-z])(?:max|min|best|prev|last)")
 _ROW = re.compile(r"(?:tensor\(|[-+\[\]\d.,e ]|nan|inf)*")
 _ELEMENT = re.compile(r"(?:^|[(\[ ])nan[,\]]")
 
@@ -29,7 +29,7 @@ class NanReader(Reader):
     """It claims no line. A printed tensor names its device only at its end, some rows further."""
 
     ANCHORS = (
-        *(f"{before}{word}" for before in " =('\"[" for word in ("nan", "NaN")),
+        *(f"{before}{word}" for before in " =('\"[:-" for word in ("nan", "NaN")),
         *(f"{before}inf{after}" for before in " =('-" for after in "\n,)]}"),
         " Infinity",
     )

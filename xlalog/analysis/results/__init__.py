@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from xlalog.analysis.results.gaps import Gap, Pairing, changes
-from xlalog.analysis.results.printed import printed_gaps
+from xlalog.analysis.results.printed import lacks_results, printed_gaps
 from xlalog.analysis.thresholds import numbers as thresholds
 from xlalog.model.numbers import Numbers
 from xlalog.model.results import Agreement, Digests, Printed, Results, Role
@@ -47,6 +47,12 @@ def compare_results(before: Run, after: Run, again: Run | None = None) -> Result
         why = f"The job is not repeatable: two runs of it disagree. {repeat.message}"
         return repeat._replace(verdict=Agreement.UNCHECKED, message=why)
     return _compare(before, after, again)
+
+
+def prints_less(before: Run, after: Run) -> bool:
+    """Whether both runs went to their end, and the second left out some line of results."""
+    ended = {before.environment.ended, after.environment.ended}
+    return ended == {"exit"} and lacks_results(_printed(before), _printed(after))
 
 
 def _recorded(run: Run) -> list[Digests]:
@@ -105,6 +111,9 @@ def _compare(before: Run, after: Run, again: Run | None) -> Results:
         return _unchecked(
             "The probe met an error while it recorded results, and may have missed some."
         )
+    weights = [one.digests for pairing in pairings for one in pairing.before.of(Role.WEIGHT)]
+    if any(digests[-1].unusual > digests[0].unusual for digests in weights if digests):
+        return _unchecked("The weights stop being finite, and that would hide any difference.")
     moved = {t.name for pairing in pairings for t in pairing.before.of(Role.WEIGHT) if changes(t)}
     if not any(gap.role == Role.GRADIENT or gap.name in moved for gap in gaps):
         if not printed.same_words and not is_cut:

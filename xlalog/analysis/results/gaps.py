@@ -155,12 +155,17 @@ class Pairing:
         rounding = self._rounding * (thresholds.GRADIENT_FACTOR if one.role == Role.GRADIENT else 1)
         if one.role in (Role.LOSS, Role.READ):
             least = thresholds.SMALLEST_SCALE
+        # Coarse rounding in the products blurs a weight's updates, but not the weight itself.
+        is_updated_finely = one.role == Role.WEIGHT and one.dtype == "float32"
+        blur = max(_travel(one), _travel(other)) / 2 if is_updated_finely else math.inf
         for ours, digest in pairs:
             if one.role == Role.GRADIENT:
                 least = self.before.typical_gradient[ours.at] * math.sqrt(ours.size)
             scale = max(ours.numbers[0], digest.numbers[0], least) or 1
             step = max(ours.step, digest.step) if one.role != Role.READ else ours.step
             tolerance = 1e-8 if is_exact else rounding * math.sqrt(max(step, 1))
+            finest = thresholds.ROUNDING["float32"] * math.sqrt(max(step, 1))
+            tolerance = min(tolerance, finest + blur / scale)
             shows_values = ours.size == digest.size == 1 and one.role in (Role.LOSS, Role.READ)
             yield Gap(
                 one.role,

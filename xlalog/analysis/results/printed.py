@@ -13,7 +13,8 @@ from xlalog.analysis.thresholds import numbers as thresholds
 from xlalog.model.results import Form, Printed
 
 _COST = re.compile(
-    r"time|sec|elapsed|took|durat|latenc|throughput|speed|flop|mfu|mem|compil|execut|graphs|runtime"
+    r"elapsed|took|durat|latenc|throughput|speed|flop|mfu|compil|execut|graphs"
+    r"|(?<![a-z])(?:time|sec|mem)|(?:times?|secs?|mem|memory)(?![a-z])"
     r"|(?<![a-z])(?:dt|eta|pid|port|[fs]ps|per_s)(?![a-z])"
 )
 _UNIT = re.compile(
@@ -65,6 +66,14 @@ def printed_gaps(
             is_list = len(form.labels) >= thresholds.LIST_OF_RESULTS
             has_results |= bool(gaps) and (is_result or is_list or "." in column[0])
     return PrintedGaps(sure, unsure, has_results, ours.keys() == theirs.keys())
+
+
+def lacks_results(before: Printed, after: Printed) -> bool:
+    times = {form.key: len(form.lines) for form in after.forms}
+    return any(
+        times.get(form.key, 0) < len(form.lines) and _RESULT.search(" ".join(form.labels).lower())
+        for form in before.forms
+    )
 
 
 def _column(form: Form, at: int, in_order: bool) -> list[str]:

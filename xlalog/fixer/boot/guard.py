@@ -48,6 +48,8 @@ class Guard:
         torch._C.PyTorchFileWriter = PyTorchFileWriter
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "os.mkdir" and arguments[2] < 0 and os.path.isdir(arguments[0]):
+            return  # It will fail, as `makedirs(exist_ok=True)` expects.
         if event == "open":
             if arguments[2] & _WRITING:
                 self._before(arguments[0], keeps_content=not arguments[2] & os.O_TRUNC)
@@ -74,7 +76,7 @@ class Guard:
                 return
             if _is_in(changed, self._root):
                 self._make_our_own(changed, keeps_content)
-            elif self._is_the_users(changed) and not (only_the_name and os.path.isdir(whole)):
+            elif self._is_the_users(changed):
                 message = "xlalog fix keeps the job from changing the real working directory"
                 raise PermissionError(errno.EACCES, message, whole)
         finally:

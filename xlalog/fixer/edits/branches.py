@@ -18,6 +18,7 @@ from xlalog.fixer.source import (
     only,
     receiver,
     variables,
+    walk,
 )
 
 _WHY = "Choose on the device: an `if` on a tensor would make XLA stop and read it."
@@ -102,10 +103,16 @@ def _choice(
         return None  # A Python number would become a tensor.
     if not all(_is_arithmetic(way, is_without_grad) for way in (one, other)):
         return None
-    if not is_without_grad and variables(one) != variables(other):
+    if not is_without_grad and _names(one) != _names(other):
         return None
     condition = _on_device(source, test)
     return condition and f"torch.where({condition}, {bare(source, one)}, {bare(source, other)})"
+
+
+def _names(node: cst.BaseExpression) -> set[str]:
+    """With all their attributes, since `out.loss` and `out.aux` are two tensors."""
+    roots = {name.split(".")[0] for name in variables(node)}
+    return {name for name in map(dotted, walk(node)) if name.split(".")[0] in roots}
 
 
 def _is_arithmetic(node: cst.BaseExpression, may_be_infinite: bool) -> bool:

@@ -247,13 +247,27 @@ def _is_logging(statement: cst.CSTNode, is_metric: bool = False) -> bool:
             if isinstance(statement.body, cst.IndentedBlock)
             else [statement.body]
         )
+        if _stores_in_an_object(statement):
+            return False
         return not statement.orelse and _is_pure(statement.test) and all(map(_is_logging, parts))
-    if not isinstance(only(statement), cst.Expr | cst.Assign | cst.AugAssign):
+    small = only(statement)
+    if not isinstance(small, cst.Expr | cst.Assign | cst.AugAssign):
+        return False
+    # What is stored in an object may steer the update, unless it is a plain running total.
+    is_total = isinstance(small, cst.AugAssign) and isinstance(small.operator, cst.AddAssign)
+    if _stores_in_an_object(small) and not is_total:
         return False
     call = lone_call(statement)
     if call and (is_metric or called(call) in RECORDS):
         return all(_is_pure(argument) for argument in call.args)
     return _is_pure(statement)
+
+
+def _stores_in_an_object(node: cst.CSTNode) -> bool:
+    stores = (one for one in walk(node) if isinstance(one, cst.AssignTarget | cst.AugAssign))
+    return any(
+        isinstance(part, cst.Attribute | cst.Subscript) for s in stores for part in walk(s.target)
+    )
 
 
 def _is_pure(node: cst.CSTNode) -> bool:
@@ -274,7 +288,12 @@ def _in_step_closure(source: Source, statement: Statement) -> str | None:
     body = replaced(source, call, dict(zip(tensors, names, strict=True)))
     if not all(_is_pure(argument) for argument in body.args):
         return None
-    rebound = sorted(n for n in variables(body) & changed(source.scope(statement)) if "." not in n)
+    rebound = sorted(variables(body) & changed(source.scope(statement)))
+    # An attribute, such as a count of steps, would be read only when the closure runs.
+    if any("." in name for name in rebound) or any(
+        name.startswith("self.") for name in variables(*body.args)
+    ):
+        return None
     parameters = ", ".join(
         [*names, *(f"{name}={name}" for name in rebound if name in variables(*body.args))]
     )

@@ -18,6 +18,7 @@ from xlalog.fixer.source import (
     find,
     holds_the_step,
     lone_call,
+    only,
     receiver,
     variables,
 )
@@ -119,7 +120,9 @@ class _Flow:
         ]
         if not isinstance(getattr(user, "operator", cst.Add()), _ARITHMETIC):
             raise _Escapes
-        if any(map(self._is_tensor, others)):
+        statement = only(self._source.statement_of(user))
+        is_summed = isinstance(statement, cst.AugAssign) and not self._is_tensor(statement.target)
+        if any(map(self._is_tensor, others)) and not is_summed:
             self.reaches_a_tensor = True
         else:
             self.follow(user)

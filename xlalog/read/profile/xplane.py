@@ -48,7 +48,8 @@ def read(data: bytes) -> ProfileFile:
 
 def _read(data: bytes) -> ProfileFile:
     ops: list[ProfiledOp] = []
-    devices, chip, hosts, protos = 0, None, [], {}
+    protos: dict[str, bytes] = {}
+    devices, chip, hosts = 0, None, []
     for raw in message_class("Space").FromString(data).planes:
         plane = _Plane(raw)
         if plane.name == b"/host:metadata":

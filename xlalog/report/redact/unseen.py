@@ -14,6 +14,7 @@ from typing import Any
 from xlalog.model.dynamo import Changed, GuardMiss
 from xlalog.model.graph import Frame
 from xlalog.model.report import Report
+from xlalog.model.results import Printed
 from xlalog.model.run import Recorded
 from xlalog.report import json_report, markdown
 from xlalog.report.copier import Copier, Text, fields
@@ -77,6 +78,8 @@ class _Pruner(Copier):
         return False
 
     def record(self, value: Any) -> Any:
+        if isinstance(value, Printed):
+            return Printed()  # Its checksums of whole lines would confirm a guess at a secret.
         outside, self._keeps_source = self._keeps_source, self._is_in_report(value)
         copied = super().record(value)
         self._keeps_source = outside
