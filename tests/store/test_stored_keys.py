@@ -216,4 +216,5 @@ def test_values_profiles_and_programs_in_turn_open_whole(name):
 
 def test_a_bundle_has_the_results_of_its_capture():
     pair = FORMATS / "capture-2-values.tar.xz", FORMATS / "bundle-2-values.zip"
-    assert xlalog.compare(*pair).to_dict()["results"]["verdict"] == "same"
+    # That is said only of digests that are there and agree. This job's weights turn to NaN.
+    assert xlalog.compare(*pair).results.message.startswith("The weights stop being finite")
