@@ -24,7 +24,7 @@ def blocks(text, language):
 
 def without_times(report):
     """The words of a report, but for its measurements, which differ from run to run."""
-    report = re.sub(r"^A step takes.*\n(?:.+\n)*", "", report, flags=re.MULTILINE)
+    report = re.sub(r"^(?:The run|A step) takes.*\n(?:.+\n)*", "", report, flags=re.MULTILINE)
     report = re.sub(r"[\d.]+ m?s (?:compiling|a step)|\s+", " ", report)
     return " ".join(report.split())
 
@@ -104,7 +104,7 @@ def test_the_python_example(monkeypatch, capsys):
 
 def test_every_kind_and_reason_has_its_row():
     rows = re.findall(
-        r"^\| `([a-z-]+)` \| (?:`(\w+)` )?\|", (ROOT / "docs" / "findings.md").read_text(), re.M
+        r"^\| `([a-z-]+)` \| (?:`([a-z-]+)` )?\|", (ROOT / "docs" / "findings.md").read_text(), re.M
     )
     assert {kind for kind, _ in rows} == set(finders())
     assert {reason for _, reason in rows} == {"", *Reason}

@@ -62,7 +62,9 @@ def test_the_manifest_describes_the_run(project):
     manifest = result.manifest
     assert next(iter(manifest.items())) == ("format", "xlalog-capture")
     assert manifest["command"][1:] == ["show.py", "-x"]
-    assert manifest["options"] == {"ir": "hlo", "light": True, "steps": 5}
+    assert manifest["options"] == {"ir": "hlo", "light": True, "steps": 5} | dict.fromkeys(
+        ("results", "numbers", "profile"), False
+    )
     assert manifest["started"] <= manifest["finished"]
     assert result.ending == ("exit", 7, None)
     assert sorted(path.name for path in result.folder.rglob("*")) == [

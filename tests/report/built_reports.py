@@ -1,14 +1,17 @@
 """Reports made by hand: one with every field set, and variants of it that no real job gives."""
 
 import dataclasses
+import enum
 from collections.abc import Mapping
 
+from xlalog.model.device_time import Bound, Chip, DeviceLine, DeviceOp, DeviceTime, Work
 from xlalog.model.diagnosis import Cost
 from xlalog.model.diff import DiffNode, DiffOrigin, GraphDiff
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
 from xlalog.model.memory import Allocation, Memory, MemoryLine, PeakMemory
 from xlalog.model.metrics import Metric, Series
+from xlalog.model.numbers import Curve, Values
 from xlalog.model.origin import LibraryLine, Origin
 from xlalog.model.report import (
     Activity,
@@ -21,7 +24,17 @@ from xlalog.model.report import (
     Summary,
 )
 from xlalog.model.run import Environment, Notice
-from xlalog.model.step_time import Parts, StepBar, StepTime, Straggler, TimedLine
+from xlalog.model.sharding import Parameter, Spmd, Traffic
+from xlalog.model.step_time import (
+    Parts,
+    Phase,
+    PhaseName,
+    RunTime,
+    StepBar,
+    StepTime,
+    Straggler,
+    TimedLine,
+)
 
 USER = Frame("main", "/home/someone/app/train.py", 26)
 LIBRARY = Frame("mask", "transformers/masking_utils.py", 353)
@@ -127,6 +140,37 @@ PEAK = PeakMemory(
     (("weights", 1 << 30), ("temporaries", 2 << 30)),
     (1 << 30, 3 << 30, 2 << 30),
 )
+RUN_TIME = RunTime(
+    200.0,
+    (
+        Phase(PhaseName.START_UP, 12.0),
+        Phase(PhaseName.COMPILING, 140.5),
+        Phase(PhaseName.TRAINING, 17.5, USER, SOURCE),
+        Phase(PhaseName.EVALUATION, 30.0, USER._replace(line=40), "total += hits.item()"),
+    ),
+    0.02,
+)
+WORK = Work(0.24, 0.6, Bound.MEMORY)
+DEVICE_TIME = DeviceTime(
+    0.3,
+    5,
+    4,
+    (
+        DeviceOp("fusion.7", "mm", WORK, USER, True, False),
+        DeviceOp("all-reduce.1", "all-reduce", Work(0.06), USER, True, True),
+    ),
+    (DeviceLine(USER, True, WORK, "mm", SOURCE),),
+    Chip("TPU v5 Lite", 2e14, 8e11),
+)
+SPMD = Spmd(
+    4,
+    3 << 20,
+    2 << 20,
+    True,
+    (Traffic("all-gather", 2.0, 4e6),),
+    (Parameter("up.weight", 2 << 20, (4, 1)), Parameter("head.weight", 1 << 20, ())),
+)
+VALUES = Values((Curve("loss", ((1, 2.5), (2, 1.5), (3, 1.2), (4, None))),), 3)
 FULL = Report(
     "problems",
     "2 problems in 29 executions",
@@ -135,6 +179,10 @@ FULL = Report(
     blind_to=("hang",),
     checked=("recompile",),
     time=TIME,
+    run_time=RUN_TIME,
+    device_time=DEVICE_TIME,
+    spmd=SPMD,
+    values=VALUES,
     peak_memory=PEAK,
     sites=(
         Site(
@@ -185,6 +233,10 @@ def rebuilt(value, text=lambda it: it, number=lambda it: it, copies=1):
     def again(item):
         return rebuilt(item, text, number, copies)
 
+    if isinstance(value, enum.Enum):
+        return value
+    if isinstance(value, Curve):  # Its name is one of two fixed words.
+        return value._replace(points=again(value.points))
     if isinstance(value, str):
         return text(value)
     if isinstance(value, float):

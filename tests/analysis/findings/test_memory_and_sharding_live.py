@@ -84,7 +84,7 @@ def test_the_graph_shows_what_the_compiler_added(captures):
     (key,) = xlalog.analyze(captures["sharding-broken"]).problems[0].graphs
     contents, screen = xlalog.graph(captures["sharding-broken"], key), io.StringIO()
     contents.print(screen)
-    assert "input f32[8192,128]" in screen.getvalue()
+    assert "f32[8192,128]" in screen.getvalue().partition("Collectives")[0]
     assert "all-gather" in screen.getvalue()
     assert all(one.location and one.shape.bytes for one in contents.collectives)
 

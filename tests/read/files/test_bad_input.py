@@ -125,7 +125,7 @@ def test_a_chain_of_200_000_nodes_needs_no_recursion(tmp_path):
     (tmp_path / "dump").write_text(chain(2) + chain(3))
     done = run_cli("diff", tmp_path / "dump", *xlalog.load(tmp_path / "dump").graphs)
     assert "200,002 changed, 1 added" in done.stdout
-    assert "An input changes from f32[2] to f32[3]." in done.stdout
+    assert "An input changes from float32[2] to float32[3]." in done.stdout
 
 
 def test_control_sequences_and_markup_stay_text(tmp_path):

@@ -46,10 +46,11 @@ def test_findings_come_first_and_every_link_stays_in_the_page():
     sections = [attributes["id"] for tag, attributes in page.elements if tag == "section"]
     assert (
         " ".join(sections)
-        == "findings warnings time memory timeline sites ranks lines metrics environment"
+        == "findings warnings numbers run time device spmd memory timeline sites ranks lines "
+        "metrics environment"
     )
     links = [attributes["href"] for _, attributes in page.elements if "href" in attributes]
-    assert len(links) == 10
+    assert len(links) == 14
     assert all(page.having("id", link.removeprefix("#")) for link in links)
     assert not re.search(r"src=|url\(|@import|https?:", text)
     assert "Removed before sharing: host names, secrets." in text

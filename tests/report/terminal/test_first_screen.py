@@ -85,18 +85,19 @@ def test_the_page_has_a_bar_for_each_step_and_cuts_the_warm_up():
 
 
 def test_compare_gives_times_and_memory_and_counts_causes():
-    before = dataclasses.replace(FULL, findings=(OPTION, READ))
+    before = dataclasses.replace(FULL, findings=(OPTION, READ), run_time=None)
     after = dataclasses.replace(
         FULL,
         verdict="healthy",
         findings=(),
+        run_time=None,
         time=TIME._replace(step_seconds=0.85, parts=STEP._replace(compile=0.0)),
         peak_memory=PEAK._replace(bytes=1 << 30, estimated=False),
     )
     result = xlalog.compare(before, after)
     shown = " ".join(str(result).split())
     assert shown.startswith("1 fixed, 0 new, 0 unchanged A step went from 1.9 s to 550 ms.")
-    assert "1.4 s 0 s compiling, a step" in shown
+    assert "time of a step" in shown and "1.4 s 0 s compiling" in shown
     assert "about 3.00 GiB 1.00 GiB peak memory" in shown
     assert len(result.to_dict()["fixed"]) == 2
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from xlalog.model.device_time import DeviceLine, DeviceOp, DeviceTime, Work
 from xlalog.model.graph import Frame
 from xlalog.model.report import Report
@@ -20,13 +22,17 @@ _OFFER = "`xlalog capture --profile` names the lines that the device's time goes
 
 def section(report: Report, limits: Limits) -> Section | None:
     time = report.device_time
-    if time is None or not time.seconds > 0:
+    if time is None or not 0 < time.seconds < math.inf:
         offer = _OFFER if _is_device_the_limit(report) else ""
         return Section("device", "", "", lead=offer)
     steps, total = time.steps or 1, time.seconds
 
     def amounts(work: Work) -> list[Cell]:
-        peak = f"{work.peak_share:.0%} of {work.bound}" if work.peak_share is not None else ""
+        peak = (
+            f"{phrases.percent(work.peak_share)} of {work.bound}"
+            if work.peak_share is not None
+            else ""
+        )
         share = work.seconds / total
         return [
             Cell(_duration(work.seconds / steps), "number", work.seconds),

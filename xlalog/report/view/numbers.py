@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from xlalog.model.numbers import Curve, Values
 from xlalog.report.view.limits import Limits
 from xlalog.report.view.section import Section
@@ -14,12 +16,12 @@ def section(values: Values | None, limits: Limits) -> Section | None:
     sentences = [*map(_course, curves)]
     if values.went_wrong:
         sentences.append(f"It went wrong in step {values.went_wrong:,}.")
-    detail = " ".join(sentences)
+    detail = limits.paragraph(" ".join(sentences))
     return Section("numbers", "Numbers", "Loss and gradient norm", detail=detail, minor=True)
 
 
 def number(value: float | None) -> str:
-    return "not finite" if value is None else f"{value:.4g}"
+    return "not finite" if value is None or not math.isfinite(value) else f"{value:.4g}"
 
 
 def _course(curve: Curve) -> str:

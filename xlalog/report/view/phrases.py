@@ -36,6 +36,10 @@ def quantity(value: float | None, unit: str = "") -> str:
     return f"{value:,.0f}" if value == int(value) else f"{value:,.2f}".rstrip("0").rstrip(".")
 
 
+def percent(share: float) -> str:
+    return f"{share:.0%}" if abs(share) < 1e6 else UNKNOWN
+
+
 def place(frame: Frame | None, limits: Limits) -> str:
     """`train.py:26`, or nothing."""
     return limits.path(frame.place) if frame else ""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 from xlalog.model.step_time import Phase, PhaseName, RunTime
 from xlalog.report.view import phrases
 from xlalog.report.view.limits import Limits
-from xlalog.report.view.phrases import quantity
+from xlalog.report.view.phrases import percent, quantity
 from xlalog.report.view.section import Section
 from xlalog.report.view.tables import Cell, number_cell, table_of
 
@@ -20,7 +22,7 @@ def phase_name(phase: Phase, limits: Limits) -> str:
 
 
 def section(time: RunTime | None, limits: Limits) -> Section | None:
-    if time is None or not time.job_seconds > 0:
+    if time is None or not 0 < time.job_seconds < math.inf:
         return None
 
     def row(phase: Phase) -> list[Cell]:
@@ -28,7 +30,7 @@ def section(time: RunTime | None, limits: Limits) -> Section | None:
         return [
             Cell(phase_name(phase, limits), source=limits.line((phase.source or "").strip())),
             number_cell(phase.seconds, "s"),
-            Cell(f"{share:.0%}", "number", share, share),
+            Cell(percent(share), "number", share, share),
         ]
 
     table = table_of(("Phase", "Time", "Share"), time.phases, limits.rows, "phases", row)
@@ -41,5 +43,5 @@ def _lead(time: RunTime, limits: Limits) -> str:
     own = (phase for phase in time.phases if phase.name != PhaseName.CAPTURE)
     largest, *others = sorted(own, key=lambda phase: -phase.seconds)[:_MOST_NAMED]
     named = [largest, *(one for one in others if one.seconds >= _LEAST_SHARE_NAMED * time.seconds)]
-    shares = (f"{one.seconds / time.seconds:.0%} {phase_name(one, limits)}" for one in named)
+    shares = (f"{percent(one.seconds / time.seconds)} {phase_name(one, limits)}" for one in named)
     return f"The run takes {quantity(time.seconds, 's')}: {', '.join(shares)}."
