@@ -79,8 +79,10 @@ def on_a_terminal(*args, env=(), feed=None):
 
 def test_colour_only_on_a_terminal_that_wants_it():
     path = logs("item-sync-2.9")
-    assert "\x1b[" in on_a_terminal("analyze", path)
-    assert "\x1b" not in on_a_terminal("analyze", path, env={"NO_COLOR": "1"})
+    # On a slow machine a progress bar appears too, and moves the cursor.
+    style = re.compile(r"\x1b\[[\d;]*m")
+    assert style.search(on_a_terminal("analyze", path))
+    assert not style.search(on_a_terminal("analyze", path, env={"NO_COLOR": "1"}))
     assert "\x1b" not in run_cli("analyze", path).stdout
 
 
