@@ -25,7 +25,8 @@ def blocks(text, language):
 def without_times(report):
     """The words of a report, but for its measurements, which differ from run to run."""
     report = re.sub(r"^(?:The run|A step) takes.*\n(?:.+\n)*", "", report, flags=re.MULTILINE)
-    report = re.sub(r"[\d.]+ m?s (?:compiling|a step)|\s+", " ", report)
+    report = re.sub(r": [\d.]+ m?s in all", "", " ".join(report.split()))
+    report = re.sub(r"[\d.]+ m?s (?:compiling|a step)", " ", report)
     return " ".join(report.split())
 
 
