@@ -18,4 +18,5 @@ for step in range(9):
     ranked = (scores * step).sort(dim=1).values
     torch_xla.sync(wait=True)
 if sys.argv[1:]:
+    torch_xla._XLAC._xla_wait_device_ops([])  # The host runs ahead of the device.
     xp.stop_trace()
