@@ -24,6 +24,23 @@ if TYPE_CHECKING:
 
 _OPTIONS_WITH_A_VALUE = {"-o", "--output", "--python", "--ir", "--steps", "--time-limit"}
 
+Job = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="JOB",
+        help="SCRIPT, or -m MODULE, or -- COMMAND, followed by its arguments.",
+        show_default=False,
+    ),
+]
+Python = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PY",
+        help="The job's interpreter, which need not have xlalog. "
+        "Default: xlalog's own if it has torch_xla, else python on PATH.",
+    ),
+]
+
 
 class GraphFormat(str, enum.Enum):
     text = "text"
@@ -45,14 +62,7 @@ class Command(TyperCommand):
 
 
 def capture(
-    job: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="JOB",
-            help="SCRIPT, or -m MODULE, or -- COMMAND, followed by its arguments.",
-            show_default=False,
-        ),
-    ],
+    job: Job,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -62,14 +72,7 @@ def capture(
             help="A new or empty folder. Default: xlalog-capture, then xlalog-capture-2, ...",
         ),
     ] = None,
-    python: Annotated[
-        str | None,
-        typer.Option(
-            metavar="PY",
-            help="The job's interpreter, which need not have xlalog. "
-            "Default: xlalog's own if it has torch_xla, else python on PATH.",
-        ),
-    ] = None,
+    python: Python = None,
     ir: Annotated[
         GraphFormat, typer.Option(help="The format of the graph dump.")
     ] = GraphFormat.text,

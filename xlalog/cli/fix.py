@@ -16,25 +16,11 @@ Command = capture.Command
 
 
 def fix(
-    job: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="JOB",
-            help="SCRIPT, or -m MODULE, or -- COMMAND, followed by its arguments.",
-            show_default=False,
-        ),
-    ],
+    job: capture.Job,
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="DIR", help="Where to write the patch.")
     ] = "xlalog-fix",
-    python: Annotated[
-        str | None,
-        typer.Option(
-            metavar="PY",
-            help="The job's interpreter, which need not have xlalog. "
-            "Default: xlalog's own if it has torch_xla, else python on PATH.",
-        ),
-    ] = None,
+    python: capture.Python = None,
     steps: Annotated[int, typer.Option(metavar="N", min=2, help="The steps in each run.")] = 12,
     allow_changes: Annotated[
         bool,
