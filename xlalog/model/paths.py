@@ -7,7 +7,10 @@ nothing but the standard library of Python 3.8.
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from xlalog.model.graph import Stack
 
 USER = "user"
 LIBRARY = "library"
@@ -73,6 +76,13 @@ def owner_of(path: str, library_paths: tuple[str, ...] = ()) -> Owner:
 def is_ours(path: str) -> bool:
     """The parts of xlalog that run inside a job."""
     return "xlalog/" in path and _OURS.search(path) is not None
+
+
+def job_frames(frames: Stack) -> Stack:
+    """The stack as it is without xlalog. `--numbers` runs each op through torch's `_ops.py`."""
+    ours = {at for at, frame in enumerate(frames) if is_ours(frame.file)}
+    ours |= {at - 1 for at in ours if frames[at - 1].file.endswith("torch/_ops.py")}
+    return tuple(frame for at, frame in enumerate(frames) if at not in ours) if ours else frames
 
 
 def is_installed(path: str) -> bool:

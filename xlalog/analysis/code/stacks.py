@@ -9,7 +9,7 @@ from typing import NamedTuple
 from xlalog.analysis.code import paths
 from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Frame, Stack
-from xlalog.model.paths import LIBRARY, USER, Owner, is_ours, normal, owner_of
+from xlalog.model.paths import LIBRARY, USER, Owner, is_ours, job_frames, normal, owner_of
 
 
 class StackOptions(NamedTuple):
@@ -91,7 +91,7 @@ class Stacks:
         return frame._replace(file=self._owner(frame.file).short or frame.basename)
 
     def _place(self, frames: Stack) -> Place:
-        frames = tuple(frame for frame in frames if not is_ours(frame.file))
+        frames = job_frames(frames)
         owners = [self._owner(frame.file) for frame in frames]
         first = next((at for at, owner in enumerate(owners) if owner.kind == USER), None)
         launchers = [
