@@ -139,6 +139,27 @@ def test_an_argument_that_a_warning_quotes_goes_too(capture):
     assert SECRETS[1] not in quoting.render("markdown")
 
 
+def test_a_plain_word_goes_where_the_job_repeats_it_and_nowhere_else(capture):
+    words = ["swordfish", "Tiger", "-kotter", "compiled"]
+    manifest = json.loads((capture / "manifest.json").read_text())
+    manifest |= {"command": ["python", "train.py", *words], "ended": "exit", "exit_status": 1}
+    (capture / "manifest.json").write_text(json.dumps(manifest))
+    (capture / "console.log").write_text(
+        "starting as \x1b[1mTiger\x1b[0m\n"
+        "Traceback (most recent call last):\n"
+        '  File "/home/dev/project/train.py", line 3, in <module>\n'
+        f"ValueError: unrecognized arguments: {' '.join(words)}\n"
+    )
+    report = xlalog.analyze(capture)
+    files = bundled(capture) | {name: report.render(name) for name in ("markdown", "html")}
+    assert [name for word in ("swordfish", "Tiger", "otter") for name in holding(files, word)] == []
+    assert {"bundle.json", "report.json", "logs/console.log", "markdown", "html"} <= set(
+        holding(files, "unrecognized arguments: REDACTED REDACTED REDACTED REDACTED")
+    )
+    quoting = dataclasses.replace(report, headline="compiled again, as `mode` was 'swordfish'")
+    assert "compiled again, as `mode` was `'REDACTED'`" in quoting.render("markdown")
+
+
 @pytest.mark.parametrize("name", ["capture-2.tar.xz", "bundle-2-jax.zip"])
 def test_a_bundle_gives_the_findings_of_its_capture(tmp_path, name):
     xlalog.bundle(FORMATS / name, tmp_path / "new.zip")

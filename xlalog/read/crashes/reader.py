@@ -141,6 +141,8 @@ class CrashReader(Reader):
             self.summary.facts.append(Forewarning(Family.SPMD_TOO_LATE))
         if (found := EXCEPTION.match(text)) and self._is_exception(found[1], text):
             traceback, self._traceback = self._traceback, None
+            if traceback:
+                traceback.end_at(text)
             self._begin(found[1], text[found.end() :], traceback)
             self._error_is_quoted = self._follows_words
         elif complaint := announcements.complaint(text):

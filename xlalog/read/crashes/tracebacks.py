@@ -95,6 +95,11 @@ class Traceback:
         self._codes.append(None)
         self._had_arrow = False
 
+    def end_at(self, error_line: str) -> None:
+        """Where Python could not show a frame's source, the line after it is the error's own."""
+        if self._codes[-1:] == [error_line]:
+            self._codes[-1] = None
+
     def repeats(self, text: str) -> bool:
         """Whether a line is a slower rank's copy of one in this traceback."""
         return self.is_shared and text in self._other_lines

@@ -5,13 +5,16 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
+from xlalog.model.crash import Crash
 from xlalog.model.dynamo import GuardMiss
+from xlalog.model.finding import Finding
 from xlalog.model.graph import LARGE_CONSTANT
 from xlalog.model.run import Environment
-from xlalog.report.copier import Copier, Text
+from xlalog.model.terms import Kind
+from xlalog.report.copier import Copier, Text, replaced
 from xlalog.report.redact import (
     addresses,
     colours,
@@ -29,6 +32,7 @@ T = TypeVar("T")
 
 # A shorter secret is masked where it is named, but would match by chance anywhere else.
 _SHORTEST_TRACKED_SECRET = 6
+_SHORTEST_ECHO = 4
 _SURELY_RANDOM = 16
 _WORD = re.compile(r"[A-Za-z][a-z]*")
 _VERSION = re.compile(r"\d[\w.+-]*")
@@ -53,6 +57,7 @@ class Redactor:
         # A capture stores no secrets, but the shell that posts a job usually has the job's.
         self._secrets = list(secrets.secret_values(os.environ))
         self._arguments: set[str] = set()
+        self._quoted_arguments: set[str] = set()
         for environment in environments:
             self._learn_environment(environment)
 
@@ -73,9 +78,13 @@ class Redactor:
         return is_large
 
     def output(self, text: str) -> str:
-        """What the job printed, redacted. A job often prints its own arguments."""
-        echoed = secrets.by_value(text, self._arguments)
-        return self.text(splice(text, echoed, self._kinds))
+        """What the job printed, redacted."""
+        return self.text(self._without_arguments(text))
+
+    def _without_arguments(self, text: str) -> str:
+        """A job's output and errors often repeat its arguments, so even plain words go there."""
+        echoed = colours.ignoring(lambda text: secrets.by_value(text, self._arguments))
+        return splice(text, echoed(text), self._kinds)
 
     def apply(self, value: T) -> T:
         """A redacted copy of a nest of dataclasses, tuples, lists and mappings."""
@@ -83,20 +92,24 @@ class Redactor:
         survey = _Survey(value)
         for environment in survey.environments:
             self._learn_environment(environment)
-        # A plain word, or one that the code holds too, is no secret where it stands in other text.
+        # Outside the job's own words, an argument that the code holds too is no secret, and a
+        # plain word is the argument only where it is quoted, as an option's value is.
         code = "\n".join(text for text, is_code in survey.texts.items() if is_code)
-        self._track(one for one in self._arguments if not _WORD.fullmatch(one) and one not in code)
+        private = {one for one in self._arguments if one not in code}
+        self._track(one for one in private if _is_traceable(one) and not _WORD.fullmatch(one))
+        self._quoted_arguments |= private
         for text in survey.texts:
             self._names.learn(text)
-        copier = _Redacting({text: self._replace(text) for text in survey.texts}, self._kinds)
-        return cast(T, copier.copy(value))
+        redacted = {text: self._replace(text) for text in survey.texts}
+        return cast(T, _Redacting(redacted, self._without_arguments, self._kinds).copy(value))
 
     def _learn_environment(self, environment: Environment) -> None:
         variables = [f"{name}={value}" for name, value in environment.variables.items()]
         self._names.learn("\n".join([*variables, " ".join(environment.command)]))
         named = [one for name, one in environment.variables.items() if secrets.is_secret_name(name)]
         self._track(filter(_is_traceable, [*named, *command.named_secrets(environment.command)]))
-        self._arguments.update(filter(_is_traceable, command.hidden_values(environment.command)))
+        hidden = command.hidden_values(environment.command)
+        self._arguments.update(one for one in hidden if _is_traceable(one, _SHORTEST_ECHO))
         self._track(one for one in self._arguments if secrets.looks_random(one, _SURELY_RANDOM))
 
     def _track(self, values: Iterable[str]) -> None:
@@ -108,6 +121,7 @@ class Redactor:
         text = kernels.with_paths_rewritten(text, self.text)
         by_name: list[Search] = [
             lambda text: secrets.by_value(text, self._secrets),
+            lambda text: secrets.in_quotes(text, self._quoted_arguments),
             secret_forms.by_form,
             named_secrets.by_name,
         ]
@@ -129,9 +143,9 @@ class Redactor:
         return text
 
 
-def _is_traceable(value: str) -> bool:
+def _is_traceable(value: str, shortest: int = _SHORTEST_TRACKED_SECRET) -> bool:
     """A short secret would match by chance, and a path leads to files that the report names."""
-    return len(value) >= _SHORTEST_TRACKED_SECRET and not value.startswith(("/", "~", "."))
+    return len(value) >= shortest and not value.startswith(("/", "~", "."))
 
 
 def _bare(environment: Environment) -> Environment:
@@ -144,6 +158,13 @@ def _bare(environment: Environment) -> Environment:
 def _ends_in_secret_name(expression: str) -> bool:
     """As `self.api_key` and `config['password']` do."""
     return any(map(secrets.is_secret_name, re.findall(r"\w+", expression)[-1:]))
+
+
+def _quotes_an_error(record: object) -> bool:
+    """Whether its `message` is in the job's words and not in ours."""
+    if isinstance(record, Finding):
+        return record.kind in (Kind.CRASH, Kind.OUT_OF_MEMORY)
+    return isinstance(record, Crash)
 
 
 class _Survey(Copier):
@@ -169,9 +190,11 @@ class _Survey(Copier):
 class _Redacting(Copier):
     """Swaps each text for its redacted form, and masks the values whose names call them secrets."""
 
-    def __init__(self, redacted: Mapping[str, str], kinds: set[str]) -> None:
+    def __init__(
+        self, redacted: Mapping[str, str], without_arguments: Callable[[str], str], kinds: set[str]
+    ) -> None:
         super().__init__()
-        self._redacted, self._kinds = redacted, kinds
+        self._redacted, self._without_arguments, self._kinds = redacted, without_arguments, kinds
 
     def text(self, text: str, kind: Text) -> str:
         return self._redacted.get(text, text)
@@ -182,7 +205,10 @@ class _Redacting(Copier):
         if isinstance(value, GuardMiss) and _ends_in_secret_name(value.subject):
             self._kinds.add(SECRET)
             value = value._replace(expected=value.expected and MASK, actual=value.actual and MASK)
-        return super().record(value)
+        copied = super().record(value)
+        if _quotes_an_error(value):
+            return replaced(copied, {"message": self._without_arguments(copied.message)})
+        return copied
 
     def entry(self, key: object, item: object, kind: Text) -> object:
         is_named = isinstance(key, str) and len(key) < 200 and secrets.is_secret_name(key)

@@ -82,5 +82,6 @@ def named_secrets(command: Sequence[str]) -> list[str]:
 def hidden_values(command: Sequence[str]) -> set[str]:
     """What `masked` hides, and the same of any command within it, as after `bash -c`."""
     hidden = {one.hidden for one in _split(command) if one.hidden}
+    hidden |= {one for one in command if one[:1] == "-" and one[2:] in hidden}  # -pSECRET
     inner = (value.replace("'", " ").replace('"', " ").split() for value in hidden)
     return hidden.union(*(hidden_values(words) for words in inner if len(words) > 1))

@@ -79,6 +79,12 @@ def by_value(text: str, secrets: Iterable[str]) -> list[Span]:
     return sorted(found, key=lambda span: (span.start, -span.end))
 
 
+def in_quotes(text: str, secrets: Iterable[str]) -> list[Span]:
+    """Known secrets, only where Python has printed one as a string."""
+    found = by_value(text, (f"'{secret}'" for secret in secrets))
+    return [span._replace(placeholder=f"'{MASK}'") for span in found]
+
+
 def is_vague(name: str) -> bool:
     """Whether the name is also an everyday word, as `token` is to a language model."""
     return not name.isupper() and last_word(name) in ("token", "pass", "pat", "auth")
