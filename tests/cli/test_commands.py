@@ -1,9 +1,12 @@
 """The commands as a user runs them."""
 
 import csv
+import gc
+import importlib
 import io
 import json
 import os
+import pkgutil
 import re
 import select
 import subprocess
@@ -24,6 +27,8 @@ from support import (
 )
 
 import xlalog
+import xlalog.read
+from xlalog.model.patterns import regex
 
 
 @pytest.mark.parametrize(
@@ -215,13 +220,25 @@ def test_help_has_an_example(command):
     assert re.search(rf"Examples?:\s+xlalog {command}", run_cli(command, "--help").stdout)
 
 
-def test_analysis_imports_neither_torch_nor_pandas():
-    code = f"import sys, xlalog; xlalog.analyze({str(logs('healthy-2.9'))!r}); print(*sys.modules)"
-    modules = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True
-    ).stdout.split()
+def test_a_small_run_imports_only_what_its_input_needs():
+    code = (
+        "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr)); "
+        "from xlalog.__main__ import main; main()"
+    )
+    command = [sys.executable, "-c", code, "analyze", logs("batch-shape-2.9"), "--format", "json"]
+    modules = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    libraries = "torch torch_xla pandas numpy google cattrs jinja2 libcst yaml rich fsspec".split()
+    ours = "capture fixer report.redact report.view".split()
     assert "lark" in modules
-    assert not {"torch", "torch_xla", "pandas"} & set(modules)
+    assert {*libraries, *(f"xlalog.{name}" for name in ours)} & set(modules) == set()
+
+
+def test_every_pattern_that_waits_for_its_first_use_compiles():
+    for module in pkgutil.walk_packages(xlalog.read.__path__, "xlalog.read."):
+        importlib.import_module(module.name)
+    waiting = [one for one in gc.get_objects() if type(one) is type(regex(""))]
+    assert len(waiting) > 200
+    assert all(one.search.__self__.pattern == one.pattern for one in waiting)
 
 
 def test_the_python_api():

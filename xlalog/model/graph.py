@@ -12,11 +12,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from xlalog.model.facts import Name
+from xlalog.model.patterns import regex
 
-_BITS = re.compile(r"\d+")
-_TILED = re.compile(r"([0-9,]{0,200}):.*?T\(([1-9][0-9]{0,8}(?:,[1-9][0-9]{0,8}){0,8})\)")
-_ELEMENT_BITS = re.compile(r"E\(([0-9]{1,3})\)")
-_OTHER_MEMORY = re.compile(r"S\([1-9]")
+_BITS = regex(r"\d+")
+_TILED = regex(r"([0-9,]{0,200}):.*?T\(([1-9][0-9]{0,8}(?:,[1-9][0-9]{0,8}){0,8})\)")
+_ELEMENT_BITS = regex(r"E\(([0-9]{1,3})\)")
+_OTHER_MEMORY = regex(r"S\([1-9]")
 
 LARGE_CONSTANT = 16
 """A constant with more values than this may be weights, so only its digest is ever shown."""
@@ -158,7 +159,7 @@ class Node(NamedTuple):
         return self.op in INPUT_OPS
 
 
-_LOWERED_FROM = re.compile(r"(?:^|/)(aten|xla|prim)__(\w{1,80})$")
+_LOWERED_FROM = regex(r"(?:^|/)(aten|xla|prim)__(\w{1,80})$")
 INPUT_OPS = frozenset({"xla::device_data", "parameter"})
 
 

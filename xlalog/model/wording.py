@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from xlalog.model.patterns import regex
+
 CUT_MARK = ".........."
 """Stands for stack frames that are not shown, as in the runtime's own logs."""
 
 # C0 and C1 controls but for tab and newline, text-direction overrides, and lone surrogates.
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = regex(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _DTYPES = {"s": "int", "u": "uint", "f": "float", "bf": "bfloat", "c": "complex", "pred": "bool"}
 _OPS = {
     **dict.fromkeys(("select", "slice", "generic_slice"), "a slice"),
@@ -17,7 +19,7 @@ _OPS = {
     "constant_pad_nd": "pad",
     "_unique2": "unique",
 }
-_SHAPE = re.compile(r"\b(pred|(?:[sufc]|bf)(?=\d))(\d{1,3})?\[([0-9N,?<=]*)\]")
+_SHAPE = regex(r"\b(pred|(?:[sufc]|bf)(?=\d))(\d{1,3})?\[([0-9N,?<=]*)\]")
 
 
 def printable(text: str) -> str:

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import re
-
 from xlalog.model.numbers import LoggedNan, NotFinite
+from xlalog.model.patterns import regex
 from xlalog.read.records import FileSummary, Stream
 from xlalog.read.text.reader import Reader
 
 _LONGEST_LINE = 2000
 _MOST_ROWS = 400
 
-_LABELLED = re.compile(
+_LABELLED = regex(
     r"(?<![^\s,;|(\[{])['\"]?(?P<label>(?:\w[\w/-]{0,40}?)?(?:[Ll]oss|LOSS|grad_norm)[\w/]{0,20})"
     r"['\"]?(?: ?[:=] {0,12}|(?P<blank> {1,12}))(?:tensor\(|\[(?:[-+\d.e]{1,30}, ){0,200})?['\"]?"
     r"[-+]?(?P<value>nan|NaN|inf|Infinity)['\"]?(?P<rest>$|\.$|[,;|)\]}]|\s+\S{0,40}\s?\S?)"
 )
-_SENTENCE = re.compile(
+_SENTENCE = regex(
     r"(?:^|\s)(?:I|[Mm]y|[Ww]e|[Ii]f|is|was|gets?|got|getting|gives?|[Ww]hy|[Ww]hen|the|a|#)\s|`"
 )
-_WORDS_FOLLOW = re.compile(r"\s+[A-Za-z]+(?:\s+[A-Za-z]|\W?$)")
-_NO_LOSS = re.compile(r"scale|weight(?!ed)|threshold|limit|(?<![a-z])(?:max|min|best|prev|last)")
-_ROW = re.compile(r"(?:tensor\(|[-+\[\]\d.,e ]|nan|inf)*")
-_ELEMENT = re.compile(r"(?:^|[(\[ ])nan[,\]]")
+_WORDS_FOLLOW = regex(r"\s+[A-Za-z]+(?:\s+[A-Za-z]|\W?$)")
+_NO_LOSS = regex(r"scale|weight(?!ed)|threshold|limit|(?<![a-z])(?:max|min|best|prev|last)")
+_ROW = regex(r"(?:tensor\(|[-+\[\]\d.,e ]|nan|inf)*")
+_ELEMENT = regex(r"(?:^|[(\[ ])nan[,\]]")
 
 
 class NanReader(Reader):

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from xlalog.model.crash import Crash
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.metrics import Metric, Symptom
+from xlalog.model.patterns import regex
 from xlalog.model.run import GraphRecord, Losses, Notice
 from xlalog.model.terms import Cause
 from xlalog.read import limits
 from xlalog.read.graphs.forms import StoredGraph
 from xlalog.read.torch_xla.totals import COMPILES, EXECUTIONS, samples
 
-_OTHER_OUTPUT = re.compile(rb"^(?!pt-xla-profiler|[ \t\r]*$)", re.MULTILINE)
+_OTHER_OUTPUT = regex(rb"^(?!pt-xla-profiler|[ \t\r]*$)", re.MULTILINE)
 _EXCERPTS = 300
 
 

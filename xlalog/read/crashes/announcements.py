@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from typing import NamedTuple
 
+from xlalog.model.patterns import regex
 from xlalog.model.wording import shorten
 
 FAULT = "Fatal Python error"
@@ -25,7 +25,7 @@ _FATAL_PREFIX = r"(?:[\d-]{10} [\d:.]{8,20} )?F(?:\d{4} [\d:.]+)? +(?:\d+ +)?\S+
 # The words that announce an error, and what to call it. The message is the group `only` if there
 # is one, and otherwise the rest of the line.
 _ANNOUNCED = [
-    (re.compile(pattern), name)
+    (regex(pattern), name)
     for pattern, name in (
         (_FATAL_PREFIX, FATAL),
         (r"(?=Non-OK-status: )", FATAL),
@@ -75,7 +75,7 @@ class Complaint(NamedTuple):
 _REASON_LENGTH = 600
 _REASON = r"(?P<reason>\S.*?)(?: - Please open a support ticket.*| \(assert\.hpp:\d+\))?$"
 _COMPLAINTS = [
-    (re.compile(pattern + _REASON), source, specific)
+    (regex(pattern + _REASON), source, specific)
     for pattern, source, specific in (
         (r"(?=\[NCC_[EI][A-Z]+\d+\] |\[F\d{3}\] neuronx-cc)", "Neuron compiler", True),
         (r"Failed compilation with \['neuronx-cc'.*?\]: (?:[\d\-T:]+Z )?", "Neuron compiler", True),

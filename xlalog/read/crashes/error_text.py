@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 
 from xlalog.model.graph import Frame, Stack
+from xlalog.model.patterns import regex
 from xlalog.read import limits
 from xlalog.read.crashes import memory
 from xlalog.read.crashes.announcements import FAULT, SIGNAL, announced
@@ -13,28 +13,28 @@ from xlalog.read.crashes.threads import Threads
 from xlalog.read.crashes.tracebacks import Traceback
 from xlalog.read.torch_xla.syntax import frame_line
 
-EXCEPTION = re.compile(r"((?:[A-Za-z_]\w*\.|<locals>\.)*_?[A-Za-z]\w*)(?::(?: +|$)|$)")
+EXCEPTION = regex(r"((?:[A-Za-z_]\w*\.|<locals>\.)*_?[A-Za-z]\w*)(?::(?: +|$)|$)")
 EXCEPTION_ENDINGS = (
     *("Error", "Exception", "Interrupt", "SystemExit", "GeneratorExit", "StopIteration"),
     *("ProcessPool", "ExceptionGroup"),
 )
 
-_NATIVE_FRAME = re.compile(r"From: |frame #|(?:PC: )?@ +(?:0x|\.\.\.)")
-_XLA_SYMBOL = re.compile(r"xla::|tpu::|libtpu|_XLAC|torch_xla")
-_PROGRAM_COUNTER = re.compile(r"PC: @ +0x\w+ +\(unknown\) +(\w+::.{1,200})")
-_OTHER_OUTPUT = re.compile(
+_NATIVE_FRAME = regex(r"From: |frame #|(?:PC: )?@ +(?:0x|\.\.\.)")
+_XLA_SYMBOL = regex(r"xla::|tpu::|libtpu|_XLAC|torch_xla")
+_PROGRAM_COUNTER = regex(r"PC: @ +0x\w+ +\(unknown\) +(\w+::.{1,200})")
+_OTHER_OUTPUT = regex(
     r'File "|====|----|StackTrace:|"""|\*\*\* |https://symbolize|Process [\w:\-]+:$'
     r"|Exception in thread |Error in atexit|Output is truncated|Python Frames:"
     r"|\S+:\d+: \w*Warning: |Computation hash: |kernel \S+ restarted|KernelRestarter: "
 )
-_PROGRESS = re.compile(
+_PROGRESS = regex(
     r"(?i)(?:\b|_)(?:loss|acc(?:uracy)?)\W{1,4}\d*\.\d|\b(?:epoch|step|iter|iteration)\W{1,3}\d"
     r"|\bbatch\W{1,3}\d+ ?/ ?\d"
 )
-_FIGURE = re.compile(r"(?<![\w.])\d+[./]\d+(?![\d.])")
-_DIGITS = re.compile(r"[\d ]+")
+_FIGURE = regex(r"(?<![\w.])\d+[./]\d+(?![\d.])")
+_DIGITS = regex(r"[\d ]+")
 _PROGRESS_LINES = 3
-_PYTEST_PLACE = re.compile(r"(\S+\.py:\d+:) (\w+)$")
+_PYTEST_PLACE = regex(r"(\S+\.py:\d+:) (\w+)$")
 _MESSAGE_LINES = 12
 _DETAIL_LINES = 1000
 _NATIVE_LINES = 500

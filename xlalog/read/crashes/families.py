@@ -4,6 +4,7 @@ import re
 
 from xlalog.model.crash import Crash
 from xlalog.model.error_family import Family
+from xlalog.model.patterns import regex
 
 # Each is searched for in `Error: message`.
 _BY_MESSAGE = {
@@ -155,14 +156,14 @@ _BY_MESSAGE = {
     Family.PEER_LOST: r"DEADLINE_EXCEEDED|Socket closed|[Cc]onnection (?:reset|closed|refused)"
     r"|[Ff]ailed to connect|Timed out waiting \d+ms for",
 }
-_NO_WORKERS = re.compile(
+_NO_WORKERS = regex(
     r"max_workers must be greater than 0|Number of processes must be at least 1|^ZeroDivisionError"
 )
-_COUNTS_CHIPS = re.compile(r"torch_xla/(?:_internal|experimental)/(?:pjrt|tpu)\.py$")
-_POOL = re.compile(r"concurrent/futures/|multiprocessing/(?:pool|context)\.py$")
-_SPAWNS = re.compile(r"\b(?:xmp\.spawn|(?:torch_)?xla\.launch)\(")
-_XLA_LAUNCHER = re.compile(r"torch_xla/.*(?:pjrt|xla_multiprocessing|rendezvous)\.py$")
-_OTHER_LAUNCHER = re.compile(
+_COUNTS_CHIPS = regex(r"torch_xla/(?:_internal|experimental)/(?:pjrt|tpu)\.py$")
+_POOL = regex(r"concurrent/futures/|multiprocessing/(?:pool|context)\.py$")
+_SPAWNS = regex(r"\b(?:xmp\.spawn|(?:torch_)?xla\.launch)\(")
+_XLA_LAUNCHER = regex(r"torch_xla/.*(?:pjrt|xla_multiprocessing|rendezvous)\.py$")
+_OTHER_LAUNCHER = regex(
     r"multiprocessing/(?:spawn|process|pool)\.py$|futures/process\.py$|/(?:joblib|loky)/"
 )
 

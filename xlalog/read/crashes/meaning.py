@@ -8,12 +8,13 @@ import zlib
 from xlalog.model.crash import Crash
 from xlalog.model.error_family import Family
 from xlalog.model.graph import Stack
+from xlalog.model.patterns import regex
 from xlalog.read.crashes import memory
 from xlalog.read.crashes.announcements import FAULT, SIGNAL
 from xlalog.read.crashes.families import by_stack, family_of
 from xlalog.read.graphs.grammar import source_frames
 
-RUNTIME_WORDS = re.compile(
+RUNTIME_WORDS = regex(
     r"torch_xla|\bxla\b|XLA|TPU|libtpu|PJRT|pjrt|XRT|Check failed|StatusOr|RESOURCE_EXHAUSTED"
     r"|Resource exhausted|while lowering|INVALID_ARGUMENT|libpython|Mosaic|\bHLO\b|\bhlo\b|HBM"
     r"|RET_CHECK|[Nn]euron|Error code: \d+$|TT_FATAL|TT_THROW"
@@ -24,12 +25,12 @@ _ONLY_FROM_XLA = (
     *(Family.MEMORY_INFO, Family.PAYLOAD, Family.MIXED_PRECISION, Family.AUTOCAST),
     *(Family.TOO_MANY_INPUTS, Family.LIBTPU_MISMATCH),
 )
-_STATUS = re.compile(r"\b(?:INTERNAL|UNKNOWN|ABORTED|NOT_FOUND|FAILED_PRECONDITION|UNAVAILABLE): ")
-_PLAIN_PYTHON = re.compile(
+_STATUS = regex(r"\b(?:INTERNAL|UNKNOWN|ABORTED|NOT_FOUND|FAILED_PRECONDITION|UNAVAILABLE): ")
+_PLAIN_PYTHON = regex(
     r"(?:Key|Name|UnboundLocal|Attribute|ModuleNotFound|Import|FileNotFound|Permission|Syntax"
     r"|ZeroDivision|Type|OS|IsADirectory|UnicodeDecode)Error|StopIteration"
 )
-_WORKER_DIED = re.compile(
+_WORKER_DIED = regex(
     r"[\w.]*(?:BrokenProcessPool|Process(?:Exited|Raised)Exception|ChildFailedError|RemoteTraceback"
     r"|CalledProcessError|SignalException|BrokenPipeError|EOFError)\b"
     r"|Exception(?:$|: .{0,20}[Pp]rocess \d+ terminated with)"
@@ -45,35 +46,35 @@ _SIGNAL_WORDS = {
     "Floating-point exception": "SIGFPE",
     "Killed": "SIGKILL",
 }
-_SIGNAL_NAME = re.compile(rf"\bSIG[A-Z]{{3,4}}\b|{'|'.join(_SIGNAL_WORDS)}")
+_SIGNAL_NAME = regex(rf"\bSIG[A-Z]{{3,4}}\b|{'|'.join(_SIGNAL_WORDS)}")
 _STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 
 # The C++ functions that show what the runtime was doing.
-_IN_COMPILER = re.compile(
+_IN_COMPILER = regex(
     r"HloPass|RunHloPasses|RunBackend|Compiler::|::Compile\w*\(|PJRT_Client_Compile|mlir::|llvm::"
 )
-_WAITING = re.compile(r"Await|BlockUntilReady|WaitDeviceOps|TransferFrom|DeviceLocker|Barrier")
-_IN_SPMD_RUN = re.compile(r"ExecuteReplicated")
+_WAITING = regex(r"Await|BlockUntilReady|WaitDeviceOps|TransferFrom|DeviceLocker|Barrier")
+_IN_SPMD_RUN = regex(r"ExecuteReplicated")
 
-_RPC_PADDING = re.compile(
+_RPC_PADDING = regex(
     r"\d+ root error|\[\[|\d+ successful operations|\d+ derived errors|Hint: If you want|\(\d+\) .*"
     r"From /job:|-- Process \d+ terminated|Original Traceback|Additional GRPC error"
     r"|If you're using (?:torch\.compile/export|Caffe2)"
 )
-_PREAMBLE = re.compile(
+_PREAMBLE = regex(
     r"(?:\(\d+\) |\S+:\d+ ?: |.{0,160}?Bad StatusOr access: |Status: |From /job:\S+ ?"
     r"|[A-Z][A-Z_]{5,}: "
     r"|(?:Not found|Internal|Invalid argument|Resource exhausted|Unavailable|Unknown|Aborted"
     r"|Failed precondition|Unimplemented): |Non-OK-status: .{0,200}? status: |Non-OK-status: \S+$"
     r"|Check failed: .{0,300}?(?:OK|Ok)(?:Status)?\(\)? ?\(|\w+Error: )*"
 )
-_VARIES = re.compile(r"0x[0-9a-f]+|\d+|\W+")
+_VARIES = regex(r"0x[0-9a-f]+|\d+|\W+")
 # Python adds this when it prints an error itself, and its traceback module may not.
-_SUGGESTION = re.compile(r"\. Did you (?:mean:?|forget to import) .*")
+_SUGGESTION = regex(r"\. Did you (?:mean:?|forget to import) .*")
 _GIST_LENGTH = 48
 
-_OP_METADATA = re.compile(r", metadata=\{op_(?:type|name)=[^{}]{0,3000}\}")
-_OP_LOCATION = re.compile(
+_OP_METADATA = regex(r", metadata=\{op_(?:type|name)=[^{}]{0,3000}\}")
+_OP_LOCATION = regex(
     r'\blocation=([^\s,]{1,300}):(\d{1,9})|source_file="([^"]{1,2000})" source_line=(\d{1,9})'
 )
 
@@ -85,14 +86,14 @@ _OPCODES = (
     "|rng-bit-generator|set-dimension-size|scatter|gather|sort|topk|fft|dot|erf|cbrt|atan2|iota"
     "|popcnt|remainder|concatenate|conditional"
 )
-_OPCODE = re.compile(
+_OPCODE = regex(
     rf"(?<![\w/-])({_OPCODES.replace('-', '[-_]?')})(?:_general)?(?![\w-])", re.I | re.A
 )
 _SPELLINGS = {opcode.replace("-", ""): opcode for opcode in _OPCODES.split("|")}
-_INSTRUCTION = re.compile(r"(?<![\w/.-])([a-z][a-z\d-]{0,40}\.\d{1,9})(?![\w.])")
-_TORCH_OP = re.compile(r"\b(aten|xla)(?:::|__)([a-z_]\w{0,80})")
-_DTYPE = re.compile(r"\b((?:bf|[cfsu])(?:4|8|16|32|64|128))\b(\[[\d,]{0,100}\])?", re.I)
-_KERNEL = re.compile(
+_INSTRUCTION = regex(r"(?<![\w/.-])([a-z][a-z\d-]{0,40}\.\d{1,9})(?![\w.])")
+_TORCH_OP = regex(r"\b(aten|xla)(?:::|__)([a-z_]\w{0,80})")
+_DTYPE = regex(r"\b((?:bf|[cfsu])(?:4|8|16|32|64|128))\b(\[[\d,]{0,100}\])?", re.I)
+_KERNEL = regex(
     r"(?:custom_call_target=|[Cc]ustom[ -]call (?:target|to)|Custom emitter for|registered for)"
     r"[ :'\"]{0,3}([\w$.]{1,100})"
 )

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 
 from xlalog.model.memory import Allocation, Memory
+from xlalog.model.patterns import regex
 from xlalog.read.graphs.grammar import source_frames
 
 _SIZE = r"\d{1,18}(?:\.\d{1,9})? ?(?:[KMGT]i?B?|B)?"
-_NUMBER_AND_UNIT = re.compile(r"([\d.]+) ?([KMGT]?)")
+_NUMBER_AND_UNIT = regex(r"([\d.]+) ?([KMGT]?)")
 
 # Each wording with its phase and its memory space. `{needed}` and the like stand for a size, and
 # a group called `space` overrides the space. The first that matches decides.
@@ -73,28 +74,28 @@ _WORDINGS = [
     )
 ]
 _PARTS_IN_MESSAGE = ("temporaries", "tensorcore", "sparsecore")
-_EXHAUSTED = re.compile(
+_EXHAUSTED = regex(
     r"RESOURCE_EXHAUSTED|Resource exhausted|[Oo]ut of [Mm]emory|Not enough Neuron memory"
     r"|\bNRT_RESOURCE\b|Allocation ?Failure|(?:Hbm|Vmem)Oom\b"
     r"|Failed to allocate (?:device |HBM )?(?:memory|tensor)"
 )
-_PART = re.compile(rf"(reserved|program|arguments) +({_SIZE})")
-_ENTRY = re.compile(rf"\d{{1,6}}\. Size: ({_SIZE})")
-_UNPADDED = re.compile(rf"Unpadded size: ({_SIZE})")
-_SOURCE = re.compile(r'source_file="([^"]{1,2000})" source_line=(\d{1,9})')
+_PART = regex(rf"(reserved|program|arguments) +({_SIZE})")
+_ENTRY = regex(rf"\d{{1,6}}\. Size: ({_SIZE})")
+_UNPADDED = regex(rf"Unpadded size: ({_SIZE})")
+_SOURCE = regex(r'source_file="([^"]{1,2000})" source_line=(\d{1,9})')
 _LONGEST_TEXT = 200
 
 CLUES = (
     *("Ran out of memory", "Attempting to reserve", "Attempting to allocate", "Largest program"),
     "Aborting compilation early",
 )
-ANNOUNCES = re.compile(
+ANNOUNCES = regex(
     r"Ran out of memory (?:in memory space|on HBM)|Attempting to (?:reserve|allocate) \d"
     r"|^Largest program allocations in |Aborting compilation early because"
 )
 """The sentence that opens a report, or a paste of its second half. Each holds one of CLUES."""
 
-CONTINUES = re.compile(
+CONTINUES = regex(
     r"Total \w+ usage|Output size|Program \w+ requirement|Largest program allocations|=====|"
     r"(?:reserved|program|arguments|global|scoped|overlays|HLO temp) +(?:\d|unknown)|\d+\. Size: |"
     r"(?:Operator|Shape|Unpadded size|Extra memory due to padding|XLA label|Allocation type|Tag):"

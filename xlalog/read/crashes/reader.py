@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from xlalog.model.crash import Crash, Forewarning
 from xlalog.model.error_family import Family
+from xlalog.model.patterns import regex
 from xlalog.read import limits
 from xlalog.read.crashes import announcements, memory
 from xlalog.read.crashes.announcements import CHECK, FATAL, STATUS, Complaint
@@ -18,18 +19,18 @@ from xlalog.read.text.reader import Reader
 
 _HEADING = "Traceback (most recent call last)"
 _CHAINS = ("The above exception was the direct", "During handling of the above exception")
-_CLASS_NAME = re.compile(r"_?[A-Z][a-z]+[A-Z]\w*|.*\.[A-Z]\w+")
+_CLASS_NAME = regex(r"_?[A-Z][a-z]+[A-Z]\w*|.*\.[A-Z]\w+")
 # The names of torch.compile's errors do not all end as others do.
 _COMPILER_ERRORS = ("torch._dynamo.exc.", "torch._inductor.exc.", "torch._subclasses.", "torch.fx.")
 _NOT_EXCEPTIONS = ("StackTrace", "OutputShape")
-_ABOUT_TORCH = re.compile(r"[/\\]torch(?:_xla)?[/\\]|\b(?:torch|xm|xmp)\.|\b[a-z]+\d\d\[[\d,]*\]")
-_ABOUT_GPUS = re.compile(r"CUDA|cuDNN|CUBLAS|NCCL|MPS backend")
+_ABOUT_TORCH = regex(r"[/\\]torch(?:_xla)?[/\\]|\b(?:torch|xm|xmp)\.|\b[a-z]+\d\d\[[\d,]*\]")
+_ABOUT_GPUS = regex(r"CUDA|cuDNN|CUBLAS|NCCL|MPS backend")
 # What torch_xla says as it starts, and libtpu around its report of a fatal signal.
 _SIGNS_OF_XLA = ("Setting PJRT_DEVICE=", "go/stacktraces", "symbolize.stripped_domain")
 _LATE_SPMD = "already initialized on non-virtual XLA device"
-_HAS_NO_REASON = re.compile(r"Error code: \d+|(?i:neuron)|\bnrt_\w+|conversion failed|PJRT_")
-_MARKED_ERROR = re.compile(r"[^:]{1,80}?[>|\]] +(?=[\w.]{1,100}Error: )")
-_DIGITS = re.compile(r"\d+")
+_HAS_NO_REASON = regex(r"Error code: \d+|(?i:neuron)|\bnrt_\w+|conversion failed|PJRT_")
+_MARKED_ERROR = regex(r"[^:]{1,80}?[>|\]] +(?=[\w.]{1,100}Error: )")
+_DIGITS = regex(r"\d+")
 _DEATH_FILE = "fault.txt"
 """Where the probe writes what a process died of."""
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
-
 from xlalog.model.graph import Frame, Stack
+from xlalog.model.patterns import regex
 from xlalog.read import limits
 
 _LINE = r"(?P<line>\d{1,9})"
 _CALL = r"(?P<function><cell line: \d+>|[\w.<>]+)"
 _FRAMES = [
-    re.compile(pattern)
+    regex(pattern)
     for pattern in (
         rf'File ["“](?P<file>[^"”]+)["”], line {_LINE},?(?: in (?P<function>\S+))?',
         rf"(?P<file>Cell In ?\[\d+\]), line {_LINE}(?:, in {_CALL})?",
@@ -22,7 +21,7 @@ _FRAMES = [
         rf"(?P<file><[\w\-]+>|[/~\w]\S*\.pyx?|/.{{1,1000}}?\.py) in {_CALL}(?:\(|$)",
     )
 ]
-_ARROW = re.compile(rf"-+> *{_LINE}(?: |$)")
+_ARROW = regex(rf"-+> *{_LINE}(?: |$)")
 
 _LONGEST_FRAME = 4096
 _SHARED_REACH = 200
@@ -31,7 +30,7 @@ _SHARED_REACH = 200
 _FRAME_STARTS = ("File ", "<ipython", "Cell In", "Input In")
 FRAME_CLUES = (*_FRAME_STARTS, ".py in ", ".pyx in ", ".py:0 in ", ".py:0: in ", ".py:0:\n")
 """The first frame of a traceback holds one of these, digits aside."""
-_FRAME_CLUE = re.compile(r"\.py(?:x? in |:\d+(?::? in |:$))")
+_FRAME_CLUE = regex(r"\.py(?:x? in |:\d+(?::? in |:$))")
 
 
 def may_be_frame(text: str) -> bool:

@@ -7,20 +7,21 @@ import re
 
 from xlalog.model.dynamo import BreakCause, GraphBreak, as_written
 from xlalog.model.graph import Frame, Stack
+from xlalog.model.patterns import regex
 from xlalog.model.wording import shorten
 from xlalog.read.dynamo.frames import FRAME_LINE, traceback_frames
 
 STACK_HEADINGS = ("User code traceback:", "from user code at:")
-_PLACE = re.compile(r"Graph break.{0,80} in user code at (.{1,1000}):([0-9]{1,9})$")
-_REASON = re.compile(r"(?:(?:Graph Break )?Reason: |(?:torch\._dynamo\.exc\.)?Unsupported: )+")
+_PLACE = regex(r"Graph break.{0,80} in user code at (.{1,1000}):([0-9]{1,9})$")
+_REASON = regex(r"(?:(?:Graph Break )?Reason: |(?:torch\._dynamo\.exc\.)?Unsupported: )+")
 _ITEM_WARNING = "Graph break from `Tensor.item()`"
-_SENTENCE_END = re.compile(r"(?<!e\.g)\. |(?<=\.`) ")
-_SKIPPED = re.compile(r"Graph break: skip:|Skipping the function and falling back to eager")
-_IN_OPTIMIZER = re.compile(r"(?:^|[/\\])torch[/\\]optim[/\\]")
-_IN_TORCH_XLA = re.compile(r"(?:^|[/\\])torch_xla[/\\]")
+_SENTENCE_END = regex(r"(?<!e\.g)\. |(?<=\.`) ")
+_SKIPPED = regex(r"Graph break: skip:|Skipping the function and falling back to eager")
+_IN_OPTIMIZER = regex(r"(?:^|[/\\])torch[/\\]optim[/\\]")
+_IN_TORCH_XLA = regex(r"(?:^|[/\\])torch_xla[/\\]")
 _SYNCS = ("sync", "mark_step", "optimizer_step", "add_step_closure", "wait_device_ops")
 _CAUSES = [
-    (cause, re.compile(pattern, re.IGNORECASE))
+    (cause, regex(pattern, re.IGNORECASE))
     for cause, pattern in (
         (
             BreakCause.TRAINING,

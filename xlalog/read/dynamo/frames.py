@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 
 from xlalog.model.graph import Frame, Stack
+from xlalog.model.patterns import regex
 
 NOWHERE = Frame("", "", 0)
 """Stands for a function that no message has named yet."""
 
-FRAME_LINE = re.compile(r'\s*File "(.{1,1000})", line ([0-9]{1,9}), in (\S+)\s*$')
-_IN_TORCH = re.compile(r"(?:nn|optim|autograd|amp|distributed|_[a-z]\w*)/")
+FRAME_LINE = regex(r'\s*File "(.{1,1000})", line ([0-9]{1,9}), in (\S+)\s*$')
+_IN_TORCH = regex(r"(?:nn|optim|autograd|amp|distributed|_[a-z]\w*)/")
 
 
 def traceback_frames(lines: Iterable[str]) -> Stack:

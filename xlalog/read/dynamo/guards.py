@@ -11,19 +11,20 @@ from collections.abc import Iterable, Sequence
 
 from xlalog.model.dynamo import Changed, GuardMiss
 from xlalog.model.graph import Frame
+from xlalog.model.patterns import regex
 from xlalog.model.wording import shorten
 from xlalog.read.dynamo.frames import traceback_frames, whole_path
 
-VERSION = re.compile(r"(?:!?[0-9]{1,9}/){1,2}([0-9]{1,9})(?:_[0-9]+)?: ")
+VERSION = regex(r"(?:!?[0-9]{1,9}/){1,2}([0-9]{1,9})(?:_[0-9]+)?: ")
 _WIDTH = 2000
 _SHOWN = 120
-_COMMENT = re.compile(r"  +# ")
-_LOCATION = re.compile(r"(.{1,400}?):([0-9]{1,9}) in (\S+)")
-_CHECKED_TENSOR = re.compile(r"check_tensor\((.{1,400}?), [\w.]+, DispatchKeySet")
-_HAS_ATTRIBUTE = re.compile(r"(?:not )?___dict_contains\('(\w+)', (.+)\.__dict__\)$")
+_COMMENT = regex(r"  +# ")
+_LOCATION = regex(r"(.{1,400}?):([0-9]{1,9}) in (\S+)")
+_CHECKED_TENSOR = regex(r"check_tensor\((.{1,400}?), [\w.]+, DispatchKeySet")
+_HAS_ATTRIBUTE = regex(r"(?:not )?___dict_contains\('(\w+)', (.+)\.__dict__\)$")
 _EXPECTED = r"(?:.*?expected (?:requires_grad=)?(?P<expected>.*?)(?:, actual (?P<actual>.*))?$)?"
 _FORMS = [
-    (changed, re.compile(pattern))
+    (changed, regex(pattern))
     for changed, pattern in (
         (
             Changed.SIZE,
@@ -47,7 +48,7 @@ _FORMS = [
 ]
 # From Dynamo's way of reaching a value to the way that the source spells it.
 _SPELLINGS = [
-    (re.compile(pattern), replacement)
+    (regex(pattern), replacement)
     for pattern, replacement in (
         (r"G\['__import_(\w+)'\]", lambda found: found[1].replace("_dot_", ".")),
         (r"\b[LG]\['(\w+)'\]", lambda found: found[1]),

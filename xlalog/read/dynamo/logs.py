@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
-
 from xlalog.model.dynamo import CompileMessages
 from xlalog.model.graph import Frame
+from xlalog.model.patterns import regex
 from xlalog.read.dynamo.breaks import STACK_HEADINGS
 from xlalog.read.dynamo.frames import FRAME_LINE, NOWHERE
 from xlalog.read.dynamo.guards import VERSION
@@ -18,19 +17,19 @@ _MOST_LINES = 400
 _REACH = 500
 
 # torch ends its prefix with the log's name, or else with the compile's number or its own line.
-_NAMED_PREFIX = re.compile(r"__(?:recompiles(?:_verbose)?|graph_breaks)(?:\]|:(?: \[DEBUG\])?)")
-_OTHER_PREFIX = re.compile(
+_NAMED_PREFIX = regex(r"__(?:recompiles(?:_verbose)?|graph_breaks)(?:\]|:(?: \[DEBUG\])?)")
+_OTHER_PREFIX = regex(
     r"(?:^|\s)\[!?[0-9]{1,9}(?:/[0-9]{1,9}){1,2}(?:_[0-9]+)?\](?=\s|$)|_dynamo/[\w/]+\.py:[0-9]+\]"
 )
-_RECOMPILE = re.compile(r"Recompiling function (\S+) in (.{1,1000}?):([0-9]{1,9})\b")
-_LIMIT = re.compile(r"torch\._dynamo hit config\.(\w+_limit \([0-9]{1,9}\))")
-_LIMIT_FUNCTION = re.compile(r"function: '(\S+)' \((.{1,1000}):([0-9]{1,9})\)")
-_LIMIT_REASON = re.compile(r"(?:last reason|reasons): +(.*)")
-_BREAK = re.compile(
+_RECOMPILE = regex(r"Recompiling function (\S+) in (.{1,1000}?):([0-9]{1,9})\b")
+_LIMIT = regex(r"torch\._dynamo hit config\.(\w+_limit \([0-9]{1,9}\))")
+_LIMIT_FUNCTION = regex(r"function: '(\S+)' \((.{1,1000}):([0-9]{1,9})\)")
+_LIMIT_REASON = regex(r"(?:last reason|reasons): +(.*)")
+_BREAK = regex(
     r"Graph break(?: \(user stack suppressed[^)]*\))? in user code at "
     r"|Graph break:(?: skip:)? from user code at:|Graph break from `Tensor\.item\(\)`"
 )
-_LISTED = re.compile(r"(?:^|\s)- (.*)")
+_LISTED = regex(r"(?:^|\s)- (.*)")
 
 
 def _continues_stack(reason: str, text: str) -> bool:

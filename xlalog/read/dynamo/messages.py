@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 from xlalog.model.dynamo import (
@@ -13,10 +12,11 @@ from xlalog.model.dynamo import (
     ProbedCompiles,
     resumed_at,
 )
+from xlalog.model.patterns import regex
 from xlalog.read.dynamo import guards
 from xlalog.read.dynamo.breaks import graph_break
 
-_LIMIT = re.compile(
+_LIMIT = regex(
     r"(?:recompile|cache_size)_limit(?: \((?P<limit>[0-9]{1,9})\)| reached)"
     r"|recompile limit exceeded"
 )

@@ -15,22 +15,23 @@ from typing import Any
 from xlalog.model.dynamo import CompileMessages, resumed_at
 from xlalog.model.errors import LimitError
 from xlalog.model.graph import Frame, Stack
+from xlalog.model.patterns import regex
 from xlalog.read.dynamo.frames import NOWHERE
 from xlalog.read.dynamo.messages import dynamo_log
 from xlalog.read.records import FileSummary
 
 _PREFIX = rb"V[0-9]{4} [0-9:.]{8,20} +[0-9]{1,20} [^\n\]]{1,300}\] "
-_ANY_RECORD = re.compile(_PREFIX + rb'\{"\w+": ')
-_WANTED = re.compile(
+_ANY_RECORD = regex(_PREFIX + rb'\{"\w+": ')
+_WANTED = regex(
     rb'\] (\{"(?:str|dynamo_start|compilation_metrics|dynamo_cpp_guards_str)": '
     rb'|\{"artifact": \{"name": "(?:recompile_reasons|dynamo_graph_break_reason|torchtpu_))'
 )
-_RECORD_END = re.compile(rb"\n(?!\t)")
+_RECORD_END = regex(rb"\n(?!\t)")
 _LARGEST_RECORD = 256 << 20
 _MOST_COMPILES = 20_000
 _USUAL_LIMIT = 8
-_TORCH_FILE = re.compile(r"(?:^|[/\\])torch[/\\]")
-_OLD_DYNAMO_FRAME = re.compile(r"torch[/\\]_dynamo[/\\]convert_frame\.py$")
+_TORCH_FILE = regex(r"(?:^|[/\\])torch[/\\]")
+_OLD_DYNAMO_FRAME = regex(r"torch[/\\]_dynamo[/\\]convert_frame\.py$")
 
 
 def looks_like_trace(head: bytes) -> bool:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import io
-import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import IO, Any, cast
 
 from xlalog.model.errors import InputError, LimitError
+from xlalog.model.patterns import regex
 from xlalog.read import limits
 from xlalog.read.files.decode import whole
 from xlalog.read.zstd import zstd
@@ -18,7 +18,7 @@ from xlalog.read.zstd import zstd
 CHUNK = 256 * 1024
 _HEAD = 64 * 1024
 _BLOCK = 512
-_TAR_SIZE = re.compile(rb" *[0-7]+")
+_TAR_SIZE = regex(rb" *[0-7]+")
 _MANY_FILES = 2000
 _MOST_AHEAD = 64 * limits.MIB
 

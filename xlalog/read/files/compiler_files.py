@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 
 from xlalog.model.errors import InputError, ParseError
+from xlalog.model.patterns import regex
 from xlalog.read.files import decode
 from xlalog.read.graphs import hlo, plan, proto
 from xlalog.read.graphs.forms import StoredGraph
 from xlalog.read.records import FileSummary, Module
 
-_PROTO_NAME = re.compile(r"\.hlo\.pb(?:\.\w+)?$")
-_MODULE = re.compile(r"(?:([0-9]{16})\.)?module_([0-9]{1,9})\.")
+_PROTO_NAME = regex(r"\.hlo\.pb(?:\.\w+)?$")
+_MODULE = regex(r"(?:([0-9]{16})\.)?module_([0-9]{1,9})\.")
 
 
 def is_read_whole(summary: FileSummary, head: bytes) -> bool:

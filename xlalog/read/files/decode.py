@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import io
 import json
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import webencodings
 
 from xlalog.model.errors import InputError, LimitError
+from xlalog.model.patterns import regex
 from xlalog.read import limits
 from xlalog.read.records import FileSummary
 
 _INVISIBLE = {character.encode(): b"" for character in "\0\ufffd\ufeff\u200b"}
 _INVISIBLE["\xa0".encode()] = b" "
 # Before `[` it is the escape byte of a colour code, which a browser replaced.
-_UNDECODED = re.compile(r"\ufffd(?!\[)")
+_UNDECODED = regex(r"\ufffd(?!\[)")
 
 
 def text(chunks: Iterable[bytes]) -> Iterator[str]:

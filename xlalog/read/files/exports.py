@@ -13,25 +13,24 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from xlalog.model.errors import InputError, LimitError
+from xlalog.model.patterns import regex
 from xlalog.read import limits
 from xlalog.read.files.decode import load_json, plain, whole
 from xlalog.read.records import FileSummary
 from xlalog.read.text import binary, order
 
 _MESSAGE_KEYS = ("log", "textPayload", "message", "msg", "jsonPayload.message")
-_NOTEBOOK = re.compile(rb'\s*\{\s*"(?:cells|nbformat(?:_minor)?|metadata)"\s*:')
-_KAGGLE = re.compile(rb'"stream_name"\s*:\s*"std(?:out|err)"')
-_ARRAY = re.compile(rb'\s*\[\s*\{\s*"')
-_RECORD_OR_LINE = re.compile(r'[\s\[\],]*(?:(?P<record>\{)\s*"|(?P<line>.*))')
+_NOTEBOOK = regex(rb'\s*\{\s*"(?:cells|nbformat(?:_minor)?|metadata)"\s*:')
+_KAGGLE = regex(rb'"stream_name"\s*:\s*"std(?:out|err)"')
+_ARRAY = regex(rb'\s*\[\s*\{\s*"')
+_RECORD_OR_LINE = regex(r'[\s\[\],]*(?:(?P<record>\{)\s*"|(?P<line>.*))')
 _MOST_BROKEN_RECORDS = 100
-_CSV_HEADER = re.compile(
+_CSV_HEADER = regex(
     rb'(?:"?[\w./\-"]{1,200},){0,200}"?(?:textPayload|jsonPayload\.message)"?[,\r\n]'
 )
-_YAML = re.compile(rb"(?m)^(?:textPayload: |jsonPayload:\r?$)")
-_YAML_FIELD = re.compile(
-    r"(?m)^( *)(textPayload|message|timestamp|pod_name): .*(?:\n(?:\1 .*|'?\r?$))*"
-)
-_POD_NAME = re.compile(r"[\w.\-]{1,190}")
+_YAML = regex(rb"(?m)^(?:textPayload: |jsonPayload:\r?$)")
+_YAML_FIELD = regex(r"(?m)^( *)(textPayload|message|timestamp|pod_name): .*(?:\n(?:\1 .*|'?\r?$))*")
+_POD_NAME = regex(r"[\w.\-]{1,190}")
 
 
 def log_text(head: bytes, chunks: Iterator[bytes], summary: FileSummary) -> Iterator[bytes]:

@@ -8,16 +8,17 @@ from collections.abc import Iterator, Sequence
 from typing import IO, NamedTuple
 
 from xlalog.model.errors import InputError
+from xlalog.model.patterns import regex
 from xlalog.read.files import remote
 
 STDIN = "-"
-_URL = re.compile(r"[a-z][a-z0-9+.\-]+(?:::[a-z0-9]+)*://")
-_NUMBER = re.compile(r"([0-9]{1,30})")
+_URL = regex(r"[a-z][a-z0-9+.\-]+(?:::[a-z0-9]+)*://")
+_NUMBER = regex(r"([0-9]{1,30})")
 
 # Met in folders and archives but never worth reading: source code, what torch_xla's debug_run.py
 # derives from its dump, the profiler's copy of a profile for viewers, and most of the compiler's
 # dumps.
-_PASSED_OVER = re.compile(
+_PASSED_OVER = regex(
     r"(?:^|/)(?:\.[^/.][^/]*|__pycache__|__MACOSX|site-packages|graphdir|metrics_imgdir)(?:/|$)"
     r"|(?:^|/)(?:graph_report|metrics_report)$|\.py$|\.trace\.json\.gz$"
     r"|(?:^|[/.])module_[0-9]+\.(?!(?:[^/]*\.)?(?:before_optimizations\.(?:txt|hlo\.pb)"

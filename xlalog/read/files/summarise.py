@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from xlalog.model.errors import InputError, LimitError
+from xlalog.model.patterns import regex
 from xlalog.read import limits
 from xlalog.read.dynamo import trace
 from xlalog.read.files import archives, compiler_files, decode, exports
@@ -18,10 +19,8 @@ from xlalog.read.profile import xplane
 from xlalog.read.records import FileSummary
 from xlalog.read.text import binary, scan
 
-_OURS = re.compile(rb'\s*\{\s*"format"\s*:\s*"xlalog-')
-_OUR_REPORT = re.compile(
-    rb'\s*(?:\{\s*"schema_version"|<!doctype html.{0,2000}?xlalog)', re.I | re.S
-)
+_OURS = regex(rb'\s*\{\s*"format"\s*:\s*"xlalog-')
+_OUR_REPORT = regex(rb'\s*(?:\{\s*"schema_version"|<!doctype html.{0,2000}?xlalog)', re.I | re.S)
 
 # How many stored bytes lie behind the text being read, as far as is known.
 _Stored = Callable[[], int]

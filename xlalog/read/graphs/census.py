@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import functools
 import itertools
-import re
 from collections import Counter
 
 from xlalog.model.census import Attributes, Census, Label
 from xlalog.model.errors import ParseError
+from xlalog.model.patterns import regex
 from xlalog.read.graphs import text
 
 # Ids, operands and scopes make every line unique. Without them, few distinct lines are left.
 _ID = " %0123456789"
 _SCOPE = ", scope=<FREE_TEXT>"
 _OPERANDS_AND_SCOPE = rf"\((?:%[0-9., %]*|)\)(?:{_SCOPE}|)"
-_LAYOUT = re.compile(r"\{[^{}]*\}|/\*index=[0-9]+\*/")
+_LAYOUT = regex(r"\{[^{}]*\}|/\*index=[0-9]+\*/")
 _REMEMBERED = 1 << 12
 # Small enough for the copies made of it to stay in the processor's cache.
 _SLICE_BYTES = 1 << 16

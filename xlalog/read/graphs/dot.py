@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections import defaultdict
 from typing import Any
 
@@ -11,11 +10,12 @@ from lark import Transformer
 
 from xlalog.model.errors import ParseError
 from xlalog.model.graph import Graph, Node, Operand
+from xlalog.model.patterns import regex
 from xlalog.read.graphs import text as text_ir
 from xlalog.read.graphs.grammar import Grammar
 
-_PORT = re.compile(r"\b([io])=([0-9]{1,9})")
-_STATEMENT = re.compile(r"node[0-9]+ ")
+_PORT = regex(r"\b([io])=([0-9]{1,9})")
+_STATEMENT = regex(r"node[0-9]+ ")
 
 
 class _Builder(Transformer[Any, Any]):

@@ -5,13 +5,13 @@ A new text form is one module with `parse`, `count_nodes` and a `Gatherer`, list
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from xlalog.model.census import Census, census_of
 from xlalog.model.errors import LimitError, ParseError
 from xlalog.model.graph import Graph
+from xlalog.model.patterns import regex
 from xlalog.model.wording import shorten
 from xlalog.read.graphs import census, dot, hlo, plan, proto, stablehlo, text
 from xlalog.read.zstd import zstd
@@ -56,7 +56,7 @@ ANCHORS = (
 )
 
 # What drifts between printings of one graph: scopes, locations, device ordinals, module numbers.
-_DRIFT = re.compile(
+_DRIFT = regex(
     rb"(?:, |\\n)(?:scope|location|device)=(?:[^,\\\n\"]|,(?! [A-Za-z_]+=))*"
     rb"|, metadata=\{.*|\n#loc.*|\n at #loc.*|^#loc.*"
     rb'| "[^"\n]{0,300}"(?:\(#loc\d*\))?(?=[,)\n])| \[(?:#loc[^\]\n]{0,300}|unknown)\]'

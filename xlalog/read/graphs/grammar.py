@@ -12,12 +12,13 @@ from lark.exceptions import LarkError
 
 from xlalog.model.errors import LimitError, ParseError
 from xlalog.model.graph import Frame, Shape, Stack
+from xlalog.model.patterns import regex
 from xlalog.model.wording import shorten
 from xlalog.read import limits
 
 T = TypeVar("T")
 _REMEMBERED = 100_000
-_TERMINAL = re.compile(r"(?<!\?P)<([A-Z_]+)>")
+_TERMINAL = regex(r"(?<!\?P)<([A-Z_]+)>")
 
 
 def grammar_path(name: str) -> str:

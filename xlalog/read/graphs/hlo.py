@@ -14,16 +14,17 @@ from typing import Any, NamedTuple
 
 from xlalog.model.errors import ParseError
 from xlalog.model.graph import Graph, Node, Operand, Shape, Stack
+from xlalog.model.patterns import regex
 from xlalog.read.graphs.grammar import Grammar, Memo, ShapeBuilder, source_frames
 from xlalog.read.graphs.hlo_header import described_by
 from xlalog.read.graphs.hlo_stacks import HEADINGS, ROW_START, Row, read_stacks
 
-_HEADER = re.compile(r"\s*HloModule .*")
-_DIGITS = re.compile(r"[0-9]+")
-_SERIAL = re.compile(r"%|\.[0-9]+")
-_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
+_HEADER = regex(r"\s*HloModule .*")
+_DIGITS = regex(r"[0-9]+")
+_SERIAL = regex(r"%|\.[0-9]+")
+_ESCAPE = regex(rb"\\([0-3][0-7]{2}|.)")
 # An instruction's name ends in a serial number, unlike most of what a job prints with ` = `.
-_NUMBERED_NAME = re.compile(r"\S{1,200}(?: \S{1,200})?\.[0-9]+ = ")
+_NUMBERED_NAME = regex(r"\S{1,200}(?: \S{1,200})?\.[0-9]+ = ")
 
 # Attributes that name other computations, whose serial numbers shift with unrelated edits.
 _COMPUTATIONS = frozenset(

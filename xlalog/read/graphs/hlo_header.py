@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 
 from xlalog.model.errors import ParseError
 from xlalog.model.graph import Graph, Shape
+from xlalog.model.patterns import regex
 
-_DONATED = re.compile(r"\(([0-9]{1,9}), \{([0-9]{0,9})[0-9,]*\}(?:, \w+-alias)?\)")
-_LAYOUTS = re.compile(r"(.*?)->(.*?)(?:, [a-z_]+=|$)")
-_ARRAY = re.compile(r"\b[a-z][a-z0-9]{0,15}\[[^\]]{0,200}\](?:\{[^{}]{0,200}\})?")
+_DONATED = regex(r"\(([0-9]{1,9}), \{([0-9]{0,9})[0-9,]*\}(?:, \w+-alias)?\)")
+_LAYOUTS = regex(r"(.*?)->(.*?)(?:, [a-z_]+=|$)")
+_ARRAY = regex(r"\b[a-z][a-z0-9]{0,15}\[[^\]]{0,200}\](?:\{[^{}]{0,200}\})?")
 
 
 def described_by(graph: Graph, header: str, shapes: Mapping[str, Shape]) -> Graph:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from xlalog.model.errors import ParseError
 from xlalog.model.graph import Frame, Stack
+from xlalog.model.patterns import regex
 from xlalog.read import limits
 
 HEADINGS = ("FileNames", "FunctionNames", "FileLocations", "StackFrames")
-ROW_START = re.compile(r'[0-9]{1,9} ["{]')
+ROW_START = regex(r'[0-9]{1,9} ["{]')
 
 
 class Row(NamedTuple):

@@ -14,27 +14,28 @@ from typing import NamedTuple
 
 from xlalog.model.errors import ParseError
 from xlalog.model.graph import Assignment, Buffer, Graph, Shape
+from xlalog.model.patterns import regex
 from xlalog.read.graphs import hlo
 
-START = re.compile(
+START = regex(
     rb"BufferAssignment:\s+allocation |Total bytes used: .{1,50}\s+Allocations sorted"
     rb"|Memory Space: .{1,50}\(color=[0-9]+\)\s+Total bytes: "
 )
 
 # Newer reports give a total for each memory, and no list of allocations.
-_TOTAL = re.compile(r"(?:^Total bytes used|\(color=0\)\nTotal bytes): ([0-9]{1,18})", re.MULTILINE)
-_ALLOCATION = re.compile(
+_TOTAL = regex(r"(?:^Total bytes used|\(color=0\)\nTotal bytes): ([0-9]{1,18})", re.MULTILINE)
+_ALLOCATION = regex(
     r"allocation ([0-9]{1,9}): (?:0x\w{1,16}, )?size ([0-9]{1,18}(?:\.[0-9]{1,9})?)([KMGTP]?)(.*)"
 )
-_VALUE = re.compile(
+_VALUE = regex(
     r" value: <([0-9]{1,18}) ([^\s{>]{1,500})(?:\{([0-9,]*)\})?[^>]{0,50}> "
     r"\(size=([0-9]{1,18}),offset=([0-9]{1,18})\): (.*)"
 )
-_ELSEWHERE = re.compile(r", (?:color [1-9]|constant|thread-local)")
-_PARAMETER = re.compile(r"parameter ([0-9]{1,6})(?:.*ShapeIndex \{([0-9]{1,6}))?")
-_SHAPE = re.compile(r"\|([^|]*)\|")
-_INSTRUCTION = re.compile(r"^ from instruction: ?(.*)", re.MULTILINE)
-_LIVE = re.compile(r"^    ([^\s{]+)\{([0-9,]*)\}:([0-9]{1,7})-([0-9]{1,7})$", re.MULTILINE)
+_ELSEWHERE = regex(r", (?:color [1-9]|constant|thread-local)")
+_PARAMETER = regex(r"parameter ([0-9]{1,6})(?:.*ShapeIndex \{([0-9]{1,6}))?")
+_SHAPE = regex(r"\|([^|]*)\|")
+_INSTRUCTION = regex(r"^ from instruction: ?(.*)", re.MULTILINE)
+_LIVE = regex(r"^    ([^\s{]+)\{([0-9,]*)\}:([0-9]{1,7})-([0-9]{1,7})$", re.MULTILINE)
 
 
 class _Value(NamedTuple):

@@ -10,6 +10,7 @@ from typing import Any
 
 from xlalog.model.errors import ParseError
 from xlalog.model.graph import LARGE_CONSTANT, Frame, Shape, Stack
+from xlalog.model.paths import is_ours, job_frames
 from xlalog.read import limits
 from xlalog.read.graphs.grammar import source_frames
 from xlalog.store.hlo_schema import DTYPES, text_of
@@ -162,4 +163,4 @@ def _stacks(index: Any) -> list[Stack]:
             stacks.append(stack[: limits.STACK_FRAMES])
     except IndexError:
         raise ParseError("an HLO proto with a damaged table of stack frames") from None
-    return stacks
+    return list(map(job_frames, stacks)) if any(map(is_ours, files)) else stacks

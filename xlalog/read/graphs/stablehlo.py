@@ -13,17 +13,18 @@ from lark import Transformer
 
 from xlalog.model.errors import ParseError
 from xlalog.model.graph import Graph, Node, Operand, Shape, Stack
+from xlalog.model.patterns import regex
 from xlalog.read import limits
 from xlalog.read.graphs.grammar import Grammar, source_frames, tuple_shape
 
 _STRING = r'"(?:[^"\\]|\\.){0,2000}"'
-_TRAILING_LOCATION = re.compile(rf" ({_STRING}(?:\(#loc\d*\))?|\[[#\w, ]{{0,2000}}\]|#loc\d*)$")
-_DEFINITION = re.compile(r"(#loc\d*) = ")
-_OPERATION = re.compile(r'(%[^=]+) = "?([\w.]+)"?')
-_VALUE = re.compile(r"(%\w+)(?:#(\d{1,9}))?")
-_DONATED = re.compile(r"aliasing_output|buffer_donor = true")
-_ARGUMENT = re.compile(r"(%\w+): ")
-_HEX_ESCAPE = re.compile(rb"\\([0-9A-F]{2}|.)")
+_TRAILING_LOCATION = regex(rf" ({_STRING}(?:\(#loc\d*\))?|\[[#\w, ]{{0,2000}}\]|#loc\d*)$")
+_DEFINITION = regex(r"(#loc\d*) = ")
+_OPERATION = regex(r'(%[^=]+) = "?([\w.]+)"?')
+_VALUE = regex(r"(%\w+)(?:#(\d{1,9}))?")
+_DONATED = regex(r"aliasing_output|buffer_donor = true")
+_ARGUMENT = regex(r"(%\w+): ")
+_HEX_ESCAPE = regex(rb"\\([0-9A-F]{2}|.)")
 _INSIDE = ("%", "}", "^", '"', "return", "func.", "stablehlo.", "mhlo.", "reducer", "cond", "sdy.")
 _ELEMENTS = {"i1": "pred", "complex<f32>": "c64", "complex<f64>": "c128"}
 

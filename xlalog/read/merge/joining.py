@@ -7,16 +7,16 @@ backward pass. So dumps give the events, and blocks say which compiled and add w
 
 from __future__ import annotations
 
-import re
 from array import array
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 
+from xlalog.model.patterns import regex
 from xlalog.model.run import Event
 from xlalog.model.terms import Cause
 from xlalog.read.records import Entry, FileSummary, Log
 
-_PART = re.compile(r"analysis-([0-9]{1,9})\.part")
+_PART = regex(r"analysis-([0-9]{1,9})\.part")
 _RUNS = ("execute", "replay")
 
 

@@ -7,10 +7,10 @@ against the graph's numbers of inputs and outputs.
 from __future__ import annotations
 
 import bisect
-import re
 from collections.abc import Iterable, Mapping
 
 from xlalog.model.errors import InputError
+from xlalog.model.patterns import regex
 from xlalog.model.run import GraphRecord
 from xlalog.read.graphs.forms import digest
 from xlalog.read.records import Module
@@ -21,8 +21,8 @@ _LOOK_AHEAD = 16
 _CLOCK_SLACK = 0.01
 """Seconds by which a file's stamp may precede the start of its compile, as we compute that."""
 
-_NAME = re.compile(r"module_[0-9]+\.(.*?)(?:\.cl_[0-9]+)?\.\w*(?:before|after)_optimizations")
-_JAX_NAME = re.compile(r"(?:p?jit|pmap)_")
+_NAME = regex(r"module_[0-9]+\.(.*?)(?:\.cl_[0-9]+)?\.\w*(?:before|after)_optimizations")
+_JAX_NAME = regex(r"(?:p?jit|pmap)_")
 
 
 def file_name(module: Module) -> str:

@@ -7,18 +7,19 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from xlalog.model.patterns import regex
 from xlalog.read.records import FileSummary, Stream
 
 _TAGGED = [
-    re.compile(pattern, re.IGNORECASE)
+    regex(pattern, re.IGNORECASE)
     for pattern in (
         r"(?<!local[ _])(?<!local)rank\D{0,2}([0-9]{1,9})",
         r"\[[0-9]+,([0-9]{1,9})\]",
         r"^\W*(?:default|worker|proc(?:ess)?|replica|task|local.?rank|xla|tpu|gpu)?\W*([0-9]{1,9})\W*$",
     )
 ]
-_SUFFIX = re.compile(r"\.([0-9]{1,9})(?:\.(?:gz|xz|zst|bz2))?$")
-_IN_NAME = re.compile(r"(?:rank|worker|host|node|replica)[-_.]?([0-9]{1,9})", re.IGNORECASE)
+_SUFFIX = regex(r"\.([0-9]{1,9})(?:\.(?:gz|xz|zst|bz2))?$")
+_IN_NAME = regex(r"(?:rank|worker|host|node|replica)[-_.]?([0-9]{1,9})", re.IGNORECASE)
 
 
 def rank_of_tag(tag: str) -> str:

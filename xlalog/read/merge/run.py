@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from xlalog.model.crash import Crash
 from xlalog.model.graph import Stack
 from xlalog.model.metrics import Series, Symptom
+from xlalog.model.patterns import regex
 from xlalog.model.run import (
     SCALAR_READ,
     Fallback,
@@ -33,7 +33,7 @@ from xlalog.read.torch_xla.profiler import keep_worst
 from xlalog.read.torch_xla.totals import totals
 
 _MOST_EXCERPTS = 1000
-_PACKED = re.compile(r"\.(?:gz|xz|zst|bz2|zip|tar|tgz)(?=/|$)")
+_PACKED = regex(r"\.(?:gz|xz|zst|bz2|zip|tar|tgz)(?=/|$)")
 
 
 class Graphs(dict[str, GraphRecord]):

@@ -15,13 +15,14 @@ from typing import Any, NamedTuple
 from xlalog.model.device_time import Chip, Profile, ProfiledOp
 from xlalog.model.errors import InputError
 from xlalog.model.graph import Frame, Stack
+from xlalog.model.patterns import regex
 from xlalog.store.hlo_schema import text_of
 from xlalog.store.xplane_schema import message_class
 
-_NAME = re.compile(r"\.xplane\.pb(?:\.\w+)?$")
-_FIRST_PLANE = re.compile(rb"\x0a.{1,5}?(?:\x08.{1,10}?)?\x12.(?:/host:|/device:)", re.DOTALL)
-_PROGRAM_ID = re.compile(r"\((\d{1,20})\)$")
-_SOURCE_LINE = re.compile(r"^(.+?):(\d{1,9})(?::-?\d+)?$", re.MULTILINE)
+_NAME = regex(r"\.xplane\.pb(?:\.\w+)?$")
+_FIRST_PLANE = regex(rb"\x0a.{1,5}?(?:\x08.{1,10}?)?\x12.(?:/host:|/device:)", re.DOTALL)
+_PROGRAM_ID = regex(r"\((\d{1,20})\)$")
+_SOURCE_LINE = regex(r"^(.+?):(\d{1,9})(?::-?\d+)?$", re.MULTILINE)
 _MAIN_MEMORY = 1
 _PICOSECOND = 1e-12
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Iterable, Iterator
+
+from xlalog.model.patterns import regex
 
 # No terminal program prints these, as it may a bell, a backspace or an escape.
 _FRAMING = bytes([*range(1, 7), *range(16, 27), *range(28, 32)])
-_SEPARATOR = re.compile(rb"([\x01-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f])")
+_SEPARATOR = regex(rb"([\x01-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f])")
 _SIGNS_OF_A_LOG = (
     *(b"Analysis: ", b"TotalSamples: ", b"TensorsGraphInfo:", b"Traceback (most recent"),
     *(b"RuntimeError: ", b"Check failed: ", b"Bad StatusOr access", b":W&B"),
 )
-_IS_TEXT = re.compile(rb"\S +\S|[:}\]]\r?\n")
+_IS_TEXT = regex(rb"\S +\S|[:}\]]\r?\n")
 _SAMPLE_BYTES = 8192
 
 

@@ -8,7 +8,6 @@ A tag is the part of a prefix that says which rank wrote the line.
 from __future__ import annotations
 
 import itertools
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from operator import getitem
@@ -16,21 +15,22 @@ from typing import Any, NamedTuple
 
 from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
+from xlalog.model.patterns import regex
 from xlalog.read import limits
 from xlalog.read.records import FileSummary
 from xlalog.read.text import prefixes
 from xlalog.read.text.anchors import Anchors
 from xlalog.read.text.prefixes import Decorations
 
-ANSI = re.compile(rb"\x1b(?:\[[0-9;?]{0,40}[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)")
+ANSI = regex(rb"\x1b(?:\[[0-9;?]{0,40}[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)")
 # What is left of a colour code when a browser or an editor drops or replaces its escape byte.
-_ANSI_REMAINS = re.compile(rb"(?:\xe2\x90\x9b|\^\[)?\[[0-9]{1,3}(?:;[0-9]{1,3}){0,4}m")
+_ANSI_REMAINS = regex(rb"(?:\xe2\x90\x9b|\^\[)?\[[0-9]{1,3}(?:;[0-9]{1,3}){0,4}m")
 _RESET_REMAINS = BytesAhoCorasick([b"[%dm" % code for code in range(10)], MatchKind.LeftmostFirst)
 ZERO_DIGITS = bytes.maketrans(b"123456789", b"000000000")
-_OPENS_A_RECORD = re.compile(
+_OPENS_A_RECORD = regex(
     rb"(?:Metric: |Counter: |Traceback |IR \{|HloModule |\[[A-Z]|#loc|module @)|.{0,30}Analysis: ="
 )
-_LOG_PREFIX = re.compile(rb"([IWE])(?:\d{4} [\d:.]+)? +(\d+) +[\w./\-]+\.(?:cc|cpp|h):\d+\]")
+_LOG_PREFIX = regex(rb"([IWE])(?:\d{4} [\d:.]+)? +(\d+) +[\w./\-]+\.(?:cc|cpp|h):\d+\]")
 _NO_ERROR = b"-"
 _part: Callable[[bytes, slice], Any] = getitem
 _RAY_NOTICE = "Ray dropped repeated lines, so counts are low. Set RAY_DEDUP_LOGS=0."

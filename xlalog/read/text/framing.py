@@ -7,10 +7,10 @@ into. The patterns here only say where to cut: what a record means is for its re
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 
 from xlalog.model.errors import LimitError
+from xlalog.model.patterns import regex
 from xlalog.read import limits
 
 SECTION, BLOCK, TRACKED, REPORT, BARE_GRAPH = 1, 2, 3, 4, 5
@@ -24,11 +24,11 @@ _START = (
     r"|(IR \{\n|ENTRY .{1,100000}\{\n)"
 )
 _ENDINGS = {BLOCK: b"==========\n", TRACKED: b"\n*** End stack trace ***\n", REPORT: b"\n\n"}
-_UNINDENTED = re.compile(rb"\n[^ ]")
+_UNINDENTED = regex(rb"\n[^ ]")
 _GRAPH_ENDINGS = {SECTION: b"\n## ", BARE_GRAPH: b"\n}"}
-_AT = re.compile(rf"\n{{0,8}}(?:{_START})".encode())
+_AT = regex(rf"\n{{0,8}}(?:{_START})".encode())
 # Looking at the first letter spares most lines the alternatives.
-_NEXT = re.compile(rf"\n(?=[\[UPCEMI])(?:{_START})".encode())
+_NEXT = regex(rf"\n(?=[\[UPCEMI])(?:{_START})".encode())
 _INCOMPLETE, _BROKEN = -1, -2
 _HEADER_BYTES = limits.MIB
 _LARGE_GRAPH = limits.MIB

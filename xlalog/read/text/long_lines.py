@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 
+from xlalog.model.patterns import regex
 from xlalog.read import limits
 from xlalog.read.records import FileSummary
 from xlalog.read.text.cleanup import ANSI, ZERO_DIGITS
 from xlalog.read.text.prefixes import is_only_a_bar
 
 _WORTH_SHORTENING = 64 * 1024
-_MOVES_LEFT = re.compile(rb"\x08|\x1b\[[0-9]{0,4}[DG]")
+_MOVES_LEFT = regex(rb"\x08|\x1b\[[0-9]{0,4}[DG]")
 
 
 def shortened(chunks: Iterable[bytes], summary: FileSummary) -> Iterator[bytes]:

@@ -8,6 +8,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from xlalog.model.patterns import regex
 from xlalog.read.files.decode import whole
 
 # The runtime and Python always print the second of each pair on the line after the first.
@@ -25,7 +26,7 @@ _NEIGHBOURS = [
 ]
 _LOOKED_BEHIND = 400
 _MOST_COUNTED = 40
-_STAMP = re.compile(
+_STAMP = regex(
     rb"(?m)^\[?(?:(\d{4}-\d\d-\d\d)[T ]|\w{3} \d\d?, \d{4}, )(\d\d?):(\d\d:\d\d(?:[.,]\d+)?)"
 )
 _SAMPLE_BYTES = 16_384

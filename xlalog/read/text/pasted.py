@@ -1,18 +1,18 @@
 """Undoes what Markdown and copying do within a line: emphasis, links, and lost line breaks."""
 
-import re
+from xlalog.model.patterns import regex
 
-_LINK = re.compile(r"^\[([^\]]{1,500})\]\(https?://[^)]{0,500}\)")
-_ESCAPE = re.compile(r"\\([*\[\]])|^\\(?=\d)")
-_BOLD = re.compile(r"(?<![\w*(])\*\*(?=[^\s*])([^*]{1,2000})(?<=\S)\*\*(?![\w*])")
-_HEADING = re.compile(r"^#{1,6} (?=[\w.]{1,100}(?:Error|Exception)\b)")
-_QUOTED = re.compile(r"Metric: |Counter: |IR \{\\n|HloModule |Analysis: =")
+_LINK = regex(r"^\[([^\]]{1,500})\]\(https?://[^)]{0,500}\)")
+_ESCAPE = regex(r"\\([*\[\]])|^\\(?=\d)")
+_BOLD = regex(r"(?<![\w*(])\*\*(?=[^\s*])([^*]{1,2000})(?<=\S)\*\*(?![\w*])")
+_HEADING = regex(r"^#{1,6} (?=[\w.]{1,100}(?:Error|Exception)\b)")
+_QUOTED = regex(r"Metric: |Counter: |IR \{\\n|HloModule |Analysis: =")
 _ERROR = r"[\w.]{0,100}(?:Error|Exception): "
-_STARTS_WITH_ERROR = re.compile(rf"(?:E +)?{_ERROR}")
+_STARTS_WITH_ERROR = regex(rf"(?:E +)?{_ERROR}")
 
 # A line that holds both clues has lost its breaks, which go back before each match.
 _JOINED = [
-    (first, second, re.compile(breaks))
+    (first, second, regex(breaks))
     for first, second, breaks in (
         (
             ("Metric: ", "Counter: "),
@@ -29,7 +29,7 @@ _JOINED = [
         (('File "',), (' File "',), r' (?=File "[^"]{1,500}", line \d)'),
     )
 ]
-_BEFORE_ERROR = re.compile(rf"(?:(?<=[:(`])|(?<=[:()]) )(?={_ERROR})")
+_BEFORE_ERROR = regex(rf"(?:(?<=[:(`])|(?<=[:()]) )(?={_ERROR})")
 _MARKS = ("[", "\\", "IR {", "'", "**")
 # What is removed from a line can stand in the middle of a reader's anchor.
 ANCHORS = ("**", "\\*", "\\[", "\\]", "](http")

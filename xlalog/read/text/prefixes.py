@@ -8,6 +8,7 @@ import functools
 import re
 from typing import NamedTuple
 
+from xlalog.model.patterns import regex
 from xlalog.read.text.framing import TAGS
 
 _CLOCK = r"00:00:00(?:[.,]0+)?"
@@ -49,19 +50,17 @@ _IDENTITY = "|".join(
         r"\([^()]{0,80}pid=0+[^()]{0,80}\)|\[pod/[^\]]{1,200}\]",
     ]
 )
-_PIECE = re.compile(
+_PIECE = regex(
     rf"[ \t]*(?:(?P<tags>{_IDENTITY})|(?P<native>{_NATIVE_LOG})|{_PLAIN})[ \t]?".encode()
 )
-_ONLY_A_BAR = re.compile(rf"\s*(?:.{{0,80}}?{_BAR})?\s*".encode())
-_TRAILER = re.compile(
-    rf"(?:`+|</(?:pre|code)>| \[repeated 0+x across cluster\].*| {_BAR})$".encode()
-)
-_RANK_TAG = re.compile(
+_ONLY_A_BAR = regex(rf"\s*(?:.{{0,80}}?{_BAR})?\s*".encode())
+_TRAILER = regex(rf"(?:`+|</(?:pre|code)>| \[repeated 0+x across cluster\].*| {_BAR})$".encode())
+_RANK_TAG = regex(
     rf"(?<![a-z])(?:{_RANK_WORD}|pod|pid|tpu|xla|gpu|device|w)[-_ =:]{{0,2}}0+".encode()
     + rb"|0+\.0+\.0+\.0+",
     re.IGNORECASE,
 )
-_A_NAME = re.compile(rb" *\[?[A-Za-z][\w.\-@/]{0,100}(?:\[0+\])?(?:\]:?| *[:|])")
+_A_NAME = regex(rb" *\[?[A-Za-z][\w.\-@/]{0,100}(?:\[0+\])?(?:\]:?| *[:|])")
 
 # Text that only torch_xla or a traceback starts a line with. _WHOLE_LINES end it too.
 _WHOLE_LINES = (
@@ -76,7 +75,7 @@ _LINE_STARTS = (
     r"(?:Unexpected |Post )?(?:Execution|Compilation) Analysis:|HloModule \w|ENTRY %?\w"
     r"|%0+ = \(?[a-z]+0*\[|Total hbm usage|Program hbm requirement|Unpadded size:"
 )
-_KNOWN_TEXT = re.compile(rf"(?P<whole>{_WHOLE_LINES})|{_LINE_STARTS}".encode())
+_KNOWN_TEXT = regex(rf"(?P<whole>{_WHOLE_LINES})|{_LINE_STARTS}".encode())
 # Decorations are learned only from lines with an anchor. These known lines have no other one.
 ANCHORS = (
     *(" stack trace ***", "C++ Frames:", "Unlowered Op:", "Total hbm usage", "Program hbm req"),

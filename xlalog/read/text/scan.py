@@ -14,10 +14,10 @@ from __future__ import annotations
 import bisect
 import functools
 import itertools
-import re
 from collections import deque
 from collections.abc import Iterable, Sequence
 
+from xlalog.model.patterns import regex
 from xlalog.read import limits
 from xlalog.read.crashes.reader import CrashReader
 from xlalog.read.dynamo.logs import DynamoReader
@@ -56,7 +56,7 @@ _INTACT = {
     framing.REPORT: MetricsReader,
 }
 _TAIL_BYTES = 256 * 1024
-_NOT_FINITE = re.compile(rb"=(?:nan|-?inf)")
+_NOT_FINITE = regex(rb"=(?:nan|-?inf)")
 _NEAR = 4
 """Anchors no more than this many lines apart are cleaned together."""
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
-
 from xlalog.model.errors import LimitError
 from xlalog.model.graph import Frame
+from xlalog.model.patterns import regex
 from xlalog.model.run import GraphRecord
 from xlalog.model.terms import Cause
 from xlalog.read import limits
@@ -17,9 +16,9 @@ from xlalog.read.torch_xla import syntax
 from xlalog.read.torch_xla.triggers import cause_of_stack, is_dynamo_compile
 
 _LAST_HASH = r"\n<_GRAPH_HASH>(<HASH>)\n+<_END>"
-_ELLIPSIS = re.compile(r"[(\[<]?(?:\.{3,}|…+)[)\]>]?")
-_MARKED_NODE = re.compile(r"[-+<!] *%[\w.\-]+ = ")
-_UNINDENTED = re.compile(rb"\n(?!  )")
+_ELLIPSIS = regex(r"[(\[<]?(?:\.{3,}|…+)[)\]>]?")
+_MARKED_NODE = regex(r"[-+<!] *%[\w.\-]+ = ")
+_UNINDENTED = regex(rb"\n(?!  )")
 _BEGIN, _END = b"## BEGIN_GRAPH\n", b"## END_GRAPH\n"
 _WORTH_A_SHORTCUT = 16_384
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import re
-
+from xlalog.model.patterns import regex
 from xlalog.read.records import Entry, FileSummary, Stream
 from xlalog.read.text.reader import Reader
 
-_MESSAGE = re.compile(
+_MESSAGE = regex(
     r"(Compiling|Executing)(?: Dynamo)? IR(?: sharded)? graph hash ([0-9a-f]{1,32}) on "
 )
-_EPOCH = re.compile(r"00:00:(\d{10}\.\d{1,9})")
-_CLOCK = re.compile(r"(\d\d):(\d\d):(\d\d\.\d{1,9})")
+_EPOCH = regex(r"00:00:(\d{10}\.\d{1,9})")
+_CLOCK = regex(r"(\d\d):(\d\d):(\d\d\.\d{1,9})")
 
 
 def _seconds(prefix: str) -> float | None:

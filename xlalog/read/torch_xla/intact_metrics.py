@@ -6,15 +6,15 @@ A metrics file has a report of some 400 lines for every step, and only the last 
 from __future__ import annotations
 
 import functools
-import re
 from typing import NamedTuple
 
 from xlalog.model.metrics import Metric
+from xlalog.model.patterns import regex
 from xlalog.read.records import MetricsReport
 from xlalog.read.torch_xla.totals import COMPILES, RUNNING, is_fallback
 from xlalog.read.torch_xla.units import parse_time
 
-_STEP = re.compile(rb"\[MetricsData; step=([0-9]{1,12})\]\n")
+_STEP = regex(rb"\[MetricsData; step=([0-9]{1,12})\]\n")
 _NAME = rb"[A-Za-z_][A-Za-z0-9_:.\-]{0,200}"
 _COUNT = rb"[0-9]{1,18}"
 # An empty alternative is much quicker than `?` on a group.
@@ -23,8 +23,8 @@ _TIME += rb"(?:[0-9]{3,4}ms|)[0-9]{3,4}\.[0-9]{3}us"
 _TOTAL = _TIME + rb"|[0-9]{1,30}\.[0-9]{2}(?:[KMGTP]?B|)"
 _STATISTICS = rb"(?:  ValueRate: .*\n  Rate: .*\n|)(?:  Percentiles: .*\n|)"
 _METRIC = rb"Metric: (%b)\n  TotalSamples: %b\n  Accumulator: (?:%b)\n" % (_NAME, _COUNT, _TOTAL)
-_ITEM = re.compile(rb"%b%b|Counter: (%b)\n  Value: %b\n" % (_METRIC, _STATISTICS, _NAME, _COUNT))
-_NUMBERS = re.compile(rb"\n  \w+: (\S+)\n(?:  Accumulator: (\S+))?")
+_ITEM = regex(rb"%b%b|Counter: (%b)\n  Value: %b\n" % (_METRIC, _STATISTICS, _NAME, _COUNT))
+_NUMBERS = regex(rb"\n  \w+: (\S+)\n(?:  Accumulator: (\S+))?")
 
 
 class Layout(NamedTuple):

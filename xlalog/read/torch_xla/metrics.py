@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import bisect
 import math
-import re
 
 from xlalog.model.metrics import Metric
+from xlalog.model.patterns import regex
 from xlalog.read.records import FileSummary, MetricsReport, Stream
 from xlalog.read.text.reader import Reader
 from xlalog.read.torch_xla.intact_metrics import IntactReport, intact_report
 from xlalog.read.torch_xla.totals import DEVICE_READS, RUNNING, is_fallback, samples
 from xlalog.read.torch_xla.units import parse_value
 
-_HEADING = re.compile(r"(Metric|Counter): +([A-Za-z_][\w:.\-]{0,200})(?:$| +(?:<[-=]|#|\(|←))")
-_STEP = re.compile(r"\[MetricsData; step=([0-9]{1,12})\]")
-_FIELD = re.compile(
-    r"(TotalSamples|Accumulator|Counter|Value|Percentiles|ValueRate|Rate|Mean|StdDev):"
-)
-_INTEGER = re.compile(r" *(-?[0-9]{1,18})(?![0-9.])")
+_HEADING = regex(r"(Metric|Counter): +([A-Za-z_][\w:.\-]{0,200})(?:$| +(?:<[-=]|#|\(|←))")
+_STEP = regex(r"\[MetricsData; step=([0-9]{1,12})\]")
+_FIELD = regex(r"(TotalSamples|Accumulator|Counter|Value|Percentiles|ValueRate|Rate|Mean|StdDev):")
+_INTEGER = regex(r" *(-?[0-9]{1,18})(?![0-9.])")
 _ROUNDING = 0.001
 _POINTS = 512
 """As many as a chart can show."""

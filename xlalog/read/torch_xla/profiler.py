@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import re
-
 from xlalog.model.metrics import Symptom
+from xlalog.model.patterns import regex
 from xlalog.read.text.reader import Reader
 from xlalog.read.torch_xla.totals import is_fallback
 from xlalog.read.torch_xla.units import parse_time
 
-_FREQUENT = re.compile(
+_FREQUENT = regex(
     r"(CompileTime|TransferFrom(?:Server|Device)Time)\W{1,4}too frequent\W{1,5}"
     r"([0-9]{1,12})\D{1,24}([0-9]{1,12})\W{1,3}steps"
 )
-_SLOW = re.compile(r"(CompileTime|ExecuteTime) too slow\W{1,5}longest instance took +([\w.]{1,40})")
-_OP = re.compile(r"[A-Za-z_]\w*::[A-Za-z0-9_]+(?:\.[A-Za-z0-9_]+)?")
-_NOT_LOWERED = re.compile(r"(?:[Oo]p\(s\) not lowered|[Oo]ps not lowered(?=\W{0,2}:))\W{0,6}")
-_OPS = re.compile(r"(?:\w{1,80}::[\w.]+[\s,*`]*(?:and )?)+")
+_SLOW = regex(r"(CompileTime|ExecuteTime) too slow\W{1,5}longest instance took +([\w.]{1,40})")
+_OP = regex(r"[A-Za-z_]\w*::[A-Za-z0-9_]+(?:\.[A-Za-z0-9_]+)?")
+_NOT_LOWERED = regex(r"(?:[Oo]p\(s\) not lowered|[Oo]ps not lowered(?=\W{0,2}:))\W{0,6}")
+_OPS = regex(r"(?:\w{1,80}::[\w.]+[\s,*`]*(?:and )?)+")
 
 
 class ProfilerReader(Reader):

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import re
-
 from xlalog.model.graph import Frame, Stack
+from xlalog.model.patterns import regex
 from xlalog.read.records import FileSummary, Stream
 from xlalog.read.text.reader import Reader, clean_lines
 from xlalog.read.torch_xla.syntax import frame_line
 
-_TAG = re.compile(r"\[TAG (\S{1,200}) From Thread [0-9]+\]$")
-_ENTRY = re.compile(r"FRAME \(count=([0-9]{1,12})\):$")
-_UNLOWERED = re.compile(r'Unlowered Op: "?([\w:.]{1,200})')
-_NATIVE_OP = re.compile(r"at::_ops::(\w{1,200})")
+_TAG = regex(r"\[TAG (\S{1,200}) From Thread [0-9]+\]$")
+_ENTRY = regex(r"FRAME \(count=([0-9]{1,12})\):$")
+_UNLOWERED = regex(r'Unlowered Op: "?([\w:.]{1,200})')
+_NATIVE_OP = regex(r"at::_ops::(\w{1,200})")
 _GENERIC_TAGS = ("xla_fallback", "xla_cpu_fallback")
 
 # C++ joins an op and its overload with `_`: isin_Tensor_Tensor is aten::isin.Tensor_Tensor.
-_OVERLOAD = re.compile(
+_OVERLOAD = regex(
     r"(?<=.)_((?:[A-Z]|(?:out|self|vec|dim|grad_input|stable|values|int|bin_ct)$|dim_[A-Za-z]).*)"
 )
 

@@ -1,14 +1,15 @@
 """Times, sizes and plain numbers, as the runtime's metrics print them."""
 
 import math
-import re
 
-_TIME = re.compile(
+from xlalog.model.patterns import regex
+
+_TIME = regex(
     r"(?:(\d{1,6})d)?(?:(\d{1,6})h)?(?:(\d{1,6})m(?!s))?(?:(\d{1,6})s)?(?:(\d{1,6})ms)?"
     r"(?:(\d{1,6}(?:\.\d{1,9})?)us)?"
 )
 _UNITS = (86400.0, 3600.0, 60.0, 1.0, 0.001)
-_AMOUNT = re.compile(r"(-?\d{1,30}(?:\.\d{1,30})?(?:e[+-]?\d{1,2})?|-?nan|inf)([KMGTP]?B)?")
+_AMOUNT = regex(r"(-?\d{1,30}(?:\.\d{1,30})?(?:e[+-]?\d{1,2})?|-?nan|inf)([KMGTP]?B)?")
 
 
 def parse_time(text: str) -> float | None:
