@@ -6,10 +6,16 @@ import pytest
 from support import FIXTURES, analyze_text, ir, logs, section
 
 import xlalog
+from xlalog.analysis.findings.memory_growth.finder import GROWTH_BYTES_PER_STEP
 from xlalog.analysis.forward_lines import attributions
 from xlalog.analysis.memory.peak import Held, Peak
-from xlalog.analysis.roots.memory import cures_for
-from xlalog.analysis.thresholds import memory as thresholds
+from xlalog.analysis.roots.memory import (
+    DOMINANT_PART_SHARE,
+    DOMINANT_TENSOR_SHARE,
+    PADDING_SHARE,
+    SMALL_REQUEST_SHARE,
+    cures_for,
+)
 from xlalog.analysis.wording import advice_for
 from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Shape
@@ -98,9 +104,9 @@ def peak_with(part, share, pieces):
 @pytest.mark.parametrize(
     ("part", "share", "pieces", "words"),
     [
-        ("temporaries", thresholds.DOMINANT_TENSOR_SHARE, 1, "Make uint8[210, 0] smaller"),
-        ("weights", thresholds.DOMINANT_PART_SHARE, 10, "Shard them"),
-        ("outputs", thresholds.DOMINANT_PART_SHARE, 10, "still holds at the sync"),
+        ("temporaries", DOMINANT_TENSOR_SHARE, 1, "Make uint8[210, 0] smaller"),
+        ("weights", DOMINANT_PART_SHARE, 10, "Shard them"),
+        ("outputs", DOMINANT_PART_SHARE, 10, "still holds at the sync"),
     ],
 )
 def test_the_cure_follows_what_takes_the_memory(part, share, pieces, words):
@@ -110,7 +116,7 @@ def test_the_cure_follows_what_takes_the_memory(part, share, pieces, words):
 
 @pytest.mark.parametrize(("more", "words"), [(0, "use_reentrant"), (-1, "Live tensors")])
 def test_a_small_request_fails_only_on_a_full_device(more, words):
-    needed = round(1000 * thresholds.SMALL_REQUEST_SHARE) + more
+    needed = round(1000 * SMALL_REQUEST_SHARE) + more
     assert words in cure(Memory("run", "hbm", needed, 5), peak_with("inputs", 0.1, 1))
 
 
@@ -121,7 +127,7 @@ def test_fragmentation(available, is_fragmented):
 
 @pytest.mark.parametrize("less", [0, 1])
 def test_padding_is_named_when_it_would_matter(less):
-    waste = round(100 * thresholds.PADDING_SHARE) - less
+    waste = round(100 * PADDING_SHARE) - less
     report = Memory("compile", "hbm", 1100, 1000, (), (Allocation(500, "f32[1]", 500 - waste),))
     assert cure(report, None).startswith("Padding wastes") == (not less)
 
@@ -138,7 +144,7 @@ def growth_findings(rate, pile=(), **state):
 
 
 def test_the_rate_of_growth():
-    rate = thresholds.GROWTH_BYTES_PER_STEP
+    rate = GROWTH_BYTES_PER_STEP
     assert growth_findings(rate) == [
         "float32[65536] tensors pile up in `kept`: 256.00 KiB more every step."
     ]

@@ -6,7 +6,10 @@ import pytest
 from support import SITE, SYNC, ir, section, step_graph, user
 
 import xlalog
-from xlalog.analysis.thresholds import time as limits
+from xlalog.analysis.gates import LEAST_MEMORY_RISE, LEAST_SLOWDOWN
+from xlalog.analysis.time.breakdown import ONE_LINE_SHARE
+from xlalog.analysis.time.phases import SAMPLES_PER_VISIT
+from xlalog.analysis.time.whole_run import OTHER_WORK_SHARE
 from xlalog.capture.probe.watchers.steps import syntax
 from xlalog.model.device_time import DeviceLine, DeviceTime, Work
 from xlalog.model.graph import Frame
@@ -170,12 +173,12 @@ def test_a_read_is_charged_the_work_that_the_next_one_repeats(analyze):
 @pytest.mark.parametrize(
     ("samples", "turns", "seconds", "is_apart"),
     [
-        (2 * limits.SAMPLES_PER_VISIT, 2, 1, True),
-        pytest.param(2 * limits.SAMPLES_PER_VISIT - 1, 2, 1, False, id="too short to be sure"),
+        (2 * SAMPLES_PER_VISIT, 2, 1, True),
+        pytest.param(2 * SAMPLES_PER_VISIT - 1, 2, 1, False, id="too short to be sure"),
         (500, STEPS // 2, 1, True),
         pytest.param(500, STEPS // 2 + 1, 1, False, id="in most steps"),
-        (500, 2, 2.2 * limits.OTHER_WORK_SHARE, True),
-        pytest.param(500, 2, 1.9 * limits.OTHER_WORK_SHARE, False, id="slight"),
+        (500, 2, 2.2 * OTHER_WORK_SHARE, True),
+        pytest.param(500, 2, 1.9 * OTHER_WORK_SHARE, False, id="slight"),
     ],
 )
 def test_a_branch_that_few_steps_take_is_a_phase(analyze, samples, turns, seconds, is_apart):
@@ -215,7 +218,7 @@ def test_a_librarys_loop_has_phases_and_its_own_lines(analyze):
 
 @pytest.mark.parametrize(("factor", "is_opened"), [(1.05, True), (0.95, False)])
 def test_only_a_line_that_holds_the_time_is_opened(analyze, factor, is_opened):
-    share = limits.ONE_LINE_SHARE * factor
+    share = ONE_LINE_SHARE * factor
     inside = at("forward", Frame("forward", f"{SITE}/timm/models/vit.py", 9))
     report = analyze(trail(inside, host=share), trail(at("teacher"), host=1 - share))
     assert bool(report.time.library_lines) == is_opened
@@ -238,8 +241,8 @@ def test_a_comparison_leads_with_the_whole_and_pairs_the_phases(analyze):
 @pytest.mark.parametrize(
     ("slowdown", "wobble", "fails"),
     [
-        (limits.LEAST_SLOWDOWN * 1.1, 0, True),
-        (limits.LEAST_SLOWDOWN * 0.9, 0, False),
+        (LEAST_SLOWDOWN * 1.1, 0, True),
+        (LEAST_SLOWDOWN * 0.9, 0, False),
         (0.3, 0.2, True),
         (0.3, 0.4, False),
         (-0.5, 0, False),
@@ -253,7 +256,7 @@ def test_a_slowdown_fails_its_gate_only_beyond_the_noise(analyze, slowdown, wobb
 
 @pytest.mark.parametrize(("factor", "fails"), [(1.1, True), (0.9, False)])
 def test_more_memory_fails_its_gate(analyze, factor, fails):
-    sizes = 10**6, round(10**6 * (1 + factor * limits.LEAST_MEMORY_RISE))
+    sizes = 10**6, round(10**6 * (1 + factor * LEAST_MEMORY_RISE))
     report = analyze(FORWARD)
     runs = (dataclasses.replace(report, peak_memory=PeakMemory("g", n, False)) for n in sizes)
     assert bool(xlalog.compare(*runs).failed_gates(memory=True)) == fails

@@ -8,7 +8,24 @@ from support import SITE, SYNC, counter, ir, metric, problems, section, step_gra
 import xlalog
 from xlalog.analysis.build import build_report
 from xlalog.analysis.code.stacks import StackOptions
-from xlalog.analysis.thresholds import time as limits
+from xlalog.analysis.findings.input_wait import (
+    INPUT_SECONDS,
+    INPUT_SHARE,
+    PREFETCHED_STEPS,
+    STARTING_SECONDS,
+)
+from xlalog.analysis.findings.repeated_upload import UPLOAD_BYTES, UPLOAD_RATE
+from xlalog.analysis.findings.slow_tracing import (
+    HOST_SHARE,
+    LOOP_LINES,
+    LOOP_NODE_SHARE,
+    LOOP_NODES,
+    LOOP_TIME_SHARE,
+    LOOP_TURNS,
+)
+from xlalog.analysis.time.breakdown import STRAGGLER_SECONDS, STRAGGLER_SHARE
+from xlalog.analysis.time.from_metrics import IDLE_EXECUTIONS, IDLE_SECONDS, IDLE_SHARE
+from xlalog.analysis.time.phases import FEWEST_TIMED_STEPS
 from xlalog.model.graph import Frame
 from xlalog.model.run import Recorded
 from xlalog.model.samples import (
@@ -153,12 +170,12 @@ def test_a_long_wait_in_the_queue_is_not_a_slow_graph(tmp_path, period, kinds):
 @pytest.mark.parametrize(
     ("executions", "period", "share", "is_idle"),
     [
-        (1000, 2, limits.IDLE_SHARE * 0.9, True),
-        (1000, 2, limits.IDLE_SHARE * 1.1, False),
-        (1000, limits.IDLE_SECONDS * 1.1, 0.01, True),
-        (1000, limits.IDLE_SECONDS * 0.9, 0.01, False),
-        (limits.IDLE_EXECUTIONS, 2, 0.05, True),
-        (limits.IDLE_EXECUTIONS - 1, 2, 0.05, False),
+        (1000, 2, IDLE_SHARE * 0.9, True),
+        (1000, 2, IDLE_SHARE * 1.1, False),
+        (1000, IDLE_SECONDS * 1.1, 0.01, True),
+        (1000, IDLE_SECONDS * 0.9, 0.01, False),
+        (IDLE_EXECUTIONS, 2, 0.05, True),
+        (IDLE_EXECUTIONS - 1, 2, 0.05, False),
     ],
 )
 def test_an_idle_device_is_not_healthy(tmp_path, executions, period, share, is_idle):
@@ -169,10 +186,10 @@ def test_an_idle_device_is_not_healthy(tmp_path, executions, period, share, is_i
 @pytest.mark.parametrize(
     ("quick", "slow", "is_named"),
     [
-        (0.1, 0.1 + 0.2 * limits.STRAGGLER_SHARE * 1.1, True),
-        (0.1, 0.1 + 0.2 * limits.STRAGGLER_SHARE * 0.9, False),
-        (0.001, 0.001 + limits.STRAGGLER_SECONDS * 1.1, True),
-        (0.001, 0.001 + limits.STRAGGLER_SECONDS * 0.9, False),
+        (0.1, 0.1 + 0.2 * STRAGGLER_SHARE * 1.1, True),
+        (0.1, 0.1 + 0.2 * STRAGGLER_SHARE * 0.9, False),
+        (0.001, 0.001 + STRAGGLER_SECONDS * 1.1, True),
+        (0.001, 0.001 + STRAGGLER_SECONDS * 0.9, False),
     ],
 )
 def test_a_straggler_has_more_work_of_its_own(analyze, quick, slow, is_named):
@@ -207,14 +224,14 @@ def test_the_slow_line_may_be_in_a_worker(analyze):
 @pytest.mark.parametrize(
     ("quiet", "is_found"),
     [
-        (waiting(limits.INPUT_SHARE * 1.05, host=1 - limits.INPUT_SHARE), True),
-        (waiting(limits.INPUT_SHARE * 0.95, host=1 - limits.INPUT_SHARE), False),
-        (waiting(limits.INPUT_SECONDS * 1.1, host=0.001), True),
-        (waiting(limits.INPUT_SECONDS * 0.9, host=0.001), False),
-        (waiting(0.5, steps=limits.FEWEST_TIMED_STEPS), True),
-        (waiting(0.5, steps=limits.FEWEST_TIMED_STEPS - 1), False),
-        (waiting(limits.STARTING_SECONDS / STEPS * 1.1, doing=Doing.STARTING), True),
-        (waiting(limits.STARTING_SECONDS / STEPS * 0.9, doing=Doing.STARTING), False),
+        (waiting(INPUT_SHARE * 1.05, host=1 - INPUT_SHARE), True),
+        (waiting(INPUT_SHARE * 0.95, host=1 - INPUT_SHARE), False),
+        (waiting(INPUT_SECONDS * 1.1, host=0.001), True),
+        (waiting(INPUT_SECONDS * 0.9, host=0.001), False),
+        (waiting(0.5, steps=FEWEST_TIMED_STEPS), True),
+        (waiting(0.5, steps=FEWEST_TIMED_STEPS - 1), False),
+        (waiting(STARTING_SECONDS / STEPS * 1.1, doing=Doing.STARTING), True),
+        (waiting(STARTING_SECONDS / STEPS * 0.9, doing=Doing.STARTING), False),
         pytest.param(waiting(0.5, capture=9), True, id="our own cost hides nothing"),
         pytest.param(waiting(0.5, busy=0.5), False, id="the device is busy meanwhile"),
         pytest.param(waiting(0.05, slowdown=10), False, id="a busy machine"),
@@ -227,8 +244,8 @@ def test_when_waiting_for_input_is_a_problem(analyze, quiet, is_found):
 @pytest.mark.parametrize(
     ("batches", "steps", "is_found"),
     [
-        ((0.2,) * 20, limits.PREFETCHED_STEPS, True),
-        ((0.2,) * 20, limits.PREFETCHED_STEPS + 1, False),
+        ((0.2,) * 20, PREFETCHED_STEPS, True),
+        ((0.2,) * 20, PREFETCHED_STEPS + 1, False),
         ((0.09,) * 20, STEPS, False),
         ((0.9,) * 10 + (0.001,) * 10, STEPS, False),
     ],
@@ -257,18 +274,18 @@ def lines_of(count, nodes):
 @pytest.mark.parametrize(
     ("log", "facts", "is_found"),
     [
-        (({30: limits.LOOP_NODES},), tracing(), True),
-        (({30: limits.LOOP_NODES - 1},), tracing(), False),
-        ((lines_of(12, limits.LOOP_TURNS),), tracing(), True),
-        ((lines_of(12, limits.LOOP_TURNS - 1),), tracing(), False),
-        ((lines_of(limits.LOOP_LINES, 100),), tracing(), True),
-        ((lines_of(limits.LOOP_LINES + 1, 100),), tracing(), False),
-        (({30: 1000}, int(990 / limits.LOOP_NODE_SHARE) - 1000), tracing(), True),
-        (({30: 1000}, int(1010 / limits.LOOP_NODE_SHARE) - 1000), tracing(), False),
-        (({30: 1000},), tracing(at_line=0.1 * limits.LOOP_TIME_SHARE * 1.1), True),
-        (({30: 1000},), tracing(at_line=0.1 * limits.LOOP_TIME_SHARE * 0.9), False),
-        (({30: 1000},), tracing(limits.HOST_SHARE * 1.1, 0.4, device=0.5), True),
-        (({30: 1000},), tracing(limits.HOST_SHARE * 0.9, 0.4, device=0.5), False),
+        (({30: LOOP_NODES},), tracing(), True),
+        (({30: LOOP_NODES - 1},), tracing(), False),
+        ((lines_of(12, LOOP_TURNS),), tracing(), True),
+        ((lines_of(12, LOOP_TURNS - 1),), tracing(), False),
+        ((lines_of(LOOP_LINES, 100),), tracing(), True),
+        ((lines_of(LOOP_LINES + 1, 100),), tracing(), False),
+        (({30: 1000}, int(990 / LOOP_NODE_SHARE) - 1000), tracing(), True),
+        (({30: 1000}, int(1010 / LOOP_NODE_SHARE) - 1000), tracing(), False),
+        (({30: 1000},), tracing(at_line=0.1 * LOOP_TIME_SHARE * 1.1), True),
+        (({30: 1000},), tracing(at_line=0.1 * LOOP_TIME_SHARE * 0.9), False),
+        (({30: 1000},), tracing(HOST_SHARE * 1.1, 0.4, device=0.5), True),
+        (({30: 1000},), tracing(HOST_SHARE * 0.9, 0.4, device=0.5), False),
     ],
 )
 def test_when_tracing_is_a_problem(analyze, log, facts, is_found):
@@ -284,11 +301,11 @@ def uploads(size, count=1, apart=1.0):
 @pytest.mark.parametrize(
     ("facts", "is_found"),
     [
-        (uploads(limits.UPLOAD_BYTES), True),
-        (uploads(limits.UPLOAD_BYTES - 4), False),
-        (uploads(limits.UPLOAD_BYTES // 2, count=2), True),
-        (uploads(2**30, apart=0.9 / limits.UPLOAD_RATE), True),
-        (uploads(2**30, apart=1.1 / limits.UPLOAD_RATE), False),
+        (uploads(UPLOAD_BYTES), True),
+        (uploads(UPLOAD_BYTES - 4), False),
+        (uploads(UPLOAD_BYTES // 2, count=2), True),
+        (uploads(2**30, apart=0.9 / UPLOAD_RATE), True),
+        (uploads(2**30, apart=1.1 / UPLOAD_RATE), False),
     ],
 )
 def test_when_an_upload_is_a_problem(analyze, facts, is_found):

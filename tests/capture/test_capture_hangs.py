@@ -8,7 +8,7 @@ from capture_support import finish, line_of, start, wait_for, with_jobs
 from support import ROOT
 
 import xlalog
-from xlalog.analysis.thresholds.hangs import RUNNING_HANG_SECONDS
+from xlalog.analysis.findings.hang.standstills import RUNNING_HANG_SECONDS
 from xlalog.model.crash import Ending
 from xlalog.model.stall import Stall
 

@@ -15,13 +15,16 @@ from xlalog.analysis.code.source_text import SourceFinder, Sources
 from xlalog.analysis.code.stacks import StackOptions, Stacks
 from xlalog.analysis.cpu_calls import CallLines, Read, call_lines, cpu_calls
 from xlalog.analysis.open_graphs import OpenGraphs
-from xlalog.analysis.thresholds.round_trips import FEWEST_LOADER_STEPS, LOADER_SLACK
 from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.run import Event, Run, Timeline
 from xlalog.model.samples import StepSamples
 from xlalog.model.terms import STEP_CAUSES, Cause
 
+FEWEST_LOADER_STEPS = 3
+"""A loader that ends this many steps drives the loop, and is not just a peek at one batch."""
+LOADER_SLACK = 1.25
+"""A line that syncs this much more often than the loader does so more than once in a step."""
 T = TypeVar("T")
 _FORCED = (Cause.READ, Cause.BACKWARD)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from xlalog.analysis.finder import finders
-from xlalog.analysis.thresholds.time import LEAST_MEMORY_RISE, LEAST_SLOWDOWN
 from xlalog.analysis.verdict import loss
 from xlalog.model.memory import PeakMemory
 from xlalog.model.report import Comparison, Report
@@ -14,6 +13,10 @@ from xlalog.model.run import Notice
 from xlalog.model.terms import Kind
 from xlalog.model.wording import duration, plural, size
 
+LEAST_SLOWDOWN = 0.05
+"""Two runs of one job differ by this much, however steady each of them is."""
+LEAST_MEMORY_RISE = 0.01
+"""The compiler's plan is the same each time, but a harmless edit may add a few small buffers."""
 ANY = "any"
 _SKIPS = ("unreadable-input", "limit")
 

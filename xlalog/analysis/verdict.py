@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from xlalog.analysis import front_ends
 from xlalog.analysis.context import Context
 from xlalog.analysis.finder import finders
-from xlalog.analysis.thresholds.verdict import FEWEST_CACHED_RUNS, FEWEST_RUNS_PER_RANK
 from xlalog.model.device_time import Profile
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
@@ -16,6 +15,10 @@ from xlalog.model.run import Notice
 from xlalog.model.terms import Kind, Verdict
 from xlalog.model.wording import duration, plural
 
+FEWEST_CACHED_RUNS = 2
+"""One run from the cache can be luck; the second shows that the job reuses its graphs."""
+FEWEST_RUNS_PER_RANK = 3
+"""The first two steps compile as a matter of course, so only a third can show anything."""
 _LOSSES = {
     "unreadable-input": "part of the input was not read",
     "limit": "part of the input was not read",

@@ -18,7 +18,13 @@ from built_captures import (
 from support import SITE
 
 import xlalog
-from xlalog.analysis.thresholds import hangs as limit
+from xlalog.analysis.findings.hang.standstills import (
+    BUSY_CPU_SHARE,
+    HANG_SECONDS,
+    RUNNING_HANG_SECONDS,
+    SLOW_WORK_SECONDS,
+    TIMES_THE_LONGEST_PAUSE,
+)
 from xlalog.model.graph import Frame
 from xlalog.model.stall import Activity, Pause, Stall, StalledThread
 
@@ -46,14 +52,14 @@ def endings(report):
 
 SAVING = Pause(30, Activity.PYTHON, WAITING)
 THRESHOLDS = {
-    "stopped": (TERMINATED, limit.HANG_SECONDS, {}),
-    "timeout's status": (exited(124), limit.HANG_SECONDS, {}),
-    "running": (RUNNING, limit.RUNNING_HANG_SECONDS, {}),
-    "running, moving": (RUNNING, limit.SLOW_WORK_SECONDS, {"still": 1}),
-    "paused here before": (TERMINATED, 30 * limit.TIMES_THE_LONGEST_PAUSE, {"pauses": (SAVING,)}),
+    "stopped": (TERMINATED, HANG_SECONDS, {}),
+    "timeout's status": (exited(124), HANG_SECONDS, {}),
+    "running": (RUNNING, RUNNING_HANG_SECONDS, {}),
+    "running, moving": (RUNNING, SLOW_WORK_SECONDS, {"still": 1}),
+    "paused here before": (TERMINATED, 30 * TIMES_THE_LONGEST_PAUSE, {"pauses": (SAVING,)}),
     "paused elsewhere": (
         TERMINATED,
-        limit.HANG_SECONDS,
+        HANG_SECONDS,
         {"pauses": (SAVING._replace(frames=(at(3),)),)},
     ),
 }
@@ -104,7 +110,7 @@ def test_how_the_stall_ended(report, ending, has_exited, verdict):
 
 @pytest.mark.parametrize("is_busy", [False, True])
 def test_sigkill_blames_host_memory_only_for_a_busy_process(report, is_busy):
-    share = limit.BUSY_CPU_SHARE - 0.01 * (not is_busy)
+    share = BUSY_CPU_SHARE - 0.01 * (not is_busy)
     found = report(KILLED, process(VANISHED, stall(cpu_share=share)))
     assert endings(found) == [("hang", 17)]
     assert ("host ran out of memory" in found.problems[0].advice) == is_busy

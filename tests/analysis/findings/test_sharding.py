@@ -6,7 +6,8 @@ import pytest
 from support import analyze_text, logs, section
 
 import xlalog
-from xlalog.analysis.thresholds.sharding import REPLICATED_BYTES, REPLICATED_SHARE, RESHARD_BYTES
+from xlalog.analysis.findings.sharding.replicas import REPLICATED_BYTES, REPLICATED_SHARE
+from xlalog.analysis.findings.sharding.reshards import RESHARD_BYTES
 from xlalog.model.run import Recorded
 from xlalog.model.sharding import Parameter, SpmdModel
 

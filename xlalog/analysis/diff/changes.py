@@ -11,12 +11,15 @@ from xlalog.analysis.diff import hidden, scalars
 from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed
 from xlalog.analysis.diff.change import Change, differing_attributes, with_values
 from xlalog.analysis.diff.numbers import Move, follows, number_moves, size_moves
-from xlalog.analysis.thresholds.graph_diff import REPLAY_LOSS_NODES, REPLAY_LOSS_SHARE
 from xlalog.model.census import label_of
 from xlalog.model.diagnosis import Place
 from xlalog.model.graph import INPUT_OPS, Node
 from xlalog.model.terms import Reason
 
+REPLAY_LOSS_SHARE = 0.3
+"""A graph that replays the last one lacks only what fed that read, at most this share of it."""
+REPLAY_LOSS_NODES = 3
+"""In a tiny graph, what feeds the read alone can be this many nodes."""
 # Ops that only carry a value into place. A new size alone can add or remove them.
 _PLUMBING = frozenset(
     "Constant constant expand view cast broadcast broadcast_in_dim reshape convert tuple "

@@ -16,17 +16,18 @@ from xlalog.analysis.context import Context
 from xlalog.analysis.diff.change import Change, with_values
 from xlalog.analysis.diff.contrast import Contrast, Slot, Survey
 from xlalog.analysis.diff.describe import Differ
-from xlalog.analysis.thresholds.graph_diff import (
-    PARTLY_LOCATED_SHARE,
-    RELATED_SHARE,
-    UNLOCATED_SHARE,
-)
 from xlalog.model.census import Label, label_of
 from xlalog.model.errors import InputError
 from xlalog.model.graph import Node
 from xlalog.model.run import GraphBody
 from xlalog.model.terms import Reason
 
+RELATED_SHARE = 0.6
+"""Unrelated models share common ops, but rarely this share of the smaller graph."""
+UNLOCATED_SHARE = 0.1
+"""A backward pass has no source lines, but a graph with a tenth of its relative's had them off."""
+PARTLY_LOCATED_SHARE = 0.9
+"""Graphs with the same ops have the same source lines, unless they were off for part of one."""
 _KEPT_SURVEYS = 64
 _EXAMPLES_TRIED = 8
 _ARRAY = re.compile(r"(\w+)\[([0-9,]*)\]")

@@ -16,11 +16,16 @@ from xlalog.analysis.finder import Finder
 from xlalog.analysis.forward_lines import op_name
 from xlalog.analysis.repeats.judge import severity
 from xlalog.analysis.roots.rules import FOR_ROUND_TRIPS
-from xlalog.analysis.thresholds import round_trips as thresholds
 from xlalog.analysis.wording import round_trips
 from xlalog.model.diagnosis import Cost, Diagnosis, Observation, Place
 from xlalog.model.terms import Cause, Kind, Severity
 
+SET_UP_CALLS = 2
+"""A fallback that is called twice at most is part of setting up."""
+RARE_CALL_SHARE = 0.05
+"""So is one that is called in one step of twenty, as for logging."""
+FEWEST_STEPS_FOR_RARE = 5
+"""In a shorter run, a call or two may be one in every other step."""
 LOWERED_ON_A_TPU = ("aten::upsample_bilinear2d_backward", "aten::upsample_nearest2d_backward")
 """torch_xla sends these to the CPU on other backends only."""
 _OTHER_STACKS = 8
@@ -83,8 +88,8 @@ def _observed(
 ) -> Observation[Calls]:
     """A call or two while setting up costs nothing."""
     steps, is_harmless = context.steps or 0, all(_is_harmless(context, op) for op in ops)
-    most = max(thresholds.SET_UP_CALLS, thresholds.RARE_CALL_SHARE * steps)
-    is_rare = calls is not None and calls <= most and steps >= thresholds.FEWEST_STEPS_FOR_RARE
+    most = max(SET_UP_CALLS, RARE_CALL_SHARE * steps)
+    is_rare = calls is not None and calls <= most and steps >= FEWEST_STEPS_FOR_RARE
     facts = Calls(steps, bool(context.run.environment.command))
     return Observation(
         Kind.CPU_FALLBACK,

@@ -10,11 +10,17 @@ from typing import Literal, NamedTuple
 from xlalog.analysis.context import Context, SiteKey
 from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
-from xlalog.analysis.reads import Reads, reads_by_site, splits_steps
+from xlalog.analysis.reads import (
+    FEWEST_READS,
+    LATEST_READING_STEPS,
+    READ_SHARE,
+    Reads,
+    reads_by_site,
+    splits_steps,
+)
 from xlalog.analysis.repeats.judge import severity
 from xlalog.analysis.roots.libraries import in_a_library, known_cure
 from xlalog.analysis.roots.rules import FOR_ROUND_TRIPS
-from xlalog.analysis.thresholds import round_trips as thresholds
 from xlalog.analysis.time.reads import RepeatedWork, repeated_work
 from xlalog.analysis.wording import round_trips
 from xlalog.model.diagnosis import Cost, Diagnosis, Observation, Place, Root, RootKind
@@ -22,6 +28,12 @@ from xlalog.model.graph import Frame
 from xlalog.model.run import SCALAR_READ
 from xlalog.model.terms import Cause, Kind, Severity
 
+FEWEST_COUNTED_READS = 6
+"""Totals do not say which line reads, so it takes twice as many there."""
+SPLIT_STEP_EXECUTIONS = 1.25
+"""In totals alone, reads split no step while there are at most this many executions in each."""
+READS_PER_EXECUTION = 4
+"""Where steps are not counted either, so many reads for each execution cannot be what runs them."""
 _MOSTLY_REPEATED = 0.5
 _NOTED_WAITS = 3
 _OTHER_STACKS = 8
@@ -64,9 +76,7 @@ def find(context: Context) -> Iterator[Observation[Reading]]:
     findings = [_observed(context, *first, rest) for first, *rest in together.values()]
     yield from findings
     logged = sum(tally.executions for tally in context.sites.values())
-    is_excerpt = (
-        logged < thresholds.FEWEST_COUNTED_READS or (context.run.executions or 0) > 2 * logged
-    )
+    is_excerpt = logged < FEWEST_COUNTED_READS or (context.run.executions or 0) > 2 * logged
     if is_excerpt and not findings and not context.has_whole_timeline:
         yield from _from_totals(context)
     else:
@@ -140,7 +150,7 @@ def _waits(context: Context) -> Iterator[Observation[Reading]]:
     steps = context.steps or 0
     for place, calls in _tracked_reads(context).most_common(_NOTED_WAITS):
         times = calls // max(1, len(context.run.timelines))
-        every_step = times >= max(thresholds.FEWEST_READS, thresholds.READ_SHARE * steps) and steps
+        every_step = times >= max(FEWEST_READS, READ_SHARE * steps) and steps
         if every_step and not place.in_step_closure and (place.user, place.library) not in forcing:
             cost = Cost(times, "reads", context.per_step(times))
             yield Observation(
@@ -159,15 +169,14 @@ def _from_totals(context: Context) -> Iterator[Observation[Reading]]:
     places = [
         (place, times)
         for place, times in tracked.most_common()
-        if times >= max(thresholds.FEWEST_READS, thresholds.READ_SHARE * steps)
-        and not place.in_step_closure
+        if times >= max(FEWEST_READS, READ_SHARE * steps) and not place.in_step_closure
     ]
-    in_most_steps = total > thresholds.READ_SHARE * (steps or executions)
-    frequent = complaint or (total >= thresholds.FEWEST_COUNTED_READS and in_most_steps)
+    in_most_steps = total > READ_SHARE * (steps or executions)
+    frequent = complaint or (total >= FEWEST_COUNTED_READS and in_most_steps)
     if frequent and not places and tracked.total() < total / 2:
         places = [(Place(), total)]
     # A read after the sync, as in a step closure, runs no graph of its own.
-    most = thresholds.SPLIT_STEP_EXECUTIONS * steps or total / thresholds.READS_PER_EXECUTION
+    most = SPLIT_STEP_EXECUTIONS * steps or total / READS_PER_EXECUTION
     facts = Reading("unknown", steps, waited=totals.read_seconds or 0)
     for place, times in places:
         cost = Cost(times, "reads", times / steps if steps else None)
@@ -209,16 +218,13 @@ def doubt(context: Context) -> str | None:
     reading = [
         steps for steps, _, _ in itertools.takewhile(lambda rise: _splits(*rise), reversed(rises))
     ]
-    if len(reading) > 1 and sum(reading) >= thresholds.LATEST_READING_STEPS:
+    if len(reading) > 1 and sum(reading) >= LATEST_READING_STEPS:
         return f"the last {sum(reading):,.0f} steps read values. `xlalog capture` says where"
     return None
 
 
 def _splits(steps: float, reads: float, executions: float) -> bool:
-    return (
-        reads > thresholds.READ_SHARE * steps
-        and executions > thresholds.SPLIT_STEP_EXECUTIONS * steps
-    )
+    return reads > READ_SHARE * steps and executions > SPLIT_STEP_EXECUTIONS * steps
 
 
 FINDER = Finder(

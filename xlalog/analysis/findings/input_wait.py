@@ -9,18 +9,20 @@ from typing import NamedTuple
 from xlalog.analysis.context import Context
 from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
-from xlalog.analysis.thresholds.time import (
-    INPUT_SECONDS,
-    INPUT_SHARE,
-    PREFETCHED_STEPS,
-    STARTING_SECONDS,
-)
 from xlalog.analysis.time.means import MeanStep, StackMean, judged_ranks
 from xlalog.analysis.wording import time as wording
 from xlalog.model.diagnosis import Cost, Diagnosis, Observation, Place
 from xlalog.model.samples import Doing
 from xlalog.model.terms import Cause, Kind
 
+INPUT_SHARE = 0.3
+"""A device that idles for this share of each step, waiting for data, is worth feeding faster."""
+INPUT_SECONDS = 0.02
+"""A shorter wait in each step is what any DataLoader costs, and shows only beside a toy model."""
+STARTING_SECONDS = 5.0
+"""Starting DataLoader workers counts as a wait from this much in all: a short trial starts many."""
+PREFETCHED_STEPS = 200
+"""MpDeviceLoader's queue and the capture's cost can hide a slow loader only in a shorter run."""
 _CURES = {
     Doing.LOADER: "loader-workers",
     Doing.WORKERS: "more-workers",

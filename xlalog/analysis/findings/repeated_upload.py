@@ -9,13 +9,17 @@ from typing import NamedTuple
 from xlalog.analysis.context import Context
 from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
-from xlalog.analysis.thresholds.time import UPLOAD_BYTES, UPLOAD_RATE
 from xlalog.analysis.time.means import judged_ranks
 from xlalog.analysis.wording import round_trips
 from xlalog.model.diagnosis import Cost, Diagnosis, Observation
 from xlalog.model.graph import Stack
 from xlalog.model.samples import RepeatedUpload, RepeatedUploads
 from xlalog.model.terms import Kind
+
+UPLOAD_BYTES = 4 * 2**20
+"""Copying and sending this much takes a millisecond or more of each step, also to a TPU."""
+UPLOAD_RATE = 0.4
+"""Data that is sent again in fewer of the steps, as for an occasional evaluation, costs little."""
 
 
 class Uploads(NamedTuple):

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from xlalog.analysis.context import Context
 from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
-from xlalog.analysis.thresholds.time import SLOW_EXECUTION_SECONDS
 from xlalog.analysis.time import from_metrics
 from xlalog.analysis.time.means import rank_times
 from xlalog.analysis.wording import time as wording
 from xlalog.model.diagnosis import Diagnosis, Observation
 from xlalog.model.terms import Kind
+
+SLOW_EXECUTION_SECONDS = 30
+"""This is where torch_xla's own profiler complains."""
 
 
 def find(context: Context) -> Iterator[Observation[float | None]]:

@@ -10,7 +10,6 @@ from xlalog.analysis import release
 from xlalog.analysis.context import Context, Group
 from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
-from xlalog.analysis.thresholds import time as thresholds
 from xlalog.analysis.time.means import MeanStep, judged_ranks
 from xlalog.analysis.wording import time as wording
 from xlalog.model.diagnosis import Cost, Diagnosis, Observation, Place
@@ -18,6 +17,18 @@ from xlalog.model.graph import Frame, Graph, Stack
 from xlalog.model.samples import Doing
 from xlalog.model.terms import Cause, Kind
 
+HOST_SHARE = 0.5
+"""The host is the bottleneck when Python and tracing take more of a step than all else does."""
+LOOP_NODES = 1000
+"""Tracing this many nodes takes tens of milliseconds on any host, as long as a whole TPU step."""
+LOOP_TURNS = 100
+"""A line that runs this often in one graph loops over data: models have fewer layers."""
+LOOP_LINES = 24
+"""Tracing that is spread over more lines than this is a model, even if a loop calls it."""
+LOOP_NODE_SHARE = 0.4
+"""A loop is to blame when it makes this share of the nodes that the step's Python lines make."""
+LOOP_TIME_SHARE = 0.1
+"""The samples must agree; a loop's own lines take this much even when its backward takes more."""
 _MOST_GRAPHS = 8
 _LOOPS_OVER_PARAMETERS = ("/torch/optim/", "/torch/nn/utils/", "/torch_xla/", "/optimization.py")
 _RARE_OP = 10  # Fewer nodes of one op come from before or after the loop, as torch.stack does.
@@ -62,16 +73,16 @@ def _slow_loops(context: Context, group: Group, step: MeanStep) -> Iterator[Obse
             loops[place.user.file, place.user.function].append(_Line(place, nodes))
     for lines in loops.values():
         nodes = sum(line.nodes for line in lines)
-        is_large = nodes >= max(thresholds.LOOP_NODES, thresholds.LOOP_NODE_SHARE * traced)
-        if is_large and len(lines) <= thresholds.LOOP_LINES:
+        is_large = nodes >= max(LOOP_NODES, LOOP_NODE_SHARE * traced)
+        if is_large and len(lines) <= LOOP_LINES:
             seconds = _host_seconds(context, step, {line.place.user for line in lines})
-            if seconds >= thresholds.LOOP_TIME_SHARE * step.parts.steady:
+            if seconds >= LOOP_TIME_SHARE * step.parts.steady:
                 yield _observed(lines, traced, seconds, step)
 
 
 def _is_host_bound(step: MeanStep) -> bool:
     others = max(step.parts.steady - step.parts.host - step.parts.input, step.device_busy or 0)
-    return step.parts.host >= thresholds.HOST_SHARE * (step.parts.host + others)
+    return step.parts.host >= HOST_SHARE * (step.parts.host + others)
 
 
 def _nodes_in_loops(context: Context, group: Group) -> tuple[dict[Stack, float], float]:
@@ -86,7 +97,7 @@ def _nodes_in_loops(context: Context, group: Group) -> tuple[dict[Stack, float],
         for stack, counts in ops.items():
             traced += counts.total() * per_step
             turns = min((count for count in counts.values() if count >= _RARE_OP), default=0)
-            if turns >= thresholds.LOOP_TURNS or counts.total() >= thresholds.LOOP_NODES:
+            if turns >= LOOP_TURNS or counts.total() >= LOOP_NODES:
                 looping[stack] += counts.total() * per_step
     return looping, traced
 
@@ -99,7 +110,7 @@ def _graphs_of_a_step(context: Context, group: Group) -> Iterator[tuple[Graph, f
             runs[event.graph] += times
     steps = group.steps or context.steps or max(runs.values(), default=1)
     nodes = {key: times * context.graphs.size(key) for key, times in runs.items()}
-    if sum(nodes.values()) < thresholds.LOOP_NODES * steps / 2:
+    if sum(nodes.values()) < LOOP_NODES * steps / 2:
         return
     busiest = sorted(nodes, key=lambda key: -nodes[key])[:_MOST_GRAPHS]
     # Where graphs keep changing, the ones that are opened stand for the others.

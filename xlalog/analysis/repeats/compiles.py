@@ -10,10 +10,15 @@ from typing import NamedTuple
 from xlalog.analysis.context import Context, Group, SiteKey
 from xlalog.analysis.diff.change import Change
 from xlalog.analysis.diff.compare import Comparer, Difference, comparer
-from xlalog.analysis.thresholds import graph_diff as thresholds
 from xlalog.model.graph import Frame
 from xlalog.model.terms import SYNC_CAUSES
 
+RELATIVES_AT_THE_SITE = 8
+"""A line runs a few graphs in turn, so a new graph's relative is among the last eight there."""
+RELATIVES_ELSEWHERE = 4
+"""The first graph of a line may descend from one that another line has just run."""
+FEWEST_NODES_ACROSS_SITES = 12
+"""Smaller graphs from different lines resemble one another by chance."""
 # Between equally alike graphs, the one from the same line is the relative.
 _SAME_LINE_BONUS = 0.05
 
@@ -114,9 +119,9 @@ def _first_uses(context: Context, group: Group) -> Iterator[Compile]:
 
 
 def _explain(compare: Comparer, compiles: Iterable[Compile]) -> Iterator[Explained]:
-    elsewhere: deque[Compile] = deque(maxlen=thresholds.RELATIVES_ELSEWHERE)
+    elsewhere: deque[Compile] = deque(maxlen=RELATIVES_ELSEWHERE)
     at_site: dict[SiteKey, deque[Compile]] = defaultdict(
-        lambda: deque(maxlen=thresholds.RELATIVES_AT_THE_SITE)
+        lambda: deque(maxlen=RELATIVES_AT_THE_SITE)
     )
     previous: dict[SiteKey, Compile] = {}
     for one in compiles:
@@ -134,7 +139,7 @@ def _against_nearest(compare: Comparer, one: Compile, near: list[Compile]) -> Ex
     for other in near:
         score, nodes, same_inputs = compare.likeness(other.graph or "", one.graph or "")
         same_line = (other.site, other.inner) == (one.site, one.inner)
-        if score and (same_line or nodes >= thresholds.FEWEST_NODES_ACROSS_SITES):
+        if score and (same_line or nodes >= FEWEST_NODES_ACROSS_SITES):
             # With the same inputs, whatever else has changed is seen on its own.
             rank = score + _SAME_LINE_BONUS * same_line, same_inputs, other.position
             scored.append((rank, other))

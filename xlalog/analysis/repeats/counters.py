@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xlalog.analysis.context import Context, SiteKey
 from xlalog.analysis.repeats import judge
-from xlalog.analysis.thresholds.round_trips import LAST_PART
+from xlalog.analysis.repeats.judge import LAST_PART
 from xlalog.model.diagnosis import Cost, Observation
 from xlalog.model.run import Timeline
 from xlalog.model.terms import Cause, Kind, Reason

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from xlalog.model.terms import Reason, Severity
 
+LAST_PART = 0.25
+"""What happens in the last quarter of a run has not stopped."""
 VALUE_REASONS = (Reason.SHAPE, Reason.CONSTANT)
 # A full batch, a short last one and an evaluation batch give one graph three shapes.
 FREE_VALUES = 3

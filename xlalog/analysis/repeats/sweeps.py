@@ -11,9 +11,8 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
-from xlalog.analysis.context import Context, SiteKey
+from xlalog.analysis.context import FEWEST_LOADER_STEPS, Context, SiteKey
 from xlalog.analysis.repeats.compiles import Explained
-from xlalog.analysis.thresholds.round_trips import FEWEST_LOADER_STEPS
 from xlalog.model.terms import STEP_CAUSES, Cause, Reason
 
 HARMLESS_SWEEP = 30

@@ -9,8 +9,7 @@ from collections.abc import Hashable, Iterable
 from xlalog.analysis.context import Context
 from xlalog.analysis.repeats.compiles import Explained
 from xlalog.analysis.repeats.graphs import grows
-from xlalog.analysis.repeats.judge import FEWEST_EVICTIONS, LATEST_RUNS
-from xlalog.analysis.thresholds.round_trips import LAST_PART
+from xlalog.analysis.repeats.judge import FEWEST_EVICTIONS, LAST_PART, LATEST_RUNS
 from xlalog.model.terms import STEP_CAUSES, Cause, Reason
 
 _RECORD_MORE = "Record more steps, to see whether that stops"

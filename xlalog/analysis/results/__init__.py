@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from xlalog.analysis.results.gaps import Gap, Pairing, changes
+from xlalog.analysis.results.gaps import ROUNDING, Gap, Pairing, changes
 from xlalog.analysis.results.printed import lacks_results, printed_gaps
-from xlalog.analysis.thresholds import numbers as thresholds
 from xlalog.model.numbers import Numbers
 from xlalog.model.results import Agreement, Digests, Printed, Results, Role
 from xlalog.model.run import Run
 from xlalog.model.wording import plural
 
+STEPS_BEFORE_DRIFT = 32
+DRIFT_SHARE = 0.1
+"""Training can amplify rounding without limit. Runs that part after this many steps, and had used
+this share of the tolerance before, may have done no more than that."""
 _NOUNS = {
     Role.WEIGHT: "weights",
     Role.BUFFER: "buffers",
@@ -72,7 +75,7 @@ def _rounding(runs: tuple[Run, Run], pairs: list[_Pair]) -> float:
     """A TPU rounds the inputs of a float32 matrix product to bfloat16, unless told otherwise."""
     dtypes = [one.half or "float32" for pair in pairs for one in pair]
     dtypes += ["bfloat16" for run in runs if run.environment.device == "TPU"]
-    return max(thresholds.ROUNDING[dtype] for dtype in dtypes)
+    return max(ROUNDING[dtype] for dtype in dtypes)
 
 
 def _printed(run: Run) -> Printed:
@@ -148,11 +151,11 @@ def _parting(gap: Gap, gaps: list[Gap], pairs: list[_Pair]) -> Results:
                 "The job draws random numbers on the device, as dropout does. They change with the "
                 f"number of syncs, which went from {before.syncs:,} to {after.syncs:,}."
             )
-    had_drifted = any(one.difference > thresholds.DRIFT_SHARE * one.tolerance for one in earlier)
-    if not why and step > thresholds.STEPS_BEFORE_DRIFT and had_drifted:
+    had_drifted = any(one.difference > DRIFT_SHARE * one.tolerance for one in earlier)
+    if not why and step > STEPS_BEFORE_DRIFT and had_drifted:
         why = (
             "The runs agree at first and drift apart slowly, as rounding alone can make them. "
-            f"Compare shorter ones, with --steps {thresholds.STEPS_BEFORE_DRIFT}."
+            f"Compare shorter ones, with --steps {STEPS_BEFORE_DRIFT}."
         )
     if why:
         return found._replace(verdict=Agreement.UNCHECKED, message=f"{why} {found.message}")

@@ -7,8 +7,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xlalog.analysis.thresholds import numbers as thresholds
 from xlalog.model.results import END, Digest, Digests, Role, Track
+
+ROUNDING = {"float32": 4e-5, "float16": 4e-3, "bfloat16": 2e-2}
+"""The relative difference that another order of the same sums may make in a first step: a few
+units in the last place for the 16-bit types, and some hundreds for float32, whose long sums round
+at each term. It is allowed to grow with the square root of the step."""
+GRADIENT_FACTOR = 4
+"""A gradient gets this many times as much, since its terms largely cancel, as in a norm layer."""
+SMALLEST_SCALE = 1e-2
+"""A loss or a metric nearer to 0 than this is taken for a difference of larger numbers, and keeps
+their rounding."""
+FAINT_MARGIN = 3
+"""Adam moves a weight by a whole step even if its gradient is only rounding, so such weights may go
+opposite ways. Twice the way covers that, and the rest is for the error of the digests."""
 
 
 class Gap(NamedTuple):
@@ -70,7 +82,7 @@ class Side:
                 default=0,
             )
         share = self._faint.get(track.name, 0) if track.role == Role.WEIGHT else 0
-        return share and thresholds.FAINT_MARGIN * math.sqrt(abs(share)) * _travel(track)
+        return share and FAINT_MARGIN * math.sqrt(abs(share)) * _travel(track)
 
 
 def _usable(track: Track, is_cut: bool) -> Iterator[Digest]:
@@ -152,9 +164,9 @@ class Pairing:
         slack = max(self.before.slack(one), self.after.slack(other))
         is_exact = "float" not in one.dtype and "complex" not in one.dtype
         least = 0.0
-        rounding = self._rounding * (thresholds.GRADIENT_FACTOR if one.role == Role.GRADIENT else 1)
+        rounding = self._rounding * (GRADIENT_FACTOR if one.role == Role.GRADIENT else 1)
         if one.role in (Role.LOSS, Role.READ):
-            least = thresholds.SMALLEST_SCALE
+            least = SMALLEST_SCALE
         # Coarse rounding in the products blurs a weight's updates, but not the weight itself.
         is_updated_finely = one.role == Role.WEIGHT and one.dtype == "float32"
         blur = max(_travel(one), _travel(other)) / 2 if is_updated_finely else math.inf
@@ -164,7 +176,7 @@ class Pairing:
             scale = max(ours.numbers[0], digest.numbers[0], least) or 1
             step = max(ours.step, digest.step) if one.role != Role.READ else ours.step
             tolerance = 1e-8 if is_exact else rounding * math.sqrt(max(step, 1))
-            finest = thresholds.ROUNDING["float32"] * math.sqrt(max(step, 1))
+            finest = ROUNDING["float32"] * math.sqrt(max(step, 1))
             tolerance = min(tolerance, finest + blur / scale)
             shows_values = ours.size == digest.size == 1 and one.role in (Role.LOSS, Role.READ)
             yield Gap(

@@ -8,10 +8,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xlalog.analysis.results.gaps import Gap
-from xlalog.analysis.thresholds import numbers as thresholds
+from xlalog.analysis.results.gaps import SMALLEST_SCALE, Gap
 from xlalog.model.results import Form, Printed
 
+LIST_OF_RESULTS = 4
+"""This many whole numbers on a printed line are taken for results, such as tokens, not counters."""
 _COST = re.compile(
     r"elapsed|took|durat|latenc|throughput|speed|flop|mfu|compil|execut|graphs"
     r"|(?<![a-z])(?:time|sec|mem)|(?:times?|secs?|mem|memory)(?![a-z])"
@@ -63,7 +64,7 @@ def printed_gaps(
                 continue
             gaps = list(_gaps(label, column, _column(theirs[key], at, in_order), rounding))
             (sure if is_result or again else unsure).extend(gaps)
-            is_list = len(form.labels) >= thresholds.LIST_OF_RESULTS
+            is_list = len(form.labels) >= LIST_OF_RESULTS
             has_results |= bool(gaps) and (is_result or is_list or "." in column[0])
     return PrintedGaps(sure, unsure, has_results, ours.keys() == theirs.keys())
 
@@ -87,7 +88,7 @@ def _column(form: Form, at: int, in_order: bool) -> list[str]:
 def _gaps(label: str, ours: list[str], theirs: list[str], rounding: float) -> Iterator[Gap]:
     for count, pair in enumerate(zip(ours, theirs, strict=False), 1):
         one, other = map(float, pair)
-        scale = max(abs(one), abs(other), thresholds.SMALLEST_SCALE)
+        scale = max(abs(one), abs(other), SMALLEST_SCALE)
         if not math.isfinite(one + other):
             yield Gap(None, label, None, 0 if repr(one) == repr(other) else math.inf, 0, pair)
         elif all(text.lstrip("+-").isdecimal() for text in pair):

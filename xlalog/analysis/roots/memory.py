@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 from xlalog.analysis.context import Context
 from xlalog.analysis.cures import cure
 from xlalog.analysis.memory.peak import Held, Peak
-from xlalog.analysis.thresholds.memory import (
-    DOMINANT_PART_SHARE,
-    DOMINANT_TENSOR_SHARE,
-    PADDING_SHARE,
-    SMALL_REQUEST_SHARE,
-)
 from xlalog.model.diagnosis import Cure, Diagnosis, Observation
 from xlalog.model.memory import MAIN_MEMORIES, Basis, Memory, MemoryPart
 from xlalog.model.wording import in_torch_terms, size
 
+DOMINANT_TENSOR_SHARE = 0.2
+"""A tensor with a fifth of the peak, and its few copies beside it, is worth shrinking by itself."""
+DOMINANT_PART_SHARE = 0.5
+"""Only a part with over half of the peak decides the cure; otherwise it is the activations."""
+PADDING_SHARE = 0.5
+"""Padding is named as the cure when it makes up half of the memory that is missing."""
+SMALL_REQUEST_SHARE = 0.1
+"""A refused request under a tenth of its graph's peak means that others filled the device."""
 _ACTIVATIONS = ("checkpoint", "smaller-batch", "bfloat16")
 _WEIGHTS = ("shard-weights", "bfloat16")
 _BY_PHASE = {"load": "free-tensors", "run": "find-kept-tensors"}

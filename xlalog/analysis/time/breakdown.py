@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from xlalog.analysis.context import Context
-from xlalog.analysis.thresholds.time import ONE_LINE_SHARE, STRAGGLER_SECONDS, STRAGGLER_SHARE
 from xlalog.analysis.time import from_metrics
 from xlalog.analysis.time.means import MeanStep, RankTime, StackMean, judged_ranks, rank_times
 from xlalog.model.finding import Finding
@@ -16,6 +15,12 @@ from xlalog.model.graph import Frame
 from xlalog.model.samples import Doing
 from xlalog.model.step_time import Parts, StepTime, Straggler, TimedLine
 
+STRAGGLER_SHARE = 0.25
+"""Ranks differ by less than this share of a step from scheduling alone."""
+STRAGGLER_SECONDS = 0.02
+"""A smaller lead in each step is within what sampling can tell."""
+ONE_LINE_SHARE = 0.8
+"""A line of the user's that holds this much of the host's time says nothing by itself."""
 _MOST_LINES = 10
 _LEAST_LINE_SHARE = 0.01
 _OWN_WORK = ("input", "host", "upload")

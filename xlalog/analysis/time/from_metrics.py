@@ -9,10 +9,15 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context
-from xlalog.analysis.thresholds.time import IDLE_EXECUTIONS, IDLE_SECONDS, IDLE_SHARE
 from xlalog.model.metrics import Totals
 from xlalog.model.step_time import Parts, StepTime
 
+IDLE_SHARE = 0.25
+"""A device that works for less of the time could do four times as much."""
+IDLE_SECONDS = 0.25
+"""Tracing a large model takes less than this, so a longer gap between graphs has another cause."""
+IDLE_EXECUTIONS = 100
+"""Over fewer executions, one pause for loading or saving could explain an idle device."""
 _SAMPLES_KEPT = 1024  # The runtime takes its rates over this many of the latest.
 
 

@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context
-from xlalog.analysis.thresholds.time import FEWEST_TIMED_STEPS
-from xlalog.analysis.time.phases import Phases
+from xlalog.analysis.time.phases import FEWEST_TIMED_STEPS, Phases
 from xlalog.model.graph import Stack
 from xlalog.model.samples import Doing, StackTime, StepSamples, Stretch, ThreadSamples
 from xlalog.model.step_time import Parts, StepBar

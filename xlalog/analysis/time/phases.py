@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context
-from xlalog.analysis.thresholds.time import FEWEST_TIMED_STEPS, SAMPLES_PER_VISIT
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.samples import BlockKind, FileBlocks, ThreadSamples
 from xlalog.model.step_time import PhaseName
 
+FEWEST_TIMED_STEPS = 3
+"""Fewer steps after warm-up cannot tell a habit from one slow moment."""
+SAMPLES_PER_VISIT = 3
+"""A branch that is seen this many times in each step that shows it is not missed in the others."""
 _SAVES = re.compile(
     r"_?(?:(?:async_)?save|(?:save|write|dump)_\w*(?:checkpoint|ckpt|model|state|pretrained|file)\w*)"
 )

@@ -7,13 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from xlalog.analysis.context import Context
-from xlalog.analysis.thresholds.time import FEWEST_TIMED_STEPS, OTHER_WORK_SHARE
 from xlalog.analysis.time.breakdown import shown_rank
 from xlalog.analysis.time.means import RankTime, Seconds
-from xlalog.analysis.time.phases import PhaseKey
+from xlalog.analysis.time.phases import FEWEST_TIMED_STEPS, PhaseKey
 from xlalog.model.graph import Frame
 from xlalog.model.step_time import Phase, PhaseName, RunTime, StepBar
 
+OTHER_WORK_SHARE = 0.02
+"""A statement between the steps that takes less of the loops' time is counted with the steps."""
 _START_UP, _ENDING = PhaseKey(PhaseName.START_UP), PhaseKey(PhaseName.ENDING)
 _COMPILING, _CAPTURE = PhaseKey(PhaseName.COMPILING), PhaseKey(PhaseName.CAPTURE)
 _PIECES = 4

@@ -10,6 +10,8 @@ from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
 from xlalog.analysis.findings.crash.fates import fates
 from xlalog.analysis.findings.hang.standstills import (
+    HANG_SECONDS,
+    RUNNING_HANG_SECONDS,
     Standstill,
     exited_ranks,
     is_running,
@@ -17,7 +19,6 @@ from xlalog.analysis.findings.hang.standstills import (
     standing_threads,
     standstills,
 )
-from xlalog.analysis.thresholds.hangs import HANG_SECONDS, RUNNING_HANG_SECONDS
 from xlalog.analysis.wording import hang as wording
 from xlalog.model.crash import Ending
 from xlalog.model.diagnosis import Diagnosis, Observation

@@ -7,13 +7,22 @@ from typing import NamedTuple
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.findings.crash.fates import ran_in_a_shell
-from xlalog.analysis.thresholds import hangs as thresholds
 from xlalog.model.crash import Ending
 from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.run import Environment
 from xlalog.model.stall import Activity, Stall
 
+HANG_SECONDS = 10
+"""A job that is stopped after this long without progress was probably stopped because of it."""
+RUNNING_HANG_SECONDS = 15
+"""A job that is still running may yet go on, so it must have stood at one line for longer."""
+SLOW_WORK_SECONDS = 600
+"""A compile, start-up or Python that is still moving may take this long in a running job."""
+TIMES_THE_LONGEST_PAUSE = 3
+"""Where the job has paused before and gone on, as for a checkpoint, a hang is this much longer."""
+BUSY_CPU_SHARE = 0.25
+"""A process that uses this much of one core is computing or spinning, not blocked."""
 # The statuses with which `timeout` and shells report SIGINT, SIGKILL and SIGTERM.
 _STOPPED_STATUSES = (124, 130, 137, 143)
 _DEVICE_WAITS = ("sync", "mark_step", "wait_device_ops", "_prepare_to_exit")
@@ -44,7 +53,7 @@ class Standstill(NamedTuple):
 
     @property
     def is_busy(self) -> bool:
-        return (self.stall.cpu_share or 0) >= thresholds.BUSY_CPU_SHARE
+        return (self.stall.cpu_share or 0) >= BUSY_CPU_SHARE
 
     @property
     def is_moving(self) -> bool:
@@ -119,13 +128,13 @@ def _in_torch_xla(frame: Frame) -> bool:
 
 def _is_too_long(context: Context, one: Standstill) -> bool:
     has_started = bool(context.run.timelines)
-    needed: float = thresholds.HANG_SECONDS
+    needed: float = HANG_SECONDS
     if is_running(context.run.environment):
         is_slow_work = one.is_at_work or one.is_moving or not has_started
-        needed = thresholds.SLOW_WORK_SECONDS if is_slow_work else thresholds.RUNNING_HANG_SECONDS
+        needed = SLOW_WORK_SECONDS if is_slow_work else RUNNING_HANG_SECONDS
     elif one.is_moving and not has_started:
-        needed = thresholds.SLOW_WORK_SECONDS
-    usual = thresholds.TIMES_THE_LONGEST_PAUSE * longest_pause(context, one)
+        needed = SLOW_WORK_SECONDS
+    usual = TIMES_THE_LONGEST_PAUSE * longest_pause(context, one)
     return one.stall.seconds >= max(needed, usual)
 
 

@@ -11,13 +11,15 @@ from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
 from xlalog.analysis.findings.memory_growth import lines
 from xlalog.analysis.findings.memory_growth.lines import Maker, Ranks
-from xlalog.analysis.thresholds.memory import GROWTH_BYTES_PER_STEP
 from xlalog.analysis.wording import memory as wording
 from xlalog.model.crash import Ending
 from xlalog.model.diagnosis import Diagnosis, Observation
 from xlalog.model.graph import Frame
 from xlalog.model.memory import Pile, TensorGrowth
 from xlalog.model.terms import Cause, Kind
+
+GROWTH_BYTES_PER_STEP = 256 * 1024
+"""At this rate 16 GiB are gone in 65,000 steps, while a list of losses stays far below it."""
 
 
 class Growth(NamedTuple):

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context
-from xlalog.analysis.thresholds.sharding import REPEATED_RUNS
 from xlalog.model.graph import Graph, Node
 from xlalog.model.run import GraphBody
 from xlalog.model.sharding import Sharding, is_mark, sharding_of
+
+REPEATED_RUNS = 2
+"""A graph that ran once may move data on purpose, as when it gathers weights to save them."""
 
 
 class Input(NamedTuple):

@@ -9,12 +9,16 @@ from typing import NamedTuple
 from xlalog.analysis.context import Context
 from xlalog.analysis.cures import cure
 from xlalog.analysis.findings.sharding.graphs import Input, inputs_of
-from xlalog.analysis.thresholds.sharding import REPLICATED_BYTES, REPLICATED_SHARE
 from xlalog.analysis.weights import layer_weights, weights
 from xlalog.model.diagnosis import Diagnosis, Observation, Root, RootKind
 from xlalog.model.graph import Frame, Graph, Node
 from xlalog.model.sharding import Sharding, SpmdModel, UnshardedWeight
 from xlalog.model.terms import Kind, Reason
+
+REPLICATED_BYTES = 2 * 1024 * 1024
+"""Biases, norms and small tables stay below this, and splitting them costs more than it saves."""
+REPLICATED_SHARE = 0.1
+"""Under a tenth of a device's weights, or of its batch, a full copy is not worth a change."""
 
 
 class Replicated(NamedTuple):

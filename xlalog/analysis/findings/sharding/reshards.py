@@ -11,11 +11,13 @@ from xlalog.analysis.collectives import SUMS, added_collectives
 from xlalog.analysis.context import Context
 from xlalog.analysis.cures import cure
 from xlalog.analysis.findings.sharding.splits import Conflict, conflicts
-from xlalog.analysis.thresholds.sharding import RESHARD_BYTES
 from xlalog.model.diagnosis import Diagnosis, Observation
 from xlalog.model.graph import Frame, Graph, Node, Stack
 from xlalog.model.sharding import Collective, is_mark
 from xlalog.model.terms import Kind, Reason, Severity
+
+RESHARD_BYTES = 64 * 1024
+"""Below this, moving a tensor costs only the latency of one collective, as a summed loss does."""
 
 
 class Resharded(NamedTuple):

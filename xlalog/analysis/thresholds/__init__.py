@@ -1,1 +1,0 @@
-"""Every number that decides a finding, by subject, each with its reason."""
