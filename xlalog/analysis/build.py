@@ -9,9 +9,13 @@ from xlalog.analysis.code.source_text import SourceFinder
 from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.context import Context
 from xlalog.analysis.finder import finders
+from xlalog.analysis.findings.sharding.summary import spmd
 from xlalog.analysis.gates import skipped_input
-from xlalog.analysis.report_parts import with_measurements
-from xlalog.analysis.verdict import is_unfinished, judge, loss
+from xlalog.analysis.memory import peak_memory
+from xlalog.analysis.time import device
+from xlalog.analysis.time.breakdown import measure
+from xlalog.analysis.time.whole_run import run_time
+from xlalog.analysis.verdict import is_unfinished, loss, verdict_of
 from xlalog.model.code import Code
 from xlalog.model.errors import InputError, ParseError
 from xlalog.model.finding import Finding
@@ -44,8 +48,8 @@ def build_report(
         *(notice for finder in finders().values() for notice in finder.warnings(context)),
         *input_warnings.caveats(context, options),
     )
-    verdict, headline = judge(context, findings, summary, warnings)
-    report = Report(
+    verdict, headline = verdict_of(context, findings, summary, warnings)
+    return Report(
         verdict=verdict,
         headline=headline,
         summary=summary,
@@ -54,7 +58,7 @@ def build_report(
         fallback_ops=run.fallback_ops,
         metrics=run.metrics,
         counters=run.counters,
-        warnings=warnings,
+        warnings=(*warnings, *device.warnings(context)),
         inputs=run.inputs,
         environment=dataclasses.replace(run.environment, versions=versions),
         rank_groups=tuple(RankGroup(tuple(g.ranks), g.runs.total()) for g in context.groups),
@@ -63,10 +67,15 @@ def build_report(
         profile=profile,
         blind_to=tuple(kind for kind in finders() if kind not in checked),
         checked=tuple(checked),
+        time=measure(context, findings),
+        run_time=run_time(context),
+        device_time=device.device_time(context),
+        peak_memory=peak_memory(context),
+        spmd=spmd(context),
+        values=overview.values(run),
         complete=not (loss(warnings) or is_unfinished(context, warnings)),
         full_stacks=options.full_stacks,
     )
-    return with_measurements(report, context)
 
 
 def _cited_versions(context: Context, findings: list[Finding]) -> dict[str, str]:

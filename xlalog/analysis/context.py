@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from xlalog.analysis.code.source_text import SourceFinder, Sources
 from xlalog.analysis.code.stacks import StackOptions, Stacks
 from xlalog.analysis.cpu_calls import CallLines, Read, call_lines, cpu_calls
-from xlalog.analysis.open_graphs import OpenGraphs
+from xlalog.analysis.graph.opened import OpenGraphs
 from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.run import Event, Run, Timeline
@@ -50,7 +50,10 @@ class Tally:
 
 
 class Group:
-    """Ranks that behave alike. `sites[i]` is the site of `timeline.kinds[i]`."""
+    """Ranks that behave alike. `sites[i]` is the site of `timeline.kinds[i]`.
+
+    `runs` counts one rank's executions by site, and `graph_runs` by graph.
+    """
 
     def __init__(
         self, timeline: Timeline, counts: list[tuple[Event, int]], site_of: Mapping[Event, SiteKey]
@@ -60,9 +63,12 @@ class Group:
         self.sites = [site_of[event] for event in timeline.kinds]
         self.ranks = [timeline.rank]
         self.runs: Counter[SiteKey] = Counter()
+        self.graph_runs: Counter[str] = Counter()
         for event, times in counts:
             if event.executed:
                 self.runs[site_of[event]] += times
+                if event.graph:
+                    self.graph_runs[event.graph] += times
 
     def walk(self) -> Iterator[tuple[SiteKey, Event]]:
         pairs = list(zip(self.sites, self.timeline.kinds, strict=True))
@@ -123,6 +129,7 @@ class Context:
         self._fallback_lines = {call_lines(call.place) for call in self.cpu_calls}
         self._site_of = {event: self._site(event) for event in events}
         self.sites = self._tallies()
+        self.causes = {site.cause for site in self.sites}
         self.groups = self._groups()
         self.compiled = {key for tally in self.sites.values() for key in tally.compiled}
 
@@ -151,6 +158,8 @@ class Context:
 
     def _site(self, event: Event) -> SiteKey:
         place = self.stacks.place(event.frames)
+        if event.cause == Cause.READ and event.frames and not place.frames:
+            return SiteKey(None, None, Cause.BACKWARD)  # Its only frames were those of --numbers.
         falls_back = event.cause == Cause.READ and call_lines(place) in self._fallback_lines
         return SiteKey(place.user, place.library, Cause.FALLBACK if falls_back else event.cause)
 

@@ -6,7 +6,6 @@ are matched on whatever else is known.
 """
 
 import enum
-import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -14,12 +13,13 @@ from typing import NamedTuple
 from xlalog.analysis.code.stacks import Stacks
 from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Frame
+from xlalog.model.patterns import regex
 from xlalog.model.run import SCALAR_READ, Run
 
 CallLines = tuple[Frame | None, Frame | None]
 """A user frame and the innermost frame. These survive the runtime's cap on frames."""
 
-_READS = re.compile(r"\.(?:item|cpu|numpy|tolist)\(|\b(?:print|float|int|bool)\(|^(?:if|while) ")
+_READS = regex(r"\.(?:item|cpu|numpy|tolist)\(|\b(?:print|float|int|bool)\(|^(?:if|while) ")
 _READERS = ("_run_step_closures", "__repr__", "__format__", "__bool__", "__array__", "to_item")
 
 
@@ -65,9 +65,8 @@ def cpu_calls(
     places: dict[CallLines, Place] = {}
     for fallback in run.fallbacks:
         if fallback.op is None:
-            place = places.setdefault(
-                call_lines(stacks.place(fallback.frames)), stacks.place(fallback.frames)
-            )
+            place = stacks.place(fallback.frames)
+            places.setdefault(call_lines(place), place)
             calls[call_lines(place)] += fallback.calls
     if not run.fallbacks:
         for key, read in forced.items():
@@ -91,25 +90,18 @@ class _Sign(enum.IntEnum):
     CALLS_A_READER = -3
 
 
-class _Guess:
+class _Guess(NamedTuple):
     """Matches ops with no stack to stacks with no op."""
 
-    def __init__(
-        self,
-        run: Run,
-        ops: list[str],
-        reads: Mapping[CallLines, Read],
-        source: Callable[[Frame | None], str | None],
-    ) -> None:
-        self._run = run
-        self._ops = ops
-        self._reads = reads
-        self._source = source
+    run: Run
+    ops: list[str]
+    reads: Mapping[CallLines, Read]
+    source: Callable[[Frame | None], str | None]
 
     def _named_in(self, place: Place) -> str | None:
         above = place.frames[: place.frames.index(place.user)] if place.user in place.frames else ()
-        words = " ".join([self._source(place.user) or "", *(frame.function for frame in above)])
-        fits = [op for op in self._ops if _stem(op).removeprefix("linalg_") in words]
+        words = " ".join([self.source(place.user) or "", *(frame.function for frame in above)])
+        fits = [op for op in self.ops if _stem(op).removeprefix("linalg_") in words]
         return max(fits, key=len, default=None)
 
     def _sign(self, place: Place) -> _Sign:
@@ -117,31 +109,31 @@ class _Guess:
             return _Sign.NAMES_THE_OP
         if any(frame.function in _READERS for frame in place.frames):
             return _Sign.CALLS_A_READER
-        if _READS.search(self._source(place.user) or ""):
+        if _READS.search(self.source(place.user) or ""):
             return _Sign.LOOKS_LIKE_A_READ
-        read = self._reads.get(call_lines(place))
+        read = self.reads.get(call_lines(place))
         if read is None or read.scalar is None:
             return _Sign.NOTHING
         return _Sign.FETCHES_A_NUMBER if read.scalar else _Sign.FETCHES_A_TENSOR
 
     def match(self, candidates: list[tuple[Place, int]]) -> list[CpuCall]:
-        totals = self._run.totals
+        totals = self.run.totals
         counters = totals.calls
         # The summary lists only fallbacks and .item(), so with no .item() all of it is fallbacks.
-        no_reads = bool(self._run.fallbacks) and totals.has_counters and not totals.scalar_reads
+        no_reads = bool(self.run.fallbacks) and totals.has_counters and not totals.scalar_reads
         ranked = sorted(candidates, key=lambda pair: -self._sign(pair[0]))
-        forward = [op for op in self._ops if "backward" not in op]
+        forward = [op for op in self.ops if "backward" not in op]
         expected = sum(counters.get(op, 0) for op in forward)
         found: list[CpuCall] = []
         for place, calls in ranked:
             sign = self._sign(place)
             is_sure = no_reads or sign == _Sign.NAMES_THE_OP
             so_far = sum(call.calls for call in found if call.place.frames)
-            wanted = so_far < expected if expected else len(found) < len(self._ops)
+            wanted = so_far < expected if expected else len(found) < len(self.ops)
             if is_sure or (wanted and (sign >= _Sign.NOTHING or len(ranked) == 1)):
                 pool = (
-                    forward if place.frames else [op for op in self._ops if op not in forward]
-                ) or self._ops
+                    forward if place.frames else [op for op in self.ops if op not in forward]
+                ) or self.ops
                 by_count = [op for op in pool if counters.get(op) == calls]
                 fits = by_count if len(by_count) == 1 else pool
                 op = self._named_in(place) or (fits[0] if len(fits) == 1 else None)

@@ -6,8 +6,7 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from xlalog.analysis import findings
 from xlalog.analysis.context import Context
@@ -17,8 +16,7 @@ from xlalog.model.diagnosis import Observation
 from xlalog.model.run import Notice
 
 
-@dataclass(frozen=True)
-class Finder:
+class Finder(NamedTuple):
     """`could_show` says whether the input would have shown the kind, had the job suffered from it.
 
     `unit_seconds` is roughly what one unit of the finding's cost takes on a TPU. It only ranks
@@ -33,7 +31,6 @@ class Finder:
     kind: str
     find: Callable[[Context], Iterable[Observation[Any]]]
     could_show: Callable[[Context], bool]
-    _: KW_ONLY
     word: Wording
     unit_seconds: float = 0
     ends_job: bool = False

@@ -7,12 +7,12 @@ A backward op reads tensors that its forward op saved, which is how the two are 
 from __future__ import annotations
 
 import functools
-import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from xlalog.model.graph import Graph, Node, Stack
+from xlalog.model.patterns import regex
 from xlalog.model.sharding import is_mark
 
 VIEWS = frozenset(
@@ -30,7 +30,7 @@ LOOKUPS = frozenset({"gather", "embedding", "index_select"})
 """Ops that pick rows from their first operand."""
 
 _SCATTERS = frozenset({"index_put", "index_add", "scatter_add", "embedding_dense"})
-_AFFIXES = re.compile(r"^(?:(?:aten|xla|prim)(?:__|::))?_*|_backward.*$")
+_AFFIXES = regex(r"^(?:(?:aten|xla|prim)(?:__|::))?_*|_backward.*$")
 _SLICES = frozenset({"slice", "generic_slice", "split"})
 _JOINS = frozenset({"concatenate", "pad", "cat", "stack"})
 _LEAVES = frozenset({"constant", "Constant", "iota"})

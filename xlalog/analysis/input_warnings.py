@@ -73,7 +73,7 @@ def caveats(context: Context, options: StackOptions) -> Iterator[Notice]:
             "tells apart. Steps are counted over all of them, and a fault on one may be missed. "
             "`xlalog capture` keeps them apart.",
         )
-    if any(site.cause == Cause.EAGER for site in context.sites):
+    if Cause.EAGER in context.causes:
         yield Notice(
             "eager-mode",
             "Eager mode runs every op as a graph of its own, so value reads cannot be told apart. "

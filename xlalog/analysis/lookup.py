@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from xlalog.analysis import overview
 from xlalog.analysis.context import Context, SiteKey
 from xlalog.analysis.diff.describe import Differ, describe
@@ -21,11 +19,9 @@ _NO_TEXT = (
 
 def find_key(run: Run, prefix: str) -> str:
     """The one graph whose hash starts with `prefix`."""
-    keys = (
-        [prefix]
-        if prefix in run.graphs
-        else [k for k in run.graphs if k.startswith(prefix.lower())]
-    )
+    if prefix in run.graphs:
+        return prefix
+    keys = [key for key in run.graphs if key.startswith(prefix.lower())]
     if not keys:
         raise InputError(f"no graph's hash starts with {prefix}. `xlalog graph INPUT` lists them.")
     if len(keys) > 1:
@@ -38,19 +34,16 @@ def uses(context: Context) -> list[GraphUse]:
     """Every graph, in order of first use."""
     if not context.run.graphs:
         raise InputError(f"the input names no graphs. {_NO_TEXT}")
-    runs: Counter[str | None] = Counter()
     first: dict[str | None, SiteKey] = {}
     for group in context.groups:
-        for kind, times in Counter(group.timeline.order).items():
-            event = group.timeline.kinds[kind]
-            runs[event.graph] += times * event.executed * len(group.ranks)
-            first.setdefault(event.graph, group.sites[kind])
+        for kind in dict.fromkeys(group.timeline.order):
+            first.setdefault(group.timeline.kinds[kind].graph, group.sites[kind])
     return [
         GraphUse(
             key,
             record.name,
             record.nodes,
-            runs[key],
+            sum(group.graph_runs[key] * len(group.ranks) for group in context.groups),
             record.compile_seconds,
             site and (site.user or site.library),
             site and site.cause,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from xlalog.analysis import lookup
 from xlalog.analysis.context import Context
+from xlalog.analysis.repeats.judge import VariantSeries
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.run import SCALAR_READ, Event
 from xlalog.model.terms import Reason
@@ -18,14 +19,14 @@ _MOST_LINES = 10
 _MOST_DETAILS = 3
 
 
-class Limits(NamedTuple):
+class Allowance(NamedTuple):
     """The most of each that is allowed; None allows any number."""
 
     compilations: int | None
     reads: int | None
     fallbacks: int | None
 
-    def passed_by(self, counts: Limits) -> list[str]:
+    def passed_by(self, counts: Allowance) -> list[str]:
         """The names of the limits that these counts are over."""
         return [
             name
@@ -42,8 +43,8 @@ class _Charge(NamedTuple):
 
 def explain(
     context: Context,
-    limits: Limits,
-    counts: Limits,
+    limits: Allowance,
+    counts: Allowance,
     reads: Iterable[tuple[Stack, int]],
     earlier: Mapping[Frame | None, str],
 ) -> str:
@@ -68,13 +69,25 @@ def explain(
             f"{plural(getattr(counts, name), noun)}, expected at most {getattr(limits, name)}:"
         )
         lines += _by_line(context, charges[name], noun)
+        lines += _warm_up(context) if name == "compilations" else ()
     return printable("\n".join(lines))
+
+
+def _warm_up(context: Context) -> Iterator[str]:
+    """What to do if the compilations would be no problem in a whole job."""
+    compiled = [event.compiled for event in context.run.timelines[0].events()]
+    series = VariantSeries(Reason.UNKNOWN, sum(compiled), len(compiled), compiled[::-1].index(True))
+    if series.has_settled and not series.is_problem:
+        yield (
+            f"  The last {series.cached_since:,} executions compiled nothing, so this may be only "
+            "warm-up. If so, run a few steps before the block."
+        )
 
 
 def _charge(context: Context, frames: Stack, times: int, op: str | None = None) -> _Charge:
     place = context.stacks.place(frames)
     inside = place.library and f"in {place.library.file}:{place.library.line}"
-    return _Charge(place.user or place.inner, times, " ".join(filter(None, (op, inside))))
+    return _Charge(place.line, times, " ".join(filter(None, (op, inside))))
 
 
 def _compilations(context: Context, earlier: Mapping[Frame | None, str]) -> Iterator[_Charge]:

@@ -1,4 +1,4 @@
-"""The descriptive parts of a report: sites, the timeline, and a graph's nodes by source line."""
+"""The descriptive parts of a report: sites, the timeline, a graph's lines, and the loss."""
 
 from __future__ import annotations
 
@@ -7,7 +7,10 @@ from collections import Counter, defaultdict
 
 from xlalog.analysis.context import Context, SiteKey
 from xlalog.model.graph import Frame, Node
+from xlalog.model.numbers import Curve, Numbers, Values
 from xlalog.model.report import Activity, GraphProfile, Lane, Site, SourceLine
+from xlalog.model.results import Role
+from xlalog.model.run import Run
 
 _COLUMNS = 120
 _LANES = 24
@@ -55,15 +58,10 @@ def activity(context: Context, order: list[SiteKey]) -> Activity:
             Lane(index[key], number, tuple(ran), tuple(built))
             for key, (ran, built) in counts.items()
         ]
-    shown = sorted(lanes, key=lambda lane: (-sum(lane.compilations), -sum(lane.executions)))[
-        :_LANES
-    ]
+    lanes.sort(key=lambda lane: (-sum(lane.compilations), -sum(lane.executions)))
     unexamined = sum(len(set(group.sites)) for group in context.groups[len(groups) :])
-    return Activity(
-        bucket,
-        tuple(sorted(shown, key=lambda lane: (lane.group, lane.site))),
-        len(lanes) + unexamined,
-    )
+    shown = sorted(lanes[:_LANES], key=lambda lane: (lane.group, lane.site))
+    return Activity(bucket, tuple(shown), len(lanes) + unexamined)
 
 
 def profile(context: Context, key: str) -> GraphProfile | None:
@@ -75,7 +73,7 @@ def profile(context: Context, key: str) -> GraphProfile | None:
     for node in graph.nodes:
         if node.op != "tuple":
             place = context.stacks.node_place(node.frames)
-            by_line[place.user or place.inner, bool(place.user)].append(node)
+            by_line[place.line, bool(place.user)].append(node)
     lines = [
         SourceLine(
             frame,
@@ -95,12 +93,30 @@ def profile(context: Context, key: str) -> GraphProfile | None:
 
 def busiest_graph(context: Context) -> str | None:
     """The one whose executions ran the most nodes."""
-    runs: Counter[str | None] = Counter()
-    for group in context.groups[:1]:
-        for event, times in group.counts:
-            runs[event.graph] += times
+    runs = context.groups[0].graph_runs if context.groups else Counter()
     known = [record for record in context.run.graphs.values() if record.body or record.detail]
     best = max(
         known, key=lambda record: (record.nodes or 0) * max(1, runs[record.key]), default=None
     )
     return best and best.key
+
+
+def values(run: Run) -> Values | None:
+    """The curves of `--numbers`, on the first rank that went wrong or else that trained."""
+    checked = [one for one in run.facts(Numbers) if one.checked != "none"]
+    if not checked:
+        return None
+    shown = min(checked, key=lambda one: (not one.onset, not (one.digests and one.digests.tracks)))
+    digests = shown.digests
+    curves = []
+    for track in digests.tracks if digests else ():
+        if digests and track.role in (Role.LOSS, Role.NORM):
+            points = tuple(
+                (one.step if digests.steps else one.at, None if one.unusual else one.numbers[-1])
+                for one in track.digests
+                if one.numbers
+            )
+            curves.append(Curve("loss" if track.role == Role.LOSS else "gradient norm", points))
+    steps = [one.onset.op.step for one in checked if one.onset]
+    steps += [stray.op.step for one in checked for stray in one.out_of_range]
+    return Values(tuple(curves), min(steps, default=None))

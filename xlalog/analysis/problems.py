@@ -1,4 +1,4 @@
-"""From observations to ranked problems: one for each root, with each compilation charged once."""
+"""From observations to ranked problems: one for each root."""
 
 from __future__ import annotations
 
@@ -8,14 +8,13 @@ from collections.abc import Sequence
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.finder import finders
-from xlalog.analysis.repeats.counters import estimated_seconds
+from xlalog.analysis.ledger import charge
 from xlalog.analysis.repeats.repeat import families
 from xlalog.analysis.repeats.variation import Variation
 from xlalog.analysis.roots import diagnose
-from xlalog.analysis.roots.links import Seen, links
-from xlalog.analysis.time.charging import charge
+from xlalog.analysis.roots.shared import shared_roots
 from xlalog.analysis.wording import worded
-from xlalog.model.diagnosis import Cost, Diagnosis, RootKind
+from xlalog.model.diagnosis import Cost, Diagnosis, RootKind, Seen
 from xlalog.model.finding import Finding
 from xlalog.model.terms import Kind, Reason, Severity
 
@@ -39,31 +38,32 @@ def findings(context: Context) -> list[Finding]:
     everything = [one for finder in finders().values() for one in finder.find(context)]
     diagnoses = {one: diagnose(context, one, finders()[one.kind].rules) for one in everything}
     groups = grouped(context, diagnoses)
-    costs = ledger(context, everything, groups)
+    kept = {one for group in groups for one in group}
+    costs = charge(context, [one for one in everything if one in kept], groups)
     found = []
     for number, group in enumerate(groups):
         for seen in (one for one in group if one in costs):
             charged, why = dataclasses.replace(seen, cost=costs[seen]), diagnoses[seen]
             finding = worded(context, charged, why, finders()[seen.kind].word(charged, why))
             found.append(dataclasses.replace(finding, group=number, root=diagnoses[group[0]].root))
-    return ranked(charge(context, found), context.steps)
+    return ranked(found, context.steps)
 
 
 def grouped(context: Context, diagnoses: dict[Seen, Diagnosis]) -> list[list[Seen]]:
-    """Those that have equal roots, or of which one leads to another. A cause comes first."""
+    """Those that have a root in common. A cause comes first."""
     rooted = (
         (why.root, seen)
         for seen, why in diagnoses.items()
         # Two things that are wrong at no known line are not known to be one.
         if why.root and (why.root.frame or why.root.kind != RootKind.LINE)
     )
-    heads = families([*rooted, *links(context, list(diagnoses))])
+    heads = families([*rooted, *shared_roots(context, list(diagnoses))])
     groups: dict[object, list[Seen]] = defaultdict(list)
     for seen in diagnoses:
         groups[heads.get(seen, seen)].append(seen)
     for group in groups.values():
-        if any(one.kind == Kind.GRAPH_BREAK for one in group):
-            # Such a read runs no lazy graph, but it is not harmless: it splits Dynamo's.
+        if any(one.kind == Kind.GRAPH_BREAK or one.reason == Reason.GROWTH for one in group):
+            # A note would call the read harmless, but it splits Dynamo's graph or replays the job.
             group[:] = [one for one in group if one.is_problem or one.kind != Kind.HOST_SYNC]
     return [sorted(group, key=_lead) for group in groups.values()]
 
@@ -76,42 +76,6 @@ def _lead(seen: Seen) -> tuple[object, ...]:
         seen.reason != Reason.GUARD,
         -(seen.cost.times or 0),
     )
-
-
-def ledger(
-    context: Context, everything: Sequence[Seen], groups: Sequence[Sequence[Seen]]
-) -> dict[Seen, Cost]:
-    """Charges each compilation to the first that claims it. A note with none left is dropped.
-
-    Problems come first, and of those a missed guard, which also takes those that follow from it.
-    """
-    claims = {one: dict.fromkeys(one.compiled) for one in everything}
-    for group in groups:
-        for guard in [one for one in group if one.reason == Reason.GUARD][:1]:
-            followers = (one for one in group if isinstance(one.facts, Variation))
-            claims[guard] |= dict.fromkeys(key for one in followers for key in one.compiled)
-    charged: set[str] = set()
-    costs = {}
-    for seen in sorted(
-        everything, key=lambda one: (not one.is_problem, one.reason != Reason.GUARD)
-    ):
-        own = [key for key in claims[seen] if key not in charged]
-        charged.update(own)
-        if not claims[seen]:
-            costs[seen] = seen.cost
-        elif own or seen.is_problem or seen.reason == Reason.GUARD:
-            costs[seen] = _cost(context, seen, own)
-    return costs
-
-
-def _cost(context: Context, seen: Seen, own: list[str]) -> Cost:
-    cost = seen.cost
-    seconds = context.compile_seconds(own) or estimated_seconds(context, len(own)) or 0
-    if seen.reason == Reason.GUARD:  # It counts Dynamo's compilations, and the seconds of both.
-        return cost._replace(compile_seconds=seconds + (cost.compile_seconds or 0) or None)
-    times = (cost.times or 0) - len(seen.compiled) + len(own)
-    per_step = (cost.per_step and context.per_step(times)) or None
-    return cost._replace(times=times, per_step=per_step, compile_seconds=seconds or None)
 
 
 def ranked(found: Sequence[Finding], steps: int | None) -> list[Finding]:

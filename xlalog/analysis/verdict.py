@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from xlalog.analysis import front_ends
 from xlalog.analysis.context import Context
 from xlalog.analysis.finder import finders
+from xlalog.analysis.repeats import guards
+from xlalog.analysis.repeats.judge import is_too_short
 from xlalog.model.device_time import Profile
+from xlalog.model.dynamo import DynamoLog
 from xlalog.model.finding import Finding
+from xlalog.model.front_end import JaxPrograms
 from xlalog.model.graph import Frame
 from xlalog.model.report import Summary, grouped
-from xlalog.model.run import Notice
+from xlalog.model.run import Notice, Run
 from xlalog.model.terms import Kind, Verdict
 from xlalog.model.wording import duration, plural
 
-FEWEST_CACHED_RUNS = 2
-"""One run from the cache can be luck; the second shows that the job reuses its graphs."""
-FEWEST_RUNS_PER_RANK = 3
-"""The first two steps compile as a matter of course, so only a third can show anything."""
 _LOSSES = {
     "unreadable-input": "part of the input was not read",
     "limit": "part of the input was not read",
@@ -43,7 +42,7 @@ def is_unfinished(context: Context, warnings: Collection[Notice]) -> bool:
     return still_open or any(notice.code in _UNFINISHED for notice in warnings)
 
 
-def judge(
+def verdict_of(
     context: Context, findings: Sequence[Finding], summary: Summary, warnings: Collection[Notice]
 ) -> tuple[Verdict, str]:
     problems = [finding for finding in findings if finding.is_problem]
@@ -84,8 +83,8 @@ def _doubt(context: Context, summary: Summary) -> str | None:
     """Why a run with no problem in sight still cannot be called healthy."""
     executions, compilations = summary.executions or 0, summary.compilations or 0
     totals = _totals(summary)
-    if front_ends.is_without_torch_xla(context.run):
-        doubt = front_ends.doubt(context)
+    if _is_without_torch_xla(context.run):
+        doubt = _front_end_doubt(context)
         return doubt and f"{totals}: {doubt}"
     if not executions:
         if context.run.facts(Profile):
@@ -94,17 +93,39 @@ def _doubt(context: Context, summary: Summary) -> str | None:
             imported = "torch_xla" in context.run.environment.versions
             return "the job ran no XLA graph" if imported else "the job never imported torch_xla"
         return "the input shows no executions. `xlalog capture train.py` records them"
-    fewest = max(compilations + FEWEST_CACHED_RUNS, FEWEST_RUNS_PER_RANK * (summary.ranks or 1))
-    if executions < fewest:
+    if is_too_short(executions, compilations, summary.ranks or 1):
         ran_to_the_end = context.run.environment.ended in (None, "exit")
         if context.has_whole_timeline and ran_to_the_end and not summary.steps:
             return f"{totals} and no sync. Call torch_xla.sync() after each step"
         return f"{totals}: too few to see it settle. Record ten steps or more"
-    for finder in finders().values():
-        if doubt := finder.doubt(context):
+    for find_doubt in (_front_end_doubt, *(finder.doubt for finder in finders().values())):
+        if doubt := find_doubt(context):
             return f"{totals}: {doubt}"
     if summary.compilations is None:
         return f"{totals}, and no count of compilations. `xlalog capture` records it"
     if context.sites and not context.run.graphs and not compilations:
         return f"{totals}, without graph hashes. `xlalog capture` records them"
+    return None
+
+
+def _is_without_torch_xla(run: Run) -> bool:
+    """Whether all that the input shows is Dynamo's or JAX's, so that it has no executions."""
+    theirs = any(isinstance(fact, DynamoLog | JaxPrograms) for _, fact in run.recorded)
+    return theirs and not (run.timelines or run.executions or run.environment.command)
+
+
+def _front_end_doubt(context: Context) -> str | None:
+    """Why what Dynamo or JAX recorded does not make a run healthy, though it shows no problem."""
+    run = context.run
+    logs = run.facts(DynamoLog)
+    if any(log.torchtpu_records for log in logs):
+        return "TorchTPU's own records are not analysed"
+    if not all(seen.facts.series.has_settled for seen in context.once(guards.find)):
+        return "a compiled function may still be recompiling. Record more steps"
+    if not _is_without_torch_xla(run):
+        return None
+    if run.facts(JaxPrograms):
+        return "no jitted function keeps recompiling, but a dump folder shows nothing else"
+    if not all(log.is_whole for log in logs):
+        return "a log may leave out some of Dynamo's work. TORCH_TRACE=DIR records all of it"
     return None

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from xlalog.analysis.code.stacks import StackOptions, Stacks
 from xlalog.analysis.findings.cpu_fallback import LOWERED_ON_A_TPU
 from xlalog.api.common import Globs, stack_options
-from xlalog.capture.block.recorder import Moment, Recorder, Role
+from xlalog.capture.block.recorder import BlockRecorder, Moment, Purpose
 from xlalog.capture.probe.sources import library_paths
 from xlalog.model.graph import Frame
 from xlalog.model.metrics import Totals
@@ -44,7 +44,7 @@ class Block:
         self._graphs: dict[str, StoredGraph] = {}
         self._environment = Environment(library_paths=tuple(library_paths()))
         self._stacks = Stacks(options, self._environment.library_paths, ())
-        self._recorder = Recorder(self._stacks, self._keep_graph if keeps_graphs else None)
+        self._recorder = BlockRecorder(self._stacks, self._keep_graph if keeps_graphs else None)
 
     def __enter__(self) -> Block:
         self._recorder.start(sys._getframe(1))
@@ -150,7 +150,9 @@ class Block:
         latest: dict[object, str] = {}
         for moment in self._recorder.moments:
             # A graph that was not seen is taken for the last one that its line compiled.
-            look = moment.graph if moment.role is Role.SYNC and moment.graph else moment.frames
+            look = (
+                moment.graph if moment.purpose is Purpose.SYNC and moment.graph else moment.frames
+            )
             body = self._graphs.get(moment.graph or "")
             for turn in range(moment.counts.executions):
                 compiled = turn < moment.counts.compilations
@@ -169,10 +171,10 @@ class Block:
 
 
 def _cause(moment: Moment) -> Cause:
-    if moment.role is Role.SYNC:
+    if moment.purpose is Purpose.SYNC:
         callers = (_SYNCS_FOR.get((frame.basename, frame.function)) for frame in moment.frames[:6])
         return next(filter(None, callers), Cause.SYNC)
-    if moment.role is Role.DYNAMO:
+    if moment.purpose is Purpose.DYNAMO:
         return Cause.DYNAMO
     return Cause.READ if moment.counts.reads or moment.counts.fallbacks else Cause.UNKNOWN
 

@@ -8,7 +8,7 @@ import sys
 
 from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.context import Context
-from xlalog.analysis.over_limits import Limits, explain
+from xlalog.analysis.over_limits import Allowance, explain
 from xlalog.api.blocks import Block
 from xlalog.api.common import Globs, stack_options
 from xlalog.model.graph import Frame
@@ -25,7 +25,7 @@ _LAST_GRAPHS: dict[Frame | None, GraphBody] = {}
 class Expectation(contextlib.ContextDecorator):
     """A context manager, and a decorator. It can be entered again, also within itself."""
 
-    def __init__(self, limits: Limits, options: StackOptions) -> None:
+    def __init__(self, limits: Allowance, options: StackOptions) -> None:
         self._limits = limits
         self._options = options
         self._open: list[Block] = []
@@ -40,7 +40,7 @@ class Expectation(contextlib.ContextDecorator):
         __tracebackhide__ = True  # pytest then shows the test's own line.
         block = self._open.pop()
         block._recorder.stop()
-        counts = Limits(block.compilations, block.reads, block.fallbacks)
+        counts = Allowance(block.compilations, block.reads, block.fallbacks)
         try:
             if kind is None and self._limits.passed_by(counts):
                 raise AssertionError(self._message(block, counts))
@@ -50,7 +50,7 @@ class Expectation(contextlib.ContextDecorator):
         finally:
             _LAST_GRAPHS.update(block._last_graphs())
 
-    def _message(self, block: Block, counts: Limits) -> str:
+    def _message(self, block: Block, counts: Allowance) -> str:
         run = block._run()
         earlier = {line: f"earlier-{number}" for number, line in enumerate(_LAST_GRAPHS)}
         records = {
@@ -74,7 +74,7 @@ def expect(
     The AssertionError names the lines. A limit that is left out is not checked. With a limit on
     compilations it also fails if the block ends with a step that was never executed.
     """
-    limits = Limits(compilations, reads, fallbacks)
+    limits = Allowance(compilations, reads, fallbacks)
     for name, limit in limits._asdict().items():
         if limit is not None and (type(limit) is not int or limit < 0):
             raise ValueError(f"{name} must be a whole number, 0 or more, not {limit!r}")

@@ -8,8 +8,8 @@ from typing import TextIO, overload
 
 from xlalog.analysis import input_warnings, lookup
 from xlalog.analysis.code.stacks import StackOptions
-from xlalog.analysis.collectives import added_collectives
 from xlalog.analysis.context import Context
+from xlalog.analysis.graph.collectives import added_collectives
 from xlalog.api.common import Globs, Printable, stack_options, without_collection
 from xlalog.api.runs import Input, as_run
 from xlalog.model.diff import DiffNode, DiffOrigin, GraphDiff

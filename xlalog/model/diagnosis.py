@@ -6,7 +6,7 @@ None of these holds a sentence. `analysis/wording` turns them into a `Finding`.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from xlalog.model.diff import GraphDiff
 from xlalog.model.facts import Source
@@ -31,6 +31,11 @@ class Place(NamedTuple):
     cut: bool = False
     inner: Frame | None = None
     in_step_closure: bool = False
+
+    @property
+    def line(self) -> Frame | None:
+        """The line to name: the user's, or else the innermost."""
+        return self.user or self.inner
 
 
 class Cost(NamedTuple):
@@ -74,6 +79,9 @@ class Observation(Generic[Facts]):
     @property
     def is_problem(self) -> bool:
         return self.severity != Severity.INFO
+
+
+Seen = Observation[Any]
 
 
 class RootKind(Term):

@@ -37,6 +37,10 @@ class Kind(Term):
     SLOW_EXECUTION = "slow-execution"
 
 
+ROUND_TRIPS = (Kind.HOST_SYNC, Kind.CPU_FALLBACK)
+"""The kinds that bring a tensor to the host in the middle of a step."""
+
+
 class Reason(Term):
     """Why a graph is compiled again, or what is wrong with a sharding or with the numbers."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from xlalog.model.patterns import regex
 
@@ -76,6 +76,12 @@ def rank_list(ranks: Sequence[str]) -> str:
         else:
             runs.append([rank])
     return listing(["-".join(run) for run in runs])
+
+
+def ranks_called(ranks: Collection[str]) -> str:
+    """`rank 3`, `ranks 0-2, 10`."""
+    ordered = sorted(set(ranks), key=lambda rank: (len(rank), rank))
+    return f"rank{'s' * (len(ordered) > 1)} {rank_list(ordered)}"
 
 
 def in_torch_terms(text: str) -> str:

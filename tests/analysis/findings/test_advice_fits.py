@@ -7,9 +7,10 @@ from built_logs import STEADY, chain, context_of, tracked
 from support import SITE, counter, ir, section, step_graph, user
 
 import xlalog
-from xlalog.analysis import release
 from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.context import Context
+from xlalog.analysis.findings.slow_tracing import can_compile
+from xlalog.analysis.wording import release
 from xlalog.model.run import Environment, Recorded, Run, Timeline
 
 FILE = "/home/dev/project/train.py"
@@ -114,7 +115,7 @@ def test_replicas_that_are_threads_cannot_compile(chip, in_a_process, expected):
         environment=Environment(("python",), variables={"TPU_ACCELERATOR_TYPE": chip}),
         recorded=(Recorded(in_a_process, object()),),
     )
-    assert release.can_compile(Context(run, StackOptions(), None)) == expected
+    assert can_compile(Context(run, StackOptions(), None)) == expected
 
 
 @pytest.mark.parametrize(("device", "is_problem"), [("CPU", False), (None, False), ("CUDA", True)])

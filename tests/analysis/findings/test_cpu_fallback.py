@@ -7,6 +7,7 @@ from built_logs import (
     STEADY,
     VECTOR,
     chain,
+    context_of,
     dump,
     in_model,
     outcome,
@@ -109,3 +110,27 @@ def test_a_backward_op_goes_with_the_line_of_its_forward_op(tmp_path, forward, b
     calls = Fallback(forward, (Frame("main", "train.py", 7),), 8), Fallback(backward, (), 8)
     report = xlalog.analyze(dataclasses.replace(run, fallbacks=calls))
     assert [(one.line, set(one.ops)) for one in report.problems] == [(7, {forward, backward})]
+
+
+@pytest.mark.parametrize(
+    ("source", "frames", "line"),
+    [
+        ("y = f(x)", [user(14)], 14),
+        ("y = x.cpu()", [user(14)], 15),
+        ("y = f(x)", [f"__array__ ({SITE}/torch/_tensor.py:9)", user(14)], 15),
+    ],
+    ids=["no sign of a read", "the line reads", "its stack reads"],
+)
+def test_a_line_that_plainly_reads_is_not_taken_for_the_fallback(tmp_path, source, frames, line):
+    def fetch(op, *stack):
+        return section(
+            ir((VECTOR, "xla::device_data()", 10), (VECTOR, f"aten::{op}(%0)", 11)), *stack
+        )
+
+    step = fetch("abs", *frames) + fetch("exp", user(15)) + section(step_graph())
+    run = context_of(
+        tmp_path, f"{step * 8}pt-xla-profiler: Op(s) not lowered: aten::mode,  Please\n"
+    ).run
+    sources = {"/home/dev/project/train.py": "\n" * 13 + f"{source}\nz = g(x)\n"}
+    found = xlalog.analyze(dataclasses.replace(run, sources=sources)).problems
+    assert [one.line for one in found if one.kind == "cpu-fallback"] == [line]

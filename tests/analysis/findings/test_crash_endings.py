@@ -107,6 +107,20 @@ def test_a_log_that_goes_on_after_an_error(tmp_path, before, outermost, after, v
     assert analyze_text(tmp_path, text).verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("outermost", "first_step", "is_fatal"),
+    [
+        ("<module>", 7, False),
+        ("<module>", 1, True),  # The log was pasted below the error, or flushed late.
+        ("_run_module_as_main", 7, True),
+    ],
+)
+def test_progress_after_a_traceback_that_reaches_the_top(tmp_path, outermost, first_step, is_fatal):
+    progress = "".join(f"step {first_step + n} loss 0.{9 - n}\n" for n in range(4))
+    report = analyze_text(tmp_path, traceback(XLA_ERROR, at(3, outermost)) + progress)
+    assert [one.is_problem for one in report.findings] == [is_fatal]
+
+
 def test_the_last_graph_is_the_one_before_the_error(tmp_path):
     before, after = section(step_graph()), section(step_graph(op="exp"))
     report = analyze_text(tmp_path, f"{before * 3}{UNCAUGHT}\n{after}")

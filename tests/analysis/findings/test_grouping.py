@@ -4,11 +4,12 @@ import dataclasses
 
 import pytest
 from built_logs import VECTOR, chain, context_of, dump, in_model, sliced, tracked
-from support import SITE, ir, problems, section, step_graph, user
+from support import FIXTURES, SITE, ir, problems, section, step_graph, user
 
 import xlalog
 from xlalog.analysis.findings import recompile
-from xlalog.analysis.problems import grouped, ledger
+from xlalog.analysis.ledger import charge
+from xlalog.analysis.problems import grouped
 from xlalog.analysis.roots import diagnose
 from xlalog.model.diagnosis import Cost, Observation, Place
 from xlalog.model.graph import Frame
@@ -23,7 +24,7 @@ def groups(report):
 def test_two_causes_in_the_same_graphs_are_two_problems_and_one_charge(analyze):
     report = analyze(dump(sliced(step, rows) for step, rows in enumerate(ROWS)))
     assert [(f.group, f.cost.times) for f in report.problems] == [(1, 5), (2, 0)]
-    assert "5 compilations charged to another finding" in report.problems[1].evidence[0]
+    assert "5 compilations that another finding counts" in report.problems[1].evidence[0]
 
 
 def counting_tokens(rows, tokens):
@@ -135,7 +136,7 @@ def job(tmp_path):
 
         def charged(*everything):
             found = grouped(context, {one: diagnose(context, one, ()) for one in everything})
-            costs = ledger(context, everything, found)
+            costs = charge(context, everything, found)
             return [
                 [(one.kind, costs[one].times, costs[one].compile_seconds) for one in group]
                 for group in found
@@ -183,3 +184,15 @@ def test_a_slow_recompile_is_charged_once(job):
     charged, shapes = job()
     slow = seen("slow-compile", compiled=shapes.compiled[:1], cost=Cost(1, "compilations"))
     assert charged(shapes, slow) == [[("recompile", 5, 5), ("slow-compile", 0, None)]]
+
+
+def test_the_read_that_replays_the_job_is_not_called_cheap(analyze):
+    report = analyze(dump(map(chain, range(2, 14, 2)), user(15)))
+    assert [(f.kind, f.reason) for f in report.findings] == [("recompile", "growth")]
+
+
+def test_a_guard_behind_a_growing_recompile_is_not_called_harmless():
+    report = xlalog.analyze(FIXTURES / "formats" / "capture-2.tar.xz")
+    (group,) = (one for one in report.groups if "recompile" in one[0].kind and one[0].line == 14)
+    assert [(f.reason, f.is_problem) for f in group] == [("guard", True), ("shape", True)]
+    assert "harmless" not in group[0].advice

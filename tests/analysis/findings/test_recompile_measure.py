@@ -4,6 +4,7 @@ import pytest
 from built_logs import (
     STEADY,
     chain,
+    context_of,
     dump,
     fan,
     outcome,
@@ -23,7 +24,8 @@ from support import (
     user,
 )
 
-from xlalog.analysis.repeats.judge import Series
+from xlalog.analysis.over_limits import Allowance, explain
+from xlalog.analysis.repeats.judge import VariantSeries
 
 
 @pytest.mark.parametrize(
@@ -132,7 +134,7 @@ def test_many_variants_settle_after_a_fixed_stretch(analyze, cached, trend):
 
 @pytest.mark.parametrize(("variants", "is_problem"), [(5, False), (6, True)])
 def test_compiles_without_any_execution(variants, is_problem):
-    assert Series("structure", variants).is_problem == is_problem
+    assert VariantSeries("structure", variants).is_problem == is_problem
 
 
 @given(st.lists(st.tuples(st.integers(1, 6), st.integers(1, 14)), min_size=1, max_size=7))
@@ -249,3 +251,29 @@ def test_the_first_graph_of_an_evaluation_is_no_variant_of_training(analyze):
     training = dump(fan(["tanh"] * 12, rows) for rows in [4] * 9 + [3])
     evaluation = dump((fan(["tanh"] * 12, rows) for rows in (8, 8, 5)), SYNC, user(30))
     assert analyze(training + evaluation).verdict == "healthy"
+
+
+@pytest.mark.parametrize(("again", "verdict"), [(3, "inconclusive"), (2, "healthy")])
+def test_a_loose_log_that_compiles_known_graphs_at_its_end(analyze, again, verdict):
+    compiled = block("Compilation", "a") + block("Execution", "a")
+    assert analyze(compiled + block("Execution", "a") * 20 + compiled * again).verdict == verdict
+
+
+@pytest.mark.parametrize(("steps_after", "verdict"), [(0, "healthy"), (1, "inconclusive")])
+def test_reads_that_still_compile_are_results_only_after_the_last_step(
+    analyze, steps_after, verdict
+):
+    first, second, third = (section(fan([f"op{number}"] * 4), user(30)) for number in range(3))
+    log = STEADY * 4 + first + section(step_graph()) * steps_after + second + third
+    assert analyze(log).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_warm_up"),
+    [([3, 4, 4, 4, 4], True), ([3, 4, 4, 4], False), ([*range(1, 10), *[9] * 30], False)],
+    ids=["settled", "too few runs after", "too many graphs"],
+)
+def test_expect_says_when_its_compilations_may_be_warm_up(tmp_path, rows, is_warm_up):
+    context = context_of(tmp_path, dump(map(step_graph, rows)))
+    message = explain(context, Allowance(1, None, None), Allowance(len(set(rows)), 0, 0), (), {})
+    assert ("may be only warm-up" in message) == is_warm_up

@@ -167,7 +167,7 @@ def scaled(first, second):
 
 
 @pytest.mark.parametrize(
-    ("second", "why"), [("shared", "Equal numbers share one input"), ("constant", "is 0 or 1")]
+    ("second", "why"), [("shared", "the two as one input"), ("constant", "sometimes 0 or 1")]
 )
 def test_a_number_that_is_passed_in_another_way(analyze, second, why):
     usual = [scaled("input", "input")] * 15
@@ -230,3 +230,13 @@ def test_flags_that_share_their_inputs(analyze):
     steps = (step((0, 1, *flags)) for flags in itertools.product((0, 1), repeat=3))
     (finding,) = analyze(dump(steps)).problems
     assert (finding.reason, finding.line, finding.cost.times) == ("constant", 11, 7)
+
+
+def test_an_op_that_takes_a_varying_number_of_tensors(analyze):
+    def stacked(count):
+        operands = ", ".join(["%0"] * count)
+        return ir((VECTOR, "xla::device_data()", 10), (VECTOR, f"aten::stack({operands})", 11))
+
+    (finding,) = analyze(dump(map(stacked, range(2, 9)))).problems
+    assert (finding.reason, finding.line) == ("structure", 11)
+    assert "stack takes a varying number of tensors: 2, 3, 4" in finding.message

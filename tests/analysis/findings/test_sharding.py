@@ -3,6 +3,7 @@
 import dataclasses
 
 import pytest
+from built_logs import context_of
 from support import analyze_text, logs, section
 
 import xlalog
@@ -198,3 +199,16 @@ def test_a_mark_behind_a_layer_does_not_shard_the_batch(tmp_path):
         for ops in (before, marked(ROWS, batch=WHOLE))
     )
     assert [report.spmd.is_batch_sharded for report in reports] == [True, False]
+
+
+@pytest.mark.parametrize(("kept", "notes"), [("256,128", 1), ("128,256", 0)])
+def test_a_slice_across_the_pieces_is_a_note(kept, notes, tmp_path):
+    text = hlo(("256,256", "parameter(0)", COLUMNS), (kept, "slice(%v1)"))
+    moved = hlo(("256,64", "parameter(0)"), ("256,64", "collective-permute(%v1)"))
+    run = context_of(tmp_path, section(text) * 6).run
+    (other,) = context_of(tmp_path, section(moved)).run.graphs.values()
+    graphs = {key: one._replace(optimised=other.body) for key, one in run.graphs.items()}
+    found = xlalog.analyze(dataclasses.replace(run, graphs=graphs)).findings
+    assert [(f.line, f.severity, f.cure.id) for f in found] == [
+        (2, "info", "separate-pieces")
+    ] * notes

@@ -215,19 +215,17 @@ _TEXTS = {
 _CHANGES = {
     Family.PACKED_SEQUENCE: "the final state, and the backward direction of a bidirectional RNN, "
     "then read the padding too",
-    Family.HALF_PRECISION: "they are rounded differently",
+    Family.HALF_PRECISION: "numbers are rounded differently",
     Family.DTYPE: "a narrower dtype rounds or overflows sooner",
     Family.WIDE_TYPE: "32 bits round and overflow sooner",
-    Family.KERNEL_DTYPE: "they are rounded differently",
+    Family.KERNEL_DTYPE: "numbers are rounded differently",
     Family.GENERATOR: "torch_xla.manual_seed gives other random numbers than the CPU's generator",
 }
 _TRIED = (
-    Family.WRAPPED_TENSOR,
-    *(Family.AUTOCAST, Family.AUTOGRAD_BEFORE_XLA, Family.CHECKPOINT),
-    *(Family.CPU_KERNEL_DTYPE, Family.DTYPES_DIFFER, Family.FUSED_OPTIMIZER),
-    *(Family.GENERATOR, Family.INFERENCE_MODE, Family.MIXED_PRECISION),
-    *(Family.NUMPY, Family.PACKED_SEQUENCE, Family.SET_DATA),
-    *(Family.SPARSE,),
+    *(Family.AUTOCAST, Family.AUTOGRAD_BEFORE_XLA, Family.CHECKPOINT, Family.CPU_KERNEL_DTYPE),
+    *(Family.DTYPES_DIFFER, Family.FUSED_OPTIMIZER, Family.GENERATOR, Family.INFERENCE_MODE),
+    *(Family.MIXED_PRECISION, Family.NUMPY, Family.PACKED_SEQUENCE, Family.SET_DATA),
+    *(Family.SPARSE, Family.WRAPPED_TENSOR),
 )
 
 CURES = {

@@ -6,8 +6,9 @@ import re
 from collections.abc import Sequence
 
 from xlalog.analysis.cures import Advice
+from xlalog.model.patterns import regex
 
-SELECTS = re.compile(r"nonzero|masked_select")
+SELECTS = regex(r"nonzero|masked_select")
 """The ops behind `x[mask]`, whose cure depends on what is done with the selection."""
 
 DECOMPOSED = frozenset(

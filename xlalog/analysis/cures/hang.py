@@ -1,4 +1,4 @@
-"""What to do about a hang, by what the job was doing."""
+"""What to do about a hang, and about ranks that disagree, which leads to one."""
 
 from xlalog.analysis.cures import Advice
 
@@ -30,5 +30,16 @@ CURES = {
     ),
     "time-out-the-wait": Advice(
         "Find what this line waits for and why it never comes, and give the call a timeout."
+    ),
+    "same-number-of-steps": Advice(
+        "Give every rank the same number of steps: use a DistributedSampler with drop_last=True.",
+        changes="the last few samples of an epoch are left out",
+    ),
+    "read-on-every-rank": Advice(
+        "Use tensors in the same way on every rank: compute and read the value on all of them, or "
+        "in xm.add_step_closure, and put only the printing or saving under the rank test."
+    ),
+    "same-graph-on-every-rank": Advice(
+        "Give every rank the same shapes and ops; pass what differs as a tensor."
     ),
 }

@@ -171,8 +171,8 @@ KNOWN = {
     "cached-graph": Known(
         r"torch_geometric/\S+:gcn_norm.*\n.* GCNConv$",
         "GCNConv normalises the graph again in every call. If every call gets the same edge_index "
-        "and weights, build each GCNConv with cached=True, which then computes the same.",
-        "any other graph is silently replaced by the first",
+        "and weights, build each GCNConv with cached=True.",
+        "only if a later call gets another graph, which is silently replaced by the first",
         "cached",
         "True",
         ("GCNConv",),

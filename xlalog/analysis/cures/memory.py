@@ -12,7 +12,7 @@ CURES = {
     "smaller-batch": Advice(
         "Lower the batch size or sequence length.", "each step sees less data", tried=True
     ),
-    "bfloat16": Advice("Use bfloat16.", "every number keeps fewer digits"),
+    "bfloat16": Advice("Or use bfloat16.", "every number keeps fewer digits"),
     "sync-every-step": Advice("Check too that every step ends in torch_xla.sync()."),
     "smaller-tensor": Advice(
         "Make {tensor} smaller: compute it in slices, or shard it. Capping the batch size or "
@@ -44,11 +44,11 @@ CURES = {
     ),
     "find-kept-tensors": Advice(
         "Live tensors have filled the device. Look for a list that collects tensors every step, "
-        "and for a second copy of the model; then lower the batch size."
+        "and for a second copy of the model."
     ),
     "smaller-index-tables": Advice(
-        "A kernel's tables of indexes do not fit in smem. Lower what they grow with: in vLLM, "
-        "--max-model-len or --max-num-seqs."
+        "A kernel's tables of indexes do not fit in the TPU's scalar memory. Lower what they grow "
+        "with: in vLLM, --max-model-len or --max-num-seqs."
     ),
     "fewer-lookups": Advice(
         "The embedding lookups do not fit in SparseCore's scratch memory. Lower the batch size or "

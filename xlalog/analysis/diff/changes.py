@@ -2,18 +2,25 @@
 
 import itertools
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator
 
 from xlalog.analysis.code.stacks import Stacks
-from xlalog.analysis.diff import hidden, scalars
+from xlalog.analysis.diff import scalars
 from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed
-from xlalog.analysis.diff.change import Change, differing_attributes, with_values
-from xlalog.analysis.diff.numbers import Move, follows, number_moves, size_moves
+from xlalog.analysis.diff.change import (
+    Change,
+    Move,
+    differing_attributes,
+    follows,
+    number_moves,
+    size_moves,
+    with_values,
+)
 from xlalog.model.census import label_of
 from xlalog.model.diagnosis import Place
 from xlalog.model.graph import INPUT_OPS, Node
+from xlalog.model.patterns import regex
 from xlalog.model.terms import Reason
 
 REPLAY_LOSS_SHARE = 0.3
@@ -26,7 +33,7 @@ _PLUMBING = frozenset(
     "device_data parameter get-tuple-element".split()
 )
 # These divide by a count of elements, which no Python number chose.
-_COUNTS_ELEMENTS = re.compile(r"constant in \w+::\w*(?:mean|var|std|avg_pool|_norm|_loss)")
+_COUNTS_ELEMENTS = regex(r"constant in \w+::\w*(?:mean|var|std|avg_pool|_norm|_loss)")
 # Layers repeat, so a graph of any size has few distinct changes. This bounds a hostile one.
 _MOST_CANDIDATES = 2000
 # How many ops that only carry a value may lie between an input and its first real use.
@@ -257,10 +264,10 @@ class Changes:
         if [node.root for node in self._old.nodes] != [node.root for node in self._new.nodes]:
             return
         weighed = []
-        for at, weight in hidden.suspects(self._new, *root_hashes, self._reshaped):
+        for at, weight in scalars.suspects(self._new, *root_hashes, self._reshaped):
             place = self._stacks.node_place(self._new.nodes[at].frames)
             weighed.append(
-                (-weight - hidden.IN_USER_CODE * bool(place.user) - bool(place.inner), at, place)
+                (-weight - scalars.IN_USER_CODE * bool(place.user) - bool(place.inner), at, place)
             )
         if weighed:
             weighed.sort(key=lambda item: item[:2])

@@ -7,7 +7,6 @@ pair do has that pair's changes, with values from its own censuses.
 from __future__ import annotations
 
 import functools
-import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -19,6 +18,7 @@ from xlalog.analysis.diff.describe import Differ
 from xlalog.model.census import Label, label_of
 from xlalog.model.errors import InputError
 from xlalog.model.graph import Node
+from xlalog.model.patterns import regex
 from xlalog.model.run import GraphBody
 from xlalog.model.terms import Reason
 
@@ -30,7 +30,7 @@ PARTLY_LOCATED_SHARE = 0.9
 """Graphs with the same ops have the same source lines, unless they were off for part of one."""
 _KEPT_SURVEYS = 64
 _EXAMPLES_TRIED = 8
-_ARRAY = re.compile(r"(\w+)\[([0-9,]*)\]")
+_ARRAY = regex(r"(\w+)\[([0-9,]*)\]")
 
 
 class Difference(NamedTuple):
@@ -49,10 +49,13 @@ class Difference(NamedTuple):
 
 
 class Likeness(NamedTuple):
-    """`score` is 0 for unrelated graphs, up to 1 for similar ones and 2 for the same ops."""
+    """`score` is 0 for unrelated graphs, up to 1 for similar ones and 2 for the same ops.
+
+    `nodes` are those of the smaller graph.
+    """
 
     score: float = 0
-    smaller_nodes: int = 0
+    nodes: int = 0
     same_inputs: bool = False
 
 

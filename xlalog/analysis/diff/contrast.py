@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from functools import cached_property
 
 from xlalog.analysis.diff.align import INCIDENTAL
-from xlalog.analysis.diff.numbers import Move, follows, number_moves
+from xlalog.analysis.diff.change import Move, follows, number_moves
 from xlalog.model.census import Census, Label
 from xlalog.model.graph import INPUT_OPS
 

@@ -8,7 +8,7 @@ from xlalog.analysis.code.stacks import Stacks
 from xlalog.analysis.diff.align import UNPAIRED, Alignment, Indexed, essence
 from xlalog.analysis.diff.change import Change, differing_attributes
 from xlalog.analysis.diff.changes import Changes
-from xlalog.analysis.open_graphs import OpenGraphs
+from xlalog.analysis.graph.opened import OpenGraphs
 from xlalog.model.diff import DiffNode, DiffOrigin, GraphDiff
 from xlalog.model.graph import Graph, Node
 from xlalog.model.terms import Reason
@@ -19,10 +19,10 @@ _NEIGHBOURS = 3
 _KEPT_PAIRS = 2
 
 PASSED_OTHERWISE = {
-    "shared": "A number here equals another of the step only at times. Equal numbers share one "
-    "input, which makes another graph.",
-    "baked": "A number here is 0 or 1 only at times. Those two become part of the graph, and any "
-    "other is an input.",
+    "shared": "A Python number here sometimes equals another of the step. torch_xla then passes "
+    "the two as one input, which makes another graph.",
+    "baked": "A Python number here is sometimes 0 or 1. torch_xla compiles those two into the "
+    "graph, and passes any other as an input.",
     "rewired": "The same ops run, but in another order or on other tensors.",
 }
 
@@ -107,7 +107,7 @@ def describe(
         changed,
         added,
         len(alignment.removed),
-        tuple(DiffOrigin(c.reason, c.place.user or c.place.inner, sentence(c)) for c in origins),
+        tuple(DiffOrigin(c.reason, c.place.line, sentence(c)) for c in origins),
         _excerpt(alignment, origins[:_EXCERPT_ORIGINS]),
     )
 
@@ -133,11 +133,12 @@ def _excerpt(alignment: Alignment, origins: list[Change]) -> tuple[DiffNode, ...
         return f"%{alignment.new.nodes[at].id}" if is_new else f"old %{alignment.old.nodes[at].id}"
 
     def in_order(item: tuple[bool, int]) -> tuple[float, int]:
+        """A node that was removed goes just after the last that fed it."""
         is_new, at = item
-        feeds = [] if is_new else [alignment.successor[o] for o in alignment.old.operands[at]]
-        return at if is_new else max(
-            [*feeds, len(alignment.new.nodes) if not feeds else -1]
-        ) + 0.5, at
+        if is_new:
+            return at, at
+        feeds = (alignment.successor[operand] for operand in alignment.old.operands[at])
+        return max(feeds, default=len(alignment.new.nodes)) + 0.5, at
 
     changed = set(alignment.changed)
     excerpt = []
@@ -152,15 +153,9 @@ def _excerpt(alignment: Alignment, origins: list[Change]) -> tuple[DiffNode, ...
             texts = [
                 f"{text} {shorten(more, 60)}" for text, more in zip(texts, details, strict=True)
             ]
-        state = (
-            "removed"
-            if not is_new
-            else "added"
-            if not old
-            else "changed"
-            if at in changed
-            else "same"
-        )
+        state = "changed" if at in changed else "same"
+        if not (is_new and old):
+            state = "added" if is_new else "removed"
         operands = (shown_as(is_new, operand) for operand in side.operands[at])
         excerpt.append(
             DiffNode(

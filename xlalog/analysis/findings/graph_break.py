@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xlalog.analysis import front_ends
 from xlalog.analysis.context import Context
 from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
@@ -61,6 +60,8 @@ def _extra_executions(
 
     None if no compiled graph is on record, as with another backend than openxla.
     """
+    if Cause.DYNAMO not in context.causes:
+        return None
     owners = {
         frame[1:]: line
         for line, breaks in sightings.items()
@@ -72,8 +73,6 @@ def _extra_executions(
         lines = (at[1:] for frame in event.frames for at in (frame, resumed_at(frame)) if at)
         return next((owners[line] for line in lines if line in owners), None)
 
-    if not _ran_compiled_graphs(context):
-        return None
     most: Counter[_Line] = Counter()
     for counts in context.counts:
         extra: Counter[_Line] = Counter()
@@ -82,10 +81,6 @@ def _extra_executions(
                 extra[line] += times
         most |= extra
     return most
-
-
-def _ran_compiled_graphs(context: Context) -> bool:
-    return any(site.cause == Cause.DYNAMO for site in context.sites)
 
 
 def _observed(
@@ -127,8 +122,9 @@ def could_show(context: Context) -> bool:
     """A capture with no record of Dynamo's had no break, unless it did run compiled graphs."""
     if logs := context.run.facts(DynamoLog):
         return any(log.breaks or (log.is_whole and not _resumes(log)) for log in logs)
-    return bool(context.run.environment.command and context.sites) and not _ran_compiled_graphs(
-        context
+    return (
+        bool(context.run.environment.command and context.sites)
+        and Cause.DYNAMO not in context.causes
     )
 
 
@@ -146,7 +142,6 @@ FINDER = Finder(
     find,
     could_show,
     unit_seconds=0.01,
-    doubt=front_ends.doubt,
     warnings=warnings,
     rules=(_by_its_cause,),
     word=compile.graph_break,

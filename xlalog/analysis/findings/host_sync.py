@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from xlalog.analysis.context import Context, SiteKey
+from xlalog.analysis.context import Context, Group, SiteKey, count_steps
 from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
-from xlalog.analysis.reads import (
-    FEWEST_READS,
-    LATEST_READING_STEPS,
-    READ_SHARE,
-    Reads,
-    reads_by_site,
-    splits_steps,
-)
-from xlalog.analysis.repeats.judge import severity
+from xlalog.analysis.repeats.judge import last_part, severity, trend
 from xlalog.analysis.roots.libraries import in_a_library, known_cure
 from xlalog.analysis.roots.rules import FOR_ROUND_TRIPS
-from xlalog.analysis.time.reads import RepeatedWork, repeated_work
+from xlalog.analysis.time.repeated_work import RepeatedWork, repeated_work
 from xlalog.analysis.wording import round_trips
 from xlalog.model.diagnosis import Cost, Diagnosis, Observation, Place, Root, RootKind
 from xlalog.model.graph import Frame
 from xlalog.model.run import SCALAR_READ
-from xlalog.model.terms import Cause, Kind, Severity
+from xlalog.model.terms import STEP_CAUSES, Cause, Kind, Severity
 
 FEWEST_COUNTED_READS = 6
 """Totals do not say which line reads, so it takes twice as many there."""
@@ -37,9 +30,101 @@ READS_PER_EXECUTION = 4
 _MOSTLY_REPEATED = 0.5
 _NOTED_WAITS = 3
 _OTHER_STACKS = 8
+FEWEST_READS = 3
+"""A first and a final read are no habit."""
+READ_SHARE = 0.5
+"""Logging reads in one step of several; a read in more than half of them is part of the step."""
+READING_STEPS_SHARE = 0.2
+"""Reads in every step of a short stretch, such as the first few, count from a fifth of the run."""
+READING_STEPS = 50
+"""However long the run is, so many steps that each read are no passing phase."""
+LATEST_READING_STEPS = 5
+"""Reads in each of a run's last five steps have begun for good, however late."""
+OTHER_GRAPHS_SHARE = 0.5
+"""Without syncs, a read splits a step if other graphs run between half of the reads or more."""
 
 
-class Reading(NamedTuple):
+class Habit(NamedTuple):
+    """Steps of which most read. `first` counts from 1, and `after` is the steps that follow."""
+
+    first: int
+    steps: int
+    after: int
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether it is long, or is how the run ends."""
+        is_latest = self.steps >= LATEST_READING_STEPS and self.after < self.steps / 2
+        return is_latest or self.steps >= READING_STEPS
+
+
+class Reads(NamedTuple):
+    """One site on one rank. `steps` counts those from its first read to its last.
+
+    `other_graphs_run` says that other graphs run between its reads, and `in_a_row` that it mostly
+    reads again before the next sync.
+    """
+
+    times: int
+    steps: int
+    has_stopped: bool
+    other_graphs_run: bool
+    densest: Habit
+    in_a_row: bool
+
+
+def _reads_by_site(group: Group) -> Iterator[tuple[SiteKey, Reads]]:
+    stepping = [site for site in group.runs if site.cause in STEP_CAUSES]
+    for site, times in group.runs.items():
+        if site.cause == Cause.READ and times >= FEWEST_READS:
+            positions = group.positions[site]
+            first, last = positions[0], positions[-1]
+            between = count_steps({s: _within(group.positions[s], first, last) for s in stepping})
+            reading = dict.fromkeys(bisect.bisect(group.step_ends, at) + 1 for at in positions)
+            reads = Reads(
+                times,
+                between and between + 1,
+                last + 1 < last_part(len(group.timeline.order)),
+                last - first >= (1 + OTHER_GRAPHS_SHARE) * times,
+                _densest(reading, len(group.step_ends)),
+                times >= 2 * len(reading),
+            )
+            yield site, reads
+
+
+def _within(positions: Sequence[int], first: int, last: int) -> int:
+    return bisect.bisect(positions, last) - bisect.bisect(positions, first)
+
+
+def _densest(reading: Iterable[int], steps: int) -> Habit:
+    """The stretch in which steps that read outnumber the others most; the latest, of equals."""
+    best, best_lead = Habit(0, 0, 0), 0
+    start = previous = lead = 0
+    for step in reading:
+        lead -= step - previous - 1
+        if lead <= 0:
+            start, lead = step, 0
+        lead, previous = lead + 1, step
+        if lead >= best_lead:
+            after = max(0, steps - step)
+            best, best_lead = Habit(start, step - start + 1, after), lead
+    return best
+
+
+def _splits_steps(context: Context, reads: Reads) -> bool:
+    """Occasional logging does not. Nor does a loop whose only execution is the read itself."""
+    if reads.steps:
+        enough = min(READING_STEPS_SHARE * (context.steps or 0), READING_STEPS)
+        in_most_steps = reads.times > READ_SHARE * reads.steps and reads.times >= enough
+        return in_most_steps or reads.densest.is_lasting
+    if reads.other_graphs_run or not context.has_whole_timeline:
+        return True
+    # Syncs that found nothing left to run, because a read just before had run it all.
+    ran_none = not any(group.steps for group in context.groups)
+    return ran_none and (context.run.totals.syncs or 0) >= READ_SHARE * reads.times
+
+
+class HostRead(NamedTuple):
     """`when` says where the reads lie with respect to the step's sync.
 
     `other_lines` are more lines of the same library that read. `first_step` is that from which
@@ -58,13 +143,13 @@ class Reading(NamedTuple):
     first_read: Frame | None = None
 
 
-def find(context: Context) -> Iterator[Observation[Reading]]:
+def find(context: Context) -> Iterator[Observation[HostRead]]:
     on_each_rank: dict[SiteKey, list[Reads]] = defaultdict(list)
     for group in context.groups:
-        for site, reads in reads_by_site(group):
+        for site, reads in _reads_by_site(group):
             on_each_rank[site].append(reads)
     worst = {
-        site: max(each, key=lambda reads: (splits_steps(context, reads), reads))
+        site: max(each, key=lambda one: (_splits_steps(context, one), one.times, one.steps))
         for site, each in on_each_rank.items()
     }
     # One call into a library can read at several lines of one file, and has one cure.
@@ -72,7 +157,7 @@ def find(context: Context) -> Iterator[Observation[Reading]]:
     for site, reads in sorted(worst.items(), key=lambda item: -item[1].times):
         if not context.sites[site].place.in_step_closure:
             library = site.library and site.library.file
-            together[site.user, library, splits_steps(context, reads)].append((site, reads))
+            together[site.user, library, _splits_steps(context, reads)].append((site, reads))
     findings = [_observed(context, *first, rest) for first, *rest in together.values()]
     yield from findings
     logged = sum(tally.executions for tally in context.sites.values())
@@ -85,13 +170,13 @@ def find(context: Context) -> Iterator[Observation[Reading]]:
 
 def _observed(
     context: Context, site: SiteKey, reads: Reads, others: list[tuple[SiteKey, Reads]]
-) -> Observation[Reading]:
-    is_problem, dense = splits_steps(context, reads), reads.densest
+) -> Observation[HostRead]:
+    is_problem, dense = _splits_steps(context, reads), reads.densest
     times = reads.times + sum(more.times for _, more in others)
     repeated = _repeated(context, site.user) if is_problem else None
     first = _first_read(context, site) if is_problem and reads.in_a_row else None
     has_steps = reads.steps and not first
-    facts = Reading(
+    facts = HostRead(
         "before" if has_steps else "no sync",
         max(context.steps or 0, reads.steps) if has_steps else 0,
         tuple(other.library for other, _ in others if other.library),
@@ -99,8 +184,6 @@ def _observed(
         repeated=repeated,
         first_read=first,
     )
-    # The reads of a note go on, but what they cost does not build up to a problem.
-    trend = "bounded" if not reads.lasts_to_the_end else "growing" if is_problem else None
     place = context.sites[site].place
     stacks = (frames for one, _ in [(site, reads), *others] for frames in context.sites[one].stacks)
     return Observation(
@@ -108,14 +191,16 @@ def _observed(
         facts,
         place,
         severity(is_problem),
-        cost=Cost(times, "reads", context.per_step(times), None, trend),
+        cost=Cost(
+            times, "reads", context.per_step(times), None, trend(reads.has_stopped, is_problem)
+        ),
         graphs=tuple(context.sites[site].graphs)[:2],
         stacks=tuple(one for one in stacks if one != place.frames)[:_OTHER_STACKS],
     )
 
 
 def _repeated(context: Context, line: Frame | None) -> RepeatedWork | None:
-    work = repeated_work(context).get(line[1:]) if line else None
+    work = context.once(repeated_work).get(line[1:]) if line else None
     return work if work and work.share >= _MOSTLY_REPEATED else None
 
 
@@ -144,7 +229,7 @@ def _tracked_reads(context: Context) -> Counter[Place]:
     return reads
 
 
-def _waits(context: Context) -> Iterator[Observation[Reading]]:
+def _waits(context: Context) -> Iterator[Observation[HostRead]]:
     """Reads just after the sync run no graph, so only the tracker sees them."""
     forcing = {(site.user, site.library) for site in context.sites if site.cause == Cause.READ}
     steps = context.steps or 0
@@ -154,11 +239,11 @@ def _waits(context: Context) -> Iterator[Observation[Reading]]:
         if every_step and not place.in_step_closure and (place.user, place.library) not in forcing:
             cost = Cost(times, "reads", context.per_step(times))
             yield Observation(
-                Kind.HOST_SYNC, Reading("after", steps), place, Severity.INFO, cost=cost
+                Kind.HOST_SYNC, HostRead("after", steps), place, Severity.INFO, cost=cost
             )
 
 
-def _from_totals(context: Context) -> Iterator[Observation[Reading]]:
+def _from_totals(context: Context) -> Iterator[Observation[HostRead]]:
     """Metrics and profiler lines count reads; the tracker or its summary may say where."""
     run = context.run
     totals, complaint = run.totals, run.totals.frequent_reads
@@ -177,7 +262,7 @@ def _from_totals(context: Context) -> Iterator[Observation[Reading]]:
         places = [(Place(), total)]
     # A read after the sync, as in a step closure, runs no graph of its own.
     most = SPLIT_STEP_EXECUTIONS * steps or total / READS_PER_EXECUTION
-    facts = Reading("unknown", steps, waited=totals.read_seconds or 0)
+    facts = HostRead("unknown", steps, waited=totals.read_seconds or 0)
     for place, times in places:
         cost = Cost(times, "reads", times / steps if steps else None)
         yield Observation(
@@ -185,7 +270,7 @@ def _from_totals(context: Context) -> Iterator[Observation[Reading]]:
         )
 
 
-def _reads_in_a_row(context: Context, seen: Observation[Reading]) -> Diagnosis | None:
+def _reads_in_a_row(context: Context, seen: Observation[HostRead]) -> Diagnosis | None:
     first = seen.facts.first_read
     if first is None or context.stacks.library_frames(seen.place.frames):
         return None
@@ -193,7 +278,7 @@ def _reads_in_a_row(context: Context, seen: Observation[Reading]) -> Diagnosis |
     return Diagnosis(Root(RootKind.LINE, "reads in a row", first), cures)
 
 
-def _needs_no_rewrite(context: Context, seen: Observation[Reading]) -> Diagnosis | None:
+def _needs_no_rewrite(context: Context, seen: Observation[HostRead]) -> Diagnosis | None:
     """A read after the sync is worth curing only where a library's known cure makes that easy."""
     if seen.is_problem:
         return None if seen.place.frames else Diagnosis()
@@ -208,8 +293,8 @@ def _needs_no_rewrite(context: Context, seen: Observation[Reading]) -> Diagnosis
 
 def could_show(context: Context) -> bool:
     """In eager mode every op runs a graph, so a read looks like any other op."""
-    is_eager = any(site.cause == Cause.EAGER for site in context.sites)
-    return bool(context.run.executions or context.run.totals.frequent_reads) and not is_eager
+    run = context.run
+    return bool(run.executions or run.totals.frequent_reads) and Cause.EAGER not in context.causes
 
 
 def doubt(context: Context) -> str | None:

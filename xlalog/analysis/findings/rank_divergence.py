@@ -20,7 +20,7 @@ from xlalog.model.terms import STEP_CAUSES, SYNC_CAUSES, Kind, Severity
 _Step = tuple[SiteKey, str | None]
 
 
-class Side(NamedTuple):
+class Camp(NamedTuple):
     """What some ranks did at the split. `extra` says that they run that site more than the rest."""
 
     step: _Step | None
@@ -33,8 +33,8 @@ class Divergence(NamedTuple):
     """`later` counts groups that depart after this. `change` is the graphs' first difference."""
 
     execution: int
-    odd: Side
-    rest: Side
+    odd: Camp
+    rest: Camp
     later: int
     change: Change | None = None
 
@@ -96,7 +96,7 @@ def find(context: Context) -> Iterator[Observation[Divergence]]:
         if splits := harmful or splits:
             first = min(splits, key=lambda split: split.execution)
             alike = [split.group for split in splits if split.execution == first.execution]
-            sides = _sides(context, first, alike, majority, rest)
+            sides = _sides(first, alike, majority, rest)
             yield _observe(context, first, sides, len(splits) - len(alike))
 
 
@@ -131,19 +131,12 @@ def _is_cut_short(context: Context, split: _Split, majority: Group) -> bool:
     return bool(stopped) or not shorter.timeline.complete
 
 
-def _ranks(context: Context, groups: list[Group]) -> list[str]:
-    members = {rank for group in groups for rank in group.ranks}
-    return list(dict.fromkeys(one.rank for one in context.run.timelines if one.rank in members))
-
-
-def _sides(
-    context: Context, split: _Split, alike: list[Group], majority: Group, rest: list[Group]
-) -> list[Side]:
+def _sides(split: _Split, alike: list[Group], majority: Group, rest: list[Group]) -> list[Camp]:
     """The side to name comes first: not always the fewer, as one rank may skip what others do."""
     sides = [
-        Side(
+        Camp(
             step,
-            _ranks(context, groups),
+            [rank for group in groups for rank in group.ranks],
             own,
             bool(step and own.runs[step[0]] > other.runs[step[0]]),
         )
@@ -158,7 +151,7 @@ def _sides(
 
 
 def _observe(
-    context: Context, split: _Split, sides: list[Side], later: int
+    context: Context, split: _Split, sides: list[Camp], later: int
 ) -> Observation[Divergence]:
     odd, rest = sides
     assert odd.step

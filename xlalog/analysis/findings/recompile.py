@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from xlalog.analysis.context import Context, SiteKey
@@ -14,7 +15,7 @@ from xlalog.analysis.finder import Finder
 from xlalog.analysis.repeats import counters, guards, jax, unsettled
 from xlalog.analysis.repeats.compiles import Compile, Explained, explain
 from xlalog.analysis.repeats.graphs import gather
-from xlalog.analysis.repeats.judge import severity
+from xlalog.analysis.repeats.judge import severity, trend
 from xlalog.analysis.repeats.repeat import Repeat
 from xlalog.analysis.repeats.sweeps import HARMLESS_SWEEP, Sweep, sweeps
 from xlalog.analysis.repeats.variation import Variation, variation
@@ -23,7 +24,7 @@ from xlalog.analysis.wording.recompile import word
 from xlalog.model.diagnosis import Cost, Observation, Place
 from xlalog.model.diff import GraphDiff
 from xlalog.model.dynamo import DynamoLog, as_written, resumed_at
-from xlalog.model.terms import Kind, Reason
+from xlalog.model.terms import Kind, Reason, Severity
 
 _CITED = 400
 
@@ -36,12 +37,18 @@ def _compiles(context: Context) -> tuple[list[Explained], dict[SiteKey, list[Exp
 
 
 def find(context: Context) -> Iterator[Observation[Any]]:
-    """Several may claim one compilation. The ledger in `problems` charges it to the first."""
+    """Several may claim one compilation. The ledger charges it to the first."""
     compiles, swept = context.once(_compiles)
     found: list[Observation[Any]] = [_repeated(context, one) for one in gather(context, compiles)]
     found += [_swept(context, site, sweep) for site, sweep in swept.items()]
     explained = {key for one in found for key in one.compiled}
-    found += [*counters.evictions(context), *context.once(guards.find), *jax.find(context)]
+    # A guard whose few versions keep XLA compiling is the cause of that problem, and so no note.
+    costly = {key for one in found if one.is_problem for key in one.compiled}
+    missed = [
+        one if costly.isdisjoint(one.compiled) else replace(one, severity=Severity.WARNING)
+        for one in context.once(guards.find)
+    ]
+    found += [*counters.evictions(context), *missed, *jax.find(context)]
     yield from found
     if not any(one.is_problem for one in found):
         yield from counters.only_counted(context, len(explained))
@@ -60,7 +67,7 @@ def _swept(context: Context, site: SiteKey, sweep: list[Explained]) -> Observati
         context.sites[site].place,
         severity(per_rank > HARMLESS_SWEEP),
         Reason.SHAPE,
-        Cost(len(compiled), "compilations", trend="bounded"),
+        Cost(len(compiled), "compilations", trend=trend(has_stopped=True)),
         graphs=_graphs(one.compile for one in sweep),
         compiled=compiled,
     )
@@ -68,7 +75,7 @@ def _swept(context: Context, site: SiteKey, sweep: list[Explained]) -> Observati
 
 def _repeated(context: Context, repeat: Repeat) -> Observation[Variation]:
     compiled = tuple(dict.fromkeys(case.compile.identity for case in repeat.cases))
-    times, trend = len(compiled), repeat.series.trend(repeat.is_problem)
+    times = len(compiled)
     example, diff = _example(context, repeat)
     facts, place = variation(context, repeat, example), _place(repeat)
     compared = [case.explained for case in repeat.cases if case.explained.difference]
@@ -80,7 +87,12 @@ def _repeated(context: Context, repeat: Repeat) -> Observation[Variation]:
         _call_of(context, place) if facts.is_input else place,
         severity(repeat.is_problem),
         repeat.reason,
-        Cost(times, "compilations", context.per_step(times), trend=trend),
+        Cost(
+            times,
+            "compilations",
+            context.per_step(times),
+            trend=repeat.series.trend(repeat.is_problem),
+        ),
         stacks=tuple(filter(None, (*causes, *facts.stacks))),
         graphs=cited or _graphs(case.compile for case in repeat.cases),
         compiled=compiled,

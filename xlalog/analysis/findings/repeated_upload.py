@@ -22,14 +22,14 @@ UPLOAD_RATE = 0.4
 """Data that is sent again in fewer of the steps, as for an occasional evaluation, costs little."""
 
 
-class Uploads(NamedTuple):
+class Resent(NamedTuple):
     """One line sends `bytes` in a step that it has sent before."""
 
     largest: RepeatedUpload
     bytes: float
 
 
-def find(context: Context) -> Iterator[Observation[Uploads]]:
+def find(context: Context) -> Iterator[Observation[Resent]]:
     # Every rank repeats the same uploads.
     distinct: dict[tuple[Stack, tuple[int, ...]], RepeatedUpload] = {
         (one.frames, one.shape): one
@@ -55,9 +55,7 @@ def _share_of_steps(context: Context, upload: RepeatedUpload) -> float:
     return min(1, max(1, round(syncs_per_step)) / upload.syncs_apart)
 
 
-def _observed(
-    context: Context, uploads: list[tuple[RepeatedUpload, float]]
-) -> Observation[Uploads]:
+def _observed(context: Context, uploads: list[tuple[RepeatedUpload, float]]) -> Observation[Resent]:
     largest, _ = max(uploads, key=lambda pair: pair[0].size)
     count = sum(per_step for _, per_step in uploads)
     seconds = sum((upload.seconds or 0) * per_step for upload, per_step in uploads)
@@ -65,7 +63,7 @@ def _observed(
     times = round(count * context.steps) if context.steps else None
     return Observation(
         Kind.REPEATED_UPLOAD,
-        Uploads(largest, sum(upload.size * per_step for upload, per_step in uploads)),
+        Resent(largest, sum(upload.size * per_step for upload, per_step in uploads)),
         context.stacks.place(largest.frames),
         cost=Cost(times, "uploads", count, step_seconds=min(seconds, measured or seconds) or None),
     )

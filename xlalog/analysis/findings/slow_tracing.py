@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xlalog.analysis import release
 from xlalog.analysis.context import Context, Group
 from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
@@ -165,8 +165,17 @@ def _by_whose_loop(context: Context, seen: Observation[SlowLoop]) -> Diagnosis:
         batched, compiled = ["batched-call"], "compile-call"
     else:
         batched, compiled = ["whole-tensors"], "compile-loop"
-    ids = [*batched, compiled] if release.can_compile(context) else batched
+    ids = [*batched, compiled] if can_compile(context) else batched
     return Diagnosis(cures=tuple(map(cure, ids)))
+
+
+def can_compile(context: Context) -> bool:
+    """torch.compile fails where replicas are threads, as under spawn on a TPU v2 or v3."""
+    run = context.run
+    if run.environment.command and any(len(ranks) > 1 for ranks, _ in run.recorded):
+        return False  # One process recorded several ranks.
+    chip = run.environment.variables.get("TPU_ACCELERATOR_TYPE", "")
+    return not (len(run.timelines) > 1 and re.match(r"v[23]\b", chip))
 
 
 def could_show(context: Context) -> bool:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-import re
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.findings.crash.failing_graph import failing_graph
 from xlalog.analysis.memory.peak import Peak, peak_of, reported_bytes
 from xlalog.model.errors import InputError
 from xlalog.model.memory import MAIN_MEMORIES, PeakMemory
+from xlalog.model.patterns import regex
 from xlalog.model.run import GraphRecord
 
 _NODES_COUNTED = 60_000
-_DIMS = re.compile(r"\[[^\]]*\]")
-_SIZE = re.compile(r"[0-9]{1,18}")
+_DIMS = regex(r"\[[^\]]*\]")
+_SIZE = regex(r"[0-9]{1,18}")
 
 
 def peak_memory(context: Context) -> PeakMemory | None:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.forward_lines import Attribution, attributions, with_products_located
+from xlalog.analysis.graph.weights import weights
 from xlalog.analysis.memory.estimate import estimate
-from xlalog.analysis.weights import weights
 from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Buffer, Frame, Graph, Shape
 from xlalog.model.memory import Basis, Memory, MemoryLine, MemoryPart, PeakMemory
@@ -191,7 +191,7 @@ def _lines(context: Context, held: Sequence[Held]) -> tuple[MemoryLine, ...]:
     """A buffer counts for the user's line where its stack has one, else for its own location."""
     by_line: dict[tuple[Frame, bool], list[Held]] = defaultdict(list)
     for one in held:
-        if frame := one.place.user or one.place.inner:
+        if frame := one.place.line:
             by_line[frame, one.backward].append(one)
     lines = [
         MemoryLine(

@@ -89,7 +89,7 @@ def explain(context: Context) -> list[Explained]:
     groups = sorted(context.groups, key=lambda group: group.content_order)
     everything = [one for group in groups for one in _explain(compare, _first_uses(context, group))]
     # A rank that left only the compiler's files cannot show that it reuses a graph. Others can.
-    executed = {event.graph for g in groups for event, _ in g.counts if event.executed} - {None}
+    executed = {key for group in groups for key in group.graph_runs}
     return [
         one for one in everything if one.compile.group.runs or one.compile.graph not in executed
     ]

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from xlalog.analysis.context import Context, SiteKey
 from xlalog.analysis.repeats import judge
-from xlalog.analysis.repeats.judge import LAST_PART
 from xlalog.model.diagnosis import Cost, Observation
 from xlalog.model.run import Timeline
 from xlalog.model.terms import Cause, Kind, Reason
@@ -74,7 +73,7 @@ def evictions(context: Context) -> Iterator[Observation[Evictions]]:
         Evictions(len(context.compiled)),
         context.sites[busiest].place,
         reason=Reason.EVICTED,
-        cost=Cost(times, "compilations", context.per_step(times), seconds, "growing"),
+        cost=Cost(times, "compilations", context.per_step(times), seconds, judge.trend(False)),
     )
 
 
@@ -94,8 +93,7 @@ def _dump_is_whole(context: Context) -> bool:
     events = [(event, times) for counts in context.counts for event, times in counts]
     named = sum(times for event, times in events if event.executed and event.graph)
     hashed = all(record.root_hashes for record in context.run.graphs.values())
-    is_eager = any(site.cause == Cause.EAGER for site in context.sites)
-    return hashed and not is_eager and named == context.run.totals.executions
+    return hashed and Cause.EAGER not in context.causes and named == context.run.totals.executions
 
 
 def only_counted(context: Context, explained: int) -> Iterator[Observation[Counted]]:
@@ -110,17 +108,15 @@ def only_counted(context: Context, explained: int) -> Iterator[Observation[Count
     executions = totals.executions or compiles + (totals.cache_hits or 0)
     steps = (complaint and complaint.steps) or totals.syncs
     rises = context.rises("compilations")
-    lately = rises[int(len(rises) * (1 - LAST_PART)) :]
+    lately = rises[int(judge.last_part(len(rises))) :]
     late_steps, late_compiles = (sum(rise[at] for rise in lately) for at in (0, 1))
     stretches = (compiles, steps or executions), (late_compiles, late_steps)
     if not (complaint or any(judge.counts_too_many(*stretch) for stretch in stretches)):
         return
-    trend = None if not lately else "growing" if late_compiles else "bounded"
     since = complaint.steady_since if complaint and complaint.times == compiles else None
-    if since and steps and judge.Series(Reason.UNKNOWN, compiles, steps, steps - since).has_settled:
-        trend = "bounded"
-    else:
-        since = None
+    series = judge.VariantSeries(Reason.UNKNOWN, compiles, steps or 0, (steps or 0) - (since or 0))
+    since = since if series.has_settled else None
+    trend = judge.trend(bool(since) or not late_compiles) if since or lately else None
     times, are_counted = compiles - explained, run.executions or totals.cache_hits is not None
     seconds = estimated_seconds(context, times)
     yield Observation(

@@ -171,7 +171,7 @@ def _mixed(context: Context, everything: list[Explained], reported: list[Repeat]
 def _keeps_compiling(left: list[Explained]) -> bool:
     last = left[-1].compile
     return judge.keeps_compiling(
-        judge.Series(Reason.UNKNOWN, len(left), last.runs, last.cached_after)
+        judge.VariantSeries(Reason.UNKNOWN, len(left), last.runs, last.cached_after)
     )
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.repeats.churn import Churn, xla_compiles
-from xlalog.analysis.repeats.judge import FREE_VALUES, Series, severity
+from xlalog.analysis.repeats.judge import FREE_VALUES, VariantSeries, severity
 from xlalog.model.diagnosis import Cost, Observation, Place
 from xlalog.model.dynamo import Changed, DynamoLog, FunctionCompile, GuardMiss, as_written
 from xlalog.model.graph import Frame
@@ -19,7 +19,7 @@ class Guards(NamedTuple):
     """The first of `churns` is the cause of the rest. `ranks` is empty for a single process."""
 
     churns: list[Churn]
-    series: Series
+    series: VariantSeries
     ranks: list[str]
 
     @property
@@ -46,10 +46,10 @@ def find(context: Context) -> list[Observation[Guards]]:
     return [_observed(context, each) for each in by_cause.values()]
 
 
-def _series(churns: list[Churn], log: DynamoLog) -> Series:
+def _series(churns: list[Churn], log: DynamoLog) -> VariantSeries:
     variants, runs = 1 + max(churn.recompiles for churn in churns), log.executions or 0
     last = max(churn.compiles[-1].executions or 0 for churn in churns)
-    return Series(Reason.GUARD, variants, runs, max(0, runs - last), is_function=True)
+    return VariantSeries(Reason.GUARD, variants, runs, max(0, runs - last), is_function=True)
 
 
 def _observed(context: Context, each_rank: list[Guards]) -> Observation[Guards]:

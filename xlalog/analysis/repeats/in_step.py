@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Hashable
 
-from xlalog.analysis.diff.numbers import follows
+from xlalog.analysis.diff.change import follows
 from xlalog.analysis.repeats.judge import VALUE_REASONS
 from xlalog.analysis.repeats.repeat import Case, Repeat
 from xlalog.model.terms import Reason

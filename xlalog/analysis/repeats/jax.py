@@ -15,7 +15,7 @@ from typing import NamedTuple
 from xlalog.analysis.context import Context
 from xlalog.analysis.diff.change import Change
 from xlalog.analysis.diff.describe import Differ, describe
-from xlalog.analysis.repeats.judge import FREE_VALUES, Series, severity
+from xlalog.analysis.repeats.judge import FREE_VALUES, VariantSeries, severity
 from xlalog.model.diagnosis import Cost, Observation
 from xlalog.model.front_end import JaxPrograms
 from xlalog.model.graph import Frame, Graph, Stack
@@ -33,7 +33,7 @@ class Jitted(NamedTuple):
     changes: list[Change]
 
 
-class _Function(NamedTuple):
+class _Jit(NamedTuple):
     """`name` is the module's, and `call` the job's line that calls it, if a stack reaches that."""
 
     name: str
@@ -41,17 +41,17 @@ class _Function(NamedTuple):
 
 
 def find(context: Context) -> Iterator[Observation[Jitted]]:
-    worst: dict[_Function, list[str]] = {}
-    stacks: dict[_Function, Stack] = {}
+    worst: dict[_Jit, list[str]] = {}
+    stacks: dict[_Jit, Stack] = {}
     for programs in context.run.facts(JaxPrograms):
         keys = [key for key in programs.graphs if key in context.run.graphs]
         named = Counter(context.run.graphs[key].name for key in keys)
-        versions: dict[_Function, list[str]] = defaultdict(list)
+        versions: dict[_Jit, list[str]] = defaultdict(list)
         for key in keys:
             name = context.run.graphs[key].name or ""
             graph = context.graphs.best(key) if named[name] > FREE_VALUES else None
             if graph and (callers := _callers(name, graph)) is not None:
-                function = _Function(name, context.stacks.place(callers).user)
+                function = _Jit(name, context.stacks.place(callers).user)
                 versions[function].append(key)
                 stacks[function] = callers
         for function, keys in versions.items():
@@ -72,7 +72,7 @@ def _callers(name: str, graph: Graph) -> Stack | None:
     ]
     if own:
         return max(own, key=len)
-    if len(stacks) < 2 or (all(map(_is_in_one_torch_op, stacks)) and _share_their_op(stacks)):
+    if len(stacks) < 2 or _are_one_torch_op(stacks):
         return None
     whole = [stack[::-1] for stack in stacks if len(stack) < JAX_STACK_FRAMES]
     shared = itertools.takewhile(lambda frames: len(set(frames)) == 1, zip(*whole, strict=False))
@@ -89,14 +89,10 @@ def _is_torchax_op(frame: Frame) -> bool:
     return "torchax/ops/" in frame.file
 
 
-def _is_in_one_torch_op(stack: Stack) -> bool:
-    return any(map(_is_torchax_op, stack))
-
-
-def _share_their_op(stacks: list[Stack]) -> bool:
+def _are_one_torch_op(stacks: list[Stack]) -> bool:
     """torchax writes some ops as several lines of JAX, all below one call from outside it."""
     outside = {next((f for f in stack if "torchax/" not in f.file), None) for stack in stacks}
-    return len(outside) == 1
+    return len(outside) == 1 and all(any(map(_is_torchax_op, stack)) for stack in stacks)
 
 
 def _observed(
@@ -122,7 +118,7 @@ def _observed(
         Kind.RECOMPILE,
         Jitted(module, name, typical),
         place,
-        severity(Series(reason, len(keys), is_function=True).is_problem),
+        severity(VariantSeries(reason, len(keys), is_function=True).is_problem),
         reason,
         Cost(len(keys) - 1, "compilations"),
         graphs=tuple(dict.fromkeys(keys)),

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from xlalog.model.terms import Reason, Severity
 
-LAST_PART = 0.25
-"""What happens in the last quarter of a run has not stopped."""
 VALUE_REASONS = (Reason.SHAPE, Reason.CONSTANT)
 # A full batch, a short last one and an evaluation batch give one graph three shapes.
 FREE_VALUES = 3
@@ -29,15 +28,19 @@ _RUNS_PER_BUCKET, _MOST_BUCKETS = 20, 8
 _FEWEST_MIXED, _MOST_MIXED, _MIXED_SHARE = 6, 20, 0.5
 # The same where only a whole job's totals are known, which hold all of its lines' warm-up.
 _MOST_COUNTED, _COUNTED_SHARE = 100, 0.4
+# One run from the cache can be luck; the second shows that the job reuses its graphs.
+_FEWEST_CACHED_RUNS = 2
+# Two compilations among a line's last four runs may be the start of many more.
+_LATEST_RUNS = 4
+WARM_UP_RUNS = 2
+"""The first steps compile as a matter of course, since the optimizer makes its state in them."""
 LATE_RUNS = 10
 """A compilation that follows this many runs from the cache is no warm-up, and gets a note."""
-LATEST_RUNS = 4
-"""Two compilations among a line's last four runs may be the start of many more."""
 FEWEST_EVICTIONS = 3
 """Threads that meet a new graph together may compile it twice, but not again and again."""
 
 
-class Series(NamedTuple):
+class VariantSeries(NamedTuple):
     """The `variants` that one graph or function took in `runs` runs, which is 0 if not known.
 
     `cached_since` counts the runs after the last new variant. `is_function` marks a function of
@@ -89,17 +92,37 @@ class Series(NamedTuple):
         return many and self.has_settled and not self.is_eager
 
     def trend(self, is_problem: bool) -> str | None:
-        """Only a problem is said to grow: a note may be no more than a late warm-up."""
-        if self.has_settled:
-            return "bounded"
-        return "growing" if is_problem and self.runs else None
+        return trend(self.has_settled, is_problem and self.runs > 0)
+
+
+def trend(has_stopped: bool, is_problem: bool = True) -> str | None:
+    """Only a problem is said to grow: a note may be no more than a late warm-up."""
+    return "bounded" if has_stopped else "growing" if is_problem else None
+
+
+def last_part(length: int) -> float:
+    """Where the last part of a run starts. What happens in it has not stopped."""
+    return (1 - _SETTLED_SHARE) * length
+
+
+def is_too_short(executions: int, compilations: int, ranks: int) -> bool:
+    """Whether a job ended before it could be seen to settle."""
+    return (
+        executions < compilations + _FEWEST_CACHED_RUNS or executions < (WARM_UP_RUNS + 1) * ranks
+    )
+
+
+def still_compiles(turns: Sequence[int], runs: int) -> bool:
+    """`turns` are those of the runs that compiled, counted from 0."""
+    is_past_warm_up = len(turns) > 1 and turns[-1] >= WARM_UP_RUNS
+    return is_past_warm_up and turns[-1] >= runs - 2 and turns[-2] >= runs - _LATEST_RUNS
 
 
 def severity(is_problem: bool) -> Severity:
     return Severity.WARNING if is_problem else Severity.INFO
 
 
-def keeps_compiling(series: Series) -> bool:
+def keeps_compiling(series: VariantSeries) -> bool:
     """For the compilations of one line that have no cause in common."""
     frequent = series.variants >= max(_FEWEST_MIXED, _MIXED_SHARE * series.runs)
     is_recent = series.cached_since <= _SETTLED_SHARE * series.runs

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xlalog.analysis.diff.change import Change
 from xlalog.analysis.repeats.compiles import Compile, Explained
-from xlalog.analysis.repeats.judge import VALUE_REASONS, Series
+from xlalog.analysis.repeats.judge import VALUE_REASONS, VariantSeries
 from xlalog.model.diagnosis import Place
 from xlalog.model.terms import Cause, Reason
 
@@ -41,13 +41,13 @@ class Repeat:
         self.is_mixed = False
         self.is_late = False
         self.leader: Repeat | None = None
-        self._judged: tuple[int, Series, list[Case]] | None = None
+        self._judged: tuple[int, VariantSeries, list[Case]] | None = None
 
     @property
     def changes(self) -> list[Change]:
         return [case.change for case in self.cases if case.change]
 
-    def _worst_site(self) -> tuple[Series, list[Case]]:
+    def _worst_site(self) -> tuple[VariantSeries, list[Case]]:
         if self._judged is None or self._judged[0] != len(self.cases):
             by_site: dict[Hashable, list[Case]] = defaultdict(list)
             for case in self.cases:
@@ -58,7 +58,7 @@ class Repeat:
         return self._judged[1:]
 
     @property
-    def series(self) -> Series:
+    def series(self) -> VariantSeries:
         """Its variants at the site, and on the rank, where they are worst."""
         return self._worst_site()[0]
 
@@ -91,7 +91,7 @@ class Repeat:
         return self.is_mixed or self.series.is_problem
 
 
-def _series(reason: str, cases: list[Case]) -> Series:
+def _series(reason: str, cases: list[Case]) -> VariantSeries:
     last = max((case.compile for case in cases), key=lambda one: one.turn)
     variants = len(cases) + 1
     if reason in VALUE_REASONS and all(case.change and case.change.after for case in cases):
@@ -105,7 +105,9 @@ def _series(reason: str, cases: list[Case]) -> Series:
             and all(change.reason in VALUE_REASONS for change in c.explained.changes)
         )
         variants = min(variants, max(_largest(values), _largest(graphs)))
-    return Series(reason, variants, last.runs, last.cached_after, last.site.cause == Cause.EAGER)
+    return VariantSeries(
+        reason, variants, last.runs, last.cached_after, last.site.cause == Cause.EAGER
+    )
 
 
 def _largest(links: Iterable[tuple[Hashable, Hashable]]) -> int:

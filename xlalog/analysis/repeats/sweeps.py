@@ -13,11 +13,11 @@ from collections.abc import Hashable
 
 from xlalog.analysis.context import FEWEST_LOADER_STEPS, Context, SiteKey
 from xlalog.analysis.repeats.compiles import Explained
+from xlalog.analysis.repeats.judge import WARM_UP_RUNS
 from xlalog.model.terms import STEP_CAUSES, Cause, Reason
 
 HARMLESS_SWEEP = 30
 """Such a loop compiles each small graph once, which is a note up to this many."""
-_FEWEST_SWEPT = 3  # Two graphs at one line are warm-up.
 _SWEEP_STEPS = 3  # A sweep meets all of its tensors in the first steps that run it.
 _SWEEP_ALIKE_SHARE = 0.75  # Weights and biases alternate, so few have equally many dimensions.
 _GROWING_SHARE = 0.8  # If this many graphs are larger than the last, a sync is missing instead.
@@ -39,7 +39,7 @@ def sweeps(context: Context, everything: list[Explained]) -> dict[SiteKey, list[
         by_site[one.compile.site][one.compile.group].append(one)
     found = {}
     for site, ranks in by_site.items():
-        busy = [compiles for compiles in ranks.values() if len(compiles) >= _FEWEST_SWEPT]
+        busy = [compiles for compiles in ranks.values() if len(compiles) > WARM_UP_RUNS]
         could_be = busy and site.cause != Cause.EAGER and stepping - {site}
         if could_be and all(_is_sweep(context, compiles) for compiles in busy):
             found[site] = [one for compiles in ranks.values() for one in compiles]

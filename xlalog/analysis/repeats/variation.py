@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -11,18 +10,18 @@ from xlalog.analysis.code import statements
 from xlalog.analysis.context import Context
 from xlalog.analysis.cpu_calls import CpuCall
 from xlalog.analysis.diff.align import Indexed
-from xlalog.analysis.diff.change import Change
+from xlalog.analysis.diff.change import Change, size_moves
 from xlalog.analysis.diff.changes import Changes
-from xlalog.analysis.diff.numbers import size_moves
 from xlalog.analysis.forward_lines import op_name
 from xlalog.analysis.repeats.judge import VALUE_REASONS
 from xlalog.analysis.repeats.repeat import Repeat
 from xlalog.analysis.roots.trail import is_upload_line
 from xlalog.model.graph import Frame, Node, Shape, Stack
+from xlalog.model.patterns import regex
 from xlalog.model.run import GraphRecord
 from xlalog.model.terms import SYNC_CAUSES, Cause, Reason
 
-_DATA_DEPENDENT = re.compile(r"nonzero|unique|masked_select|repeat_interleave|bincount|nms")
+_DATA_DEPENDENT = regex(r"nonzero|unique|masked_select|repeat_interleave|bincount|nms")
 _MOST_STACKS = 40
 _MOST_SITES_SEARCHED = 4
 # A library reads a value in the function that uses it, or in a helper of that function.
@@ -68,11 +67,10 @@ def variation(context: Context, repeat: Repeat, example: Changes | None) -> Vari
     latest = max((case.compile for case in repeat.busiest), key=lambda one: one.position)
     ends = repeat.busiest[0].explained.earlier, latest
     suffering = {rank for one in {c.compile.group for c in repeat.cases} for rank in one.ranks}
-    ranks = tuple(line.rank for line in run.timelines if line.rank in suffering)
     general = Variation(
         repeat,
         ends=tuple(run.graphs[one.graph] for one in ends if one and one.graph),
-        ranks=ranks if len(ranks) < len(run.timelines) else (),
+        ranks=tuple(suffering) if any(one.rank not in suffering for one in run.timelines) else (),
         is_foreign=user is not None and not context.stacks.has_seen(user),
         is_timed=context.compile_seconds(c.compile.identity for c in repeat.cases) is not None,
     )
@@ -138,8 +136,8 @@ def _is_uploaded_by_library(context: Context, change: Change, graph: Indexed) ->
     A loader's batch starts there too, at its first use, so beside a loader this cannot be told.
     """
     frames = change.node.frames
-    has_loader = any(site.cause == Cause.LOADER for site in context.sites)
-    if has_loader or not (change.node.is_input and context.stacks.library_frames(frames)):
+    starts_inside = change.node.is_input and context.stacks.library_frames(frames)
+    if Cause.LOADER in context.causes or not starts_inside:
         return False
     inputs = graph.inputs_of(at for at, node in enumerate(graph.nodes) if node.frames == frames)
     made_at = filter(None, (node.location for node in inputs))

@@ -53,7 +53,7 @@ def distance(one: Digest, other: Digest) -> float:
     return max(math.dist(ours[1:], theirs[1:]), abs(ours[0] - theirs[0]))
 
 
-class Side:
+class RunTracks:
     """One run's tracks. A run that was stopped has no end that the other could be held against."""
 
     def __init__(self, digests: Digests, is_cut: bool) -> None:
@@ -107,7 +107,7 @@ class Pairing:
     """Tensors are paired by shape and then by value, since an edit may rename or move them."""
 
     def __init__(self, before: Digests, after: Digests, rounding: float, is_cut: bool) -> None:
-        self.before, self.after = Side(before, is_cut), Side(after, is_cut)
+        self.before, self.after = RunTracks(before, is_cut), RunTracks(after, is_cut)
         self._rounding, self._is_cut = rounding, is_cut
 
     def gaps(self) -> Iterator[Gap]:

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import decimal
 import math
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from xlalog.analysis.results.gaps import SMALLEST_SCALE, Gap
+from xlalog.model.patterns import regex
 from xlalog.model.results import Form, Printed
 
 LIST_OF_RESULTS = 4
 """This many whole numbers on a printed line are taken for results, such as tokens, not counters."""
-_COST = re.compile(
+_COST = regex(
     r"elapsed|took|durat|latenc|throughput|speed|flop|mfu|compil|execut|graphs"
     r"|(?<![a-z])(?:time|sec|mem)|(?:times?|secs?|mem|memory)(?![a-z])"
     r"|(?<![a-z])(?:dt|eta|pid|port|[fs]ps|per_s)(?![a-z])"
 )
-_UNIT = re.compile(
+_UNIT = regex(
     r"# (?:[mnuµ]?s|secs?|seconds?|min\w*|h|hours?"
     r"|[kmgt]i?b|bytes|it|(?:tok|sampl|imag|img|exampl)\w*)$"
 )
-_NUMBER = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?|nan|NaN|inf)")
-_RESULT = re.compile(
+_NUMBER = regex(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?|nan|NaN|inf)")
+_RESULT = regex(
     r"loss|acc|err|norm|score|reward|return|metric|perplex|entropy|precision|recall|dice|logp|mean"
     r"|(?<![a-z])(?:kl|nll|ppl|lr|f1|auc|m?iou|r?mse|mae|bleu|psnr|ssim|top_?\d)(?![a-z])"
 )

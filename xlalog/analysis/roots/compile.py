@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from xlalog.analysis.context import Context
@@ -12,9 +11,10 @@ from xlalog.analysis.repeats.guards import Guards
 from xlalog.analysis.repeats.jax import Jitted
 from xlalog.model.diagnosis import Cure, Diagnosis, Observation, Root, RootKind
 from xlalog.model.dynamo import Changed, as_written
+from xlalog.model.patterns import regex
 from xlalog.model.terms import Reason
 
-_NUMBER = re.compile(r"-?[0-9][0-9.e+\-]*")
+_NUMBER = regex(r"-?[0-9][0-9.e+\-]*")
 
 
 def compiled_function(context: Context, seen: Observation[Any]) -> Diagnosis | None:

@@ -13,7 +13,7 @@ from xlalog.model.error_family import Family
 from xlalog.model.run import Environment
 
 if TYPE_CHECKING:
-    from xlalog.analysis.findings.crash.finder import Failure
+    from xlalog.analysis.findings.crash.finder import JobError
 
 CAUSES = {
     Family.TPU_BUSY: ("tpu-held", "tpu-opened-twice", "foreign-launcher"),
@@ -33,7 +33,7 @@ _ON_ONE_HOST = 8
 _OTHER_LAUNCHERS = ("torchrun", "torch.distributed.run", "torch.distributed.launch", "mpirun")
 
 
-def diagnose_crash(context: Context, seen: Observation[Failure]) -> Diagnosis:
+def diagnose_crash(context: Context, seen: Observation[JobError]) -> Diagnosis:
     failure = seen.facts
     gist = failure.root.crash.gist if failure.root else ""
     root = Root(RootKind.LINE, f"crash {gist}", seen.place.user)
@@ -48,7 +48,7 @@ def diagnose_crash(context: Context, seen: Observation[Failure]) -> Diagnosis:
     )
 
 
-def _cures(seen: Observation[Failure]) -> tuple[Cure, ...]:
+def _cures(seen: Observation[JobError]) -> tuple[Cure, ...]:
     failure, family = seen.facts, seen.facts.family
     library = seen.place.library.file if seen.place.library else ""
     if family == Family.CPU_KERNEL_DTYPE and failure.fallback:

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from xlalog.analysis.context import Context
 from xlalog.analysis.time import from_metrics
 from xlalog.analysis.time.means import MeanStep, RankTime, StackMean, judged_ranks, rank_times
+from xlalog.model.diagnosis import Seen
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
 from xlalog.model.samples import Doing
@@ -55,12 +56,12 @@ def shown_rank(context: Context) -> RankTime | None:
     )
 
 
-def shown_step(rank: RankTime, findings: Sequence[Finding]) -> MeanStep:
+def shown_step(rank: RankTime, findings: Sequence[Finding | Seen]) -> MeanStep:
     """A step that compiles is warm-up, however late it comes, unless compiling is a problem."""
     return rank.main_whole if _compiling_is_a_problem(findings) else rank.main_settled
 
 
-def _compiling_is_a_problem(findings: Sequence[Finding]) -> bool:
+def _compiling_is_a_problem(findings: Sequence[Finding | Seen]) -> bool:
     return any(one.is_problem and one.cost.unit == "compilations" for one in findings)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from xlalog.analysis.context import Context
 from xlalog.model.graph import Frame, Stack
+from xlalog.model.patterns import regex
 from xlalog.model.samples import BlockKind, FileBlocks, ThreadSamples
 from xlalog.model.step_time import PhaseName
 
@@ -16,10 +17,10 @@ FEWEST_TIMED_STEPS = 3
 """Fewer steps after warm-up cannot tell a habit from one slow moment."""
 SAMPLES_PER_VISIT = 3
 """A branch that is seen this many times in each step that shows it is not missed in the others."""
-_SAVES = re.compile(
+_SAVES = regex(
     r"_?(?:(?:async_)?save|(?:save|write|dump)_\w*(?:checkpoint|ckpt|model|state|pretrained|file)\w*)"
 )
-_EVALUATES = re.compile(
+_EVALUATES = regex(
     r"_?(?:run_|do_)?(?:eval|evaluate|evaluation|validate|validation)"
     r"(?:_loop|_step|_epoch|_one_epoch|_model)?"
 )

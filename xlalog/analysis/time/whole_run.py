@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from xlalog.analysis.context import Context
 from xlalog.analysis.time.breakdown import shown_rank
 from xlalog.analysis.time.means import RankTime, Seconds
-from xlalog.analysis.time.phases import FEWEST_TIMED_STEPS, PhaseKey
+from xlalog.analysis.time.phases import PhaseKey
 from xlalog.model.graph import Frame
 from xlalog.model.step_time import Phase, PhaseName, RunTime, StepBar
 
@@ -83,7 +83,7 @@ def _noise(bars: Sequence[StepBar]) -> float | None:
     """The spread of the usual step between the quarters of the run."""
     steps = [Seconds(*(part or 0 for part in bar.parts)) for bar in bars[1:]]
     times = [step.steady for step in steps if not step.compile]
-    if len(times) < max(_PIECES, FEWEST_TIMED_STEPS) or not statistics.median(times):
+    if len(times) < _PIECES or not statistics.median(times):
         return None
     cuts = [len(times) * at // _PIECES for at in range(_PIECES + 1)]
     usual = [statistics.median(times[cuts[at] : cuts[at + 1]]) for at in range(_PIECES)]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from xlalog.analysis import release
 from xlalog.analysis.code import paths
 from xlalog.analysis.code.source_text import Sources
 from xlalog.analysis.context import Context
 from xlalog.analysis.cures import table
+from xlalog.analysis.wording import release
 from xlalog.model.diagnosis import Cure, Diagnosis, Observation, RootKind
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame

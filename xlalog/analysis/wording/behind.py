@@ -33,7 +33,7 @@ def explained(words: Words, seen: Observation[Any], why: Diagnosis) -> Words:
     preface, remark = f"{facts.subject} {_DOES[seen.reason or seen.kind]}.", words.remark
     preface = f"{preface} {words.preface}".strip()
     if why.cures and facts.needs_a_copy:
-        preface += " The cure takes your own version of that code."
+        preface += " To cure it, change a copy of that code."
     elif not why.cures and seen.is_problem:
         preface += " xlalog knows no cure for that which keeps the results."
     if option := facts.option:

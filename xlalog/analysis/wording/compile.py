@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -13,15 +12,16 @@ from xlalog.analysis.wording import Words
 from xlalog.model.diagnosis import Diagnosis, Observation
 from xlalog.model.dynamo import BreakCause, Changed, as_written, resumed_at
 from xlalog.model.graph import Frame
+from xlalog.model.patterns import regex
 from xlalog.model.terms import Reason
-from xlalog.model.wording import in_torch_terms, listing, plural, rank_list, shorten
+from xlalog.model.wording import in_torch_terms, listing, plural, ranks_called, shorten
 
 if TYPE_CHECKING:
     from xlalog.analysis.findings.graph_break import Break
 
 SETTLED = "Nothing to change unless start-up is too slow: each is compiled once and then reused."
 _SO_FAR = "This is harmless if it stops here."
-_LONG_FRACTION = re.compile(r"^(-?[0-9]+\.0*[0-9]{5})[0-9]+")
+_LONG_FRACTION = regex(r"^(-?[0-9]+\.0*[0-9]{5})[0-9]+")
 
 
 def guards(seen: Observation[Guards]) -> Words:
@@ -73,8 +73,8 @@ def _evidence(seen: Observation[Guards]) -> Iterator[str]:
         yield f"That also recompiles the code from {listing(others, 4)} on, {plural(more, 'time')}."
     if seen.graphs:
         yield f"That led to {plural(len(seen.graphs), 'XLA compilation')}."
-    if ranks := sorted(set(seen.facts.ranks), key=lambda rank: (len(rank), rank)):
-        yield f"On rank{'s' * (len(ranks) > 1)} {rank_list(ranks)}."
+    if seen.facts.ranks:
+        yield f"On {ranks_called(seen.facts.ranks)}."
 
 
 def jitted(seen: Observation[Jitted]) -> Words:

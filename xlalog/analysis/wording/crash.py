@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from xlalog.analysis.findings.crash.failing_graph import CitedGraph
 from xlalog.analysis.findings.crash.fates import Harmless
 from xlalog.analysis.findings.crash.op_at_fault import Clue, Suspect
 from xlalog.analysis.findings.crash.root_errors import RootError
@@ -15,7 +16,7 @@ from xlalog.model.error_family import Family
 from xlalog.model.wording import listing, plural, rank_list, shorten
 
 if TYPE_CHECKING:
-    from xlalog.analysis.findings.crash.finder import CitedGraph, Failure
+    from xlalog.analysis.findings.crash.finder import JobError
 
 _MESSAGE_LENGTH = 3000
 _CHAINED_SHOWN = 2
@@ -37,7 +38,7 @@ _CLUES = {
 }
 
 
-def word(seen: Observation[Failure], why: Diagnosis) -> Words:
+def word(seen: Observation[JobError], why: Diagnosis) -> Words:
     failure = seen.facts
     words = Words(_message(failure), tuple(_evidence(failure)))
     if failure.harmless:
@@ -51,7 +52,7 @@ def word(seen: Observation[Failure], why: Diagnosis) -> Words:
     return words
 
 
-def _message(failure: Failure) -> str:
+def _message(failure: JobError) -> str:
     if failure.root is None:
         signal = failure.job.signal
         ending = (
@@ -65,7 +66,7 @@ def _message(failure: Failure) -> str:
     return shorten(text, _MESSAGE_LENGTH)
 
 
-def _without_a_cure(seen: Observation[Failure]) -> str:
+def _without_a_cure(seen: Observation[JobError]) -> str:
     """What is known of where the error arose, and how to learn more."""
     failure, place, job = seen.facts, seen.place, seen.facts.job
     if failure.root is None:
@@ -103,7 +104,7 @@ def _without_a_cure(seen: Observation[Failure]) -> str:
     return f"{lead} It shows no line of yours; `xlalog capture train.py` records the whole stack."
 
 
-def _evidence(failure: Failure) -> Iterator[str]:
+def _evidence(failure: JobError) -> Iterator[str]:
     job = failure.job
     if failure.suspect:
         yield from _op_at_fault(failure.suspect)
@@ -129,11 +130,11 @@ def _evidence(failure: Failure) -> Iterator[str]:
     if failure.failing:
         shrink = " `xlalog repro INPUT -o DIR` shrinks it to a script for a bug report."
         yield (
-            f"The graph that failed is {_graph(failure.failing)}."
+            f"The graph that failed is {graph_called(failure.failing)}."
             + shrink * failure.failing.can_shrink
         )
     if failure.last:
-        yield f"The last graph was {_graph(failure.last)}."
+        yield f"The last graph was {graph_called(failure.last)}."
 
 
 def _op_at_fault(suspect: Suspect) -> Iterator[str]:
@@ -174,6 +175,6 @@ def _printings(root: RootError) -> Iterator[str]:
         yield "It struck a C++ thread, not the one that runs your code."
 
 
-def _graph(graph: CitedGraph) -> str:
+def graph_called(graph: CitedGraph) -> str:
     size = f" ({plural(graph.nodes, 'node')})" if graph.nodes else ""
     return f"{graph.key[:8]}{size}{f', from {graph.frame.place}' if graph.frame else ''}"

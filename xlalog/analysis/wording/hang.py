@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from xlalog.analysis.wording import Words
+from xlalog.analysis.wording.crash import graph_called
 from xlalog.model.diagnosis import Diagnosis, Observation
 from xlalog.model.graph import Frame
 from xlalog.model.stall import Activity
-from xlalog.model.wording import duration, listing, plural, rank_list
+from xlalog.model.wording import duration, listing, ranks_called
 
 if TYPE_CHECKING:
     from xlalog.analysis.findings.hang.finder import Hang
@@ -41,7 +42,7 @@ def doubt(stood: Standstill, is_running: bool) -> str:
 
 
 def _ranks(ranks: Collection[str]) -> str:
-    return f"Rank{'s' * (len(ranks) > 1)} {rank_list(sorted(ranks, key=lambda r: (len(r), r)))}"
+    return ranks_called(ranks).replace("rank", "Rank", 1)
 
 
 def _message(hang: Hang) -> str:
@@ -61,7 +62,7 @@ def _message(hang: Hang) -> str:
 def _other_ranks(hang: Hang) -> Iterator[str]:
     alike: dict[tuple[Frame | None, Activity], list[Standstill]] = defaultdict(list)
     for one in hang.others:
-        alike[one.place.user or one.place.inner, one.activity].append(one)
+        alike[one.place.line, one.activity].append(one)
     groups = sorted(alike.items(), key=lambda item: len(item[1]))
     for (frame, activity), group in groups[:_PLACES_SHOWN]:
         ranks = {rank for one in group for rank in one.ranks}
@@ -87,9 +88,7 @@ def _evidence(hang: Hang) -> Iterator[str]:
         yield f"The process was {'busy' if lead.is_busy else 'idle'} meanwhile."
     if hang.feeder:
         yield f"Another thread stood at {hang.feeder.place}."
-    if graph := hang.graph:
-        size = f" ({plural(graph.nodes, 'node')})" if graph.nodes else ""
-        source = f", from {graph.line.place}" if graph.line else ""
-        yield f"The graph is {graph.key[:8]}{size}{source}."
+    if hang.graph:
+        yield f"The graph is {graph_called(hang.graph)}."
     if hang.longest_pause:
         yield f"Its longest earlier pause like this lasted {duration(hang.longest_pause)}."

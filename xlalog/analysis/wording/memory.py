@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from xlalog.analysis.roots.memory import Shortage
 from xlalog.analysis.wording import Words, crash
 from xlalog.model.diagnosis import Diagnosis, Observation
-from xlalog.model.memory import Memory, MemoryLine, PeakMemory, Pile
+from xlalog.model.memory import MAIN_MEMORIES, Memory, MemoryLine, PeakMemory, Pile
 from xlalog.model.wording import in_torch_terms, plural, size
 
 if TYPE_CHECKING:
-    from xlalog.analysis.findings.memory_growth.finder import Growth
+    from xlalog.analysis.findings.memory_growth.finder import PileUp
 
 _SHOWN = 3
 
@@ -50,7 +50,8 @@ def _reported(report: Memory) -> Iterator[str]:
     if report.needed and report.available is not None:
         needed, available = size(report.needed), size(report.available)
         if report.phase == "compile":
-            yield f"The program needs {needed} of {report.space}; the device has {available}."
+            space = "memory" if report.space in MAIN_MEMORIES else report.space
+            yield f"The program needs {needed} of {space}; the device has {available}."
         else:
             block = report.largest_free
             longest = f", at most {size(block)} of it in one piece" if block is not None else ""
@@ -63,7 +64,7 @@ def _reported(report: Memory) -> Iterator[str]:
         yield f"{order}: {size(allocation.size)} {what}{padding}{origin}."
 
 
-def growth(seen: Observation[Growth], _: Diagnosis) -> Words:
+def growth(seen: Observation[PileUp], _: Diagnosis) -> Words:
     facts = seen.facts
     earlier, later = facts.counts.earlier, facts.counts.later
     rate = f"{'' if facts.piles else 'about '}{size(facts.bytes_per_step)} more every step"

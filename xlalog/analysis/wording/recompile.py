@@ -23,7 +23,7 @@ from xlalog.model.wording import (
     listing,
     op_called,
     plural,
-    rank_list,
+    ranks_called,
     shorten,
 )
 
@@ -81,9 +81,9 @@ def _advice(seen: Observation[Variation], why: Diagnosis) -> tuple[str, str]:
     if not seen.is_problem:
         single = "A single compilation is only a pause. If more follow, this is the line to change."
         return "", single if repeat.is_late else compile.SETTLED
-    if repeat.leader and repeat.leader.place.user:
+    if repeat.leader and (size := repeat.leader.place.user):
         what = "count" if repeat.reason == Reason.STRUCTURE else "value"
-        return "", f"The {what} follows the size at {repeat.leader.place.user.place}. Fix that one."
+        return "", f"The {what} follows the size at {size.place}, so curing that cures this too."
     if why.cures:
         return "The size depends on the data." * bool(seen.facts.sized_by), ""
     if any(case.explained.difference for case in repeat.cases):
@@ -123,7 +123,7 @@ def _values(changes: list[Change]) -> list[str]:
 
 
 def _shape(changes: list[Change], sized_by: str | None) -> str:
-    """`Input s64[4,N] changes: N = 47, 44.`, where one letter can stand for all that moves."""
+    """`Input int64[4, N] changes: N = 47, 44.`, where one letter can stand for all that moves."""
     node = changes[0].node
     # A fallback's result comes back as an input, which the user would look for in their batch.
     maker = op_called(sized_by or "" if node.is_input else node.label)
@@ -149,10 +149,10 @@ def _constant(changes: list[Change]) -> str:
         )
     values = [shorten(value, 48) for value in _values(changes)]
     values = [f"({value})" if "=" in value and "," in value else value for value in values]
-    values = [value.strip("{}") if value.startswith("{[") else value for value in values]
+    values = [v.strip("{}").replace("], [", ", ") if v.startswith("{[") else v for v in values]
     is_literal = node.op.lower().endswith("constant")
     subject = "A Python value" + f" used in {op_called(node.label)}" * (not is_literal)
-    if all(value.startswith(("other=", "padding=")) for value in values):
+    if any(value.startswith(("other=", "padding=")) for value in values):
         return f"{subject} is part of the graph, and changes."
     shown = max(2, min(6, _VALUES_WIDTH // (max(map(len, values)) + 2)))
     return f"{subject} is part of the graph: {listing(values, shown)}."
@@ -188,18 +188,18 @@ def _evidence(seen: Observation[Variation]) -> Iterator[str]:
     facts, repeat = seen.facts, seen.facts.repeat
     user = repeat.place.user
     if shared := len(seen.compiled) - (seen.cost.times or 0):
-        yield f"It also changes in {plural(shared, 'compilation')} charged to another finding."
+        yield f"It also changes in {plural(shared, 'compilation')} that another finding counts."
     lines = dict.fromkeys(place.user for place in repeat.also)
     if others := [line.place for line in lines if line and line != user]:
         hidden = repeat.reason == Reason.CONSTANT and not any(c.after for c in repeat.changes)
-        yield f"{'Other suspects' if hidden else 'The same happens at'}: {listing(others, 5)}."
+        yield f"{'It may also be at' if hidden else 'The same happens at'}: {listing(others, 5)}."
     if repeat.at_trigger and any(change.node.frames for change in repeat.changes):
         yield (
             "The log does not tie the change to a line of yours, and this line only runs the "
             "graph. `xlalog capture` records whole stacks, which lead to the line that calls it."
         )
     elif repeat.at_trigger and repeat.changes:
-        yield "The changing node has no source location; this line only runs the graph."
+        yield "The op that changes has no source location; this line only runs the graph."
     differences = [case.explained.difference for case in repeat.cases]
     if not repeat.at_trigger and all(one and one.borrows_lines for one in differences):
         yield (
@@ -214,7 +214,7 @@ def _evidence(seen: Observation[Variation]) -> Iterator[str]:
     if any(differences) and not repeat.is_mixed and (textless := differences.count(None)):
         yield f"{textless:,} of the graphs are counted here though their text was not kept."
     if facts.ranks:
-        yield f"Only on {'ranks' if len(facts.ranks) > 1 else 'rank'} {rank_list(facts.ranks)}."
+        yield f"Only on {ranks_called(facts.ranks)}."
     if seen.cost.compile_seconds and not facts.is_timed:
         yield "The compile time is an estimate, from the mean in the metrics."
 

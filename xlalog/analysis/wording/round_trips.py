@@ -11,17 +11,18 @@ from xlalog.model.wording import duration, listing, plural, size
 
 if TYPE_CHECKING:
     from xlalog.analysis.findings.cpu_fallback import Calls
-    from xlalog.analysis.findings.host_sync import Reading
-    from xlalog.analysis.findings.repeated_upload import Uploads
+    from xlalog.analysis.findings.host_sync import HostRead
+    from xlalog.analysis.findings.repeated_upload import Resent
 
 _NOTABLE_WAIT_SECONDS = 10
 
 
 def _how_often(times: int | None, steps: int | None) -> str:
-    return plural(times or 0, "time") + (f" in {plural(steps, 'step')}" if steps else "")
+    often = "once" if times == 1 else plural(times or 0, "time")
+    return often + (f" in {plural(steps, 'step')}" if steps else "")
 
 
-def reads(seen: Observation[Reading], why: Diagnosis) -> Words:
+def reads(seen: Observation[HostRead], why: Diagnosis) -> Words:
     facts, often = seen.facts, _how_often(seen.cost.times, seen.facts.steps)
     message = {
         "before": f"Reads a tensor value before the step's sync, {often}.",
@@ -72,11 +73,10 @@ def fallbacks(seen: Observation[Calls], why: Diagnosis) -> Words:
         return Words(message, remark="Nothing to change: on a TPU this runs on the device.")
     if not seen.is_problem:
         return Words(message, remark="So few calls cost little.")
-    evidence = []
+    evidence = ["x[mask] and torch.where(mask) call nonzero."] * ("aten::nonzero" in seen.ops)
     if facts.executions:
-        evidence.append(
-            f"It forces {plural(facts.executions, 'execution')} before the step's sync."
-        )
+        extra = plural(facts.executions, "more execution")
+        evidence.append(f"The device must first compute its inputs, which takes {extra}.")
     if facts.backward:
         evidence.append(f"The backward pass makes {facts.backward:,} of the calls.")
     if not facts.is_certain:
@@ -85,7 +85,7 @@ def fallbacks(seen: Observation[Calls], why: Diagnosis) -> Words:
     return explained(Words(message, evidence, remark=remark), seen, why)
 
 
-def uploads(seen: Observation[Uploads], _: Diagnosis) -> Words:
+def uploads(seen: Observation[Resent], _: Diagnosis) -> Words:
     count, largest = seen.cost.per_step or 0, seen.facts.largest
     shape = f"[{', '.join(map(str, largest.shape))}]"
     if count > 1:

@@ -19,7 +19,7 @@ _COUNTERS = ("CachedCompile", "xla::_to_cpu", SCALAR_READ)
 _NEW_TENSORS = "CreateXlaTensor"
 
 
-class Counts(NamedTuple):
+class CounterRise(NamedTuple):
     """`scalar_reads` are those of `reads` that fetch one number. `fallbacks` is calls by op."""
 
     compilations: int
@@ -46,7 +46,7 @@ class Meter:
         """Count from the present values, which is needed once the job has cleared them."""
         self._last = self._values()
 
-    def take(self) -> Counts | None:
+    def take(self) -> CounterRise | None:
         """What has happened since the last call, if anything has."""
         last, self._last = self._last, self._values()
         if last == self._last:
@@ -62,7 +62,9 @@ class Meter:
         cached, for_fallbacks, scalar_reads = (new.pop(name, 0) for name in _COUNTERS)
         # A fallback's own transfers are no reads, but `.item()` is implemented as a fallback.
         reads = max(0, transfers - for_fallbacks) + scalar_reads
-        return Counts(lazy + eager, lazy + eager + cached + dynamo_runs, reads, scalar_reads, +new)
+        return CounterRise(
+            lazy + eager, lazy + eager + cached + dynamo_runs, reads, scalar_reads, +new
+        )
 
     def _values(self) -> Counter[str]:
         names = (*_COUNTERS, *self._runtime.fallback_ops())

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import NamedTuple, Protocol
 
-from xlalog.capture.block.counts import Counts, Meter
+from xlalog.capture.block.counts import CounterRise, Meter
 from xlalog.capture.block.pending import PendingGraph
 from xlalog.capture.block.tracing import Tracer
 from xlalog.capture.probe.shield import undisturbed
@@ -22,7 +22,7 @@ _QUICKEST_EVENT = 5e-6
 """In seconds. No graph runs and no transfer ends this fast, so a quicker line needs no look."""
 
 
-class Role(enum.Enum):
+class Purpose(enum.Enum):
     """Why a function is followed."""
 
     JOB = enum.auto()
@@ -33,10 +33,10 @@ class Role(enum.Enum):
 
 # torch_xla's own functions are known by the binding that they call, since their names change.
 _BINDINGS = {
-    "_xla_step_marker": Role.SYNC,
-    "_run_cached_graph": Role.DYNAMO,
-    "_clear_xla_counters": Role.CLEARS_COUNTERS,
-    "_clear_xla_metrics": Role.CLEARS_COUNTERS,
+    "_xla_step_marker": Purpose.SYNC,
+    "_run_cached_graph": Purpose.DYNAMO,
+    "_clear_xla_counters": Purpose.CLEARS_COUNTERS,
+    "_clear_xla_metrics": Purpose.CLEARS_COUNTERS,
 }
 
 
@@ -52,12 +52,12 @@ class Moment(NamedTuple):
     """What one line did, once. `graph` is what `keep_graph` gave for the graph that it ran."""
 
     frames: Stack
-    role: Role
-    counts: Counts
+    purpose: Purpose
+    counts: CounterRise
     graph: str | None
 
 
-class Recorder:
+class BlockRecorder:
     """`keep_graph` takes an HloProto; without it none is asked for."""
 
     def __init__(self, owners: Owners, keep_graph: Callable[[bytes], str] | None) -> None:
@@ -74,9 +74,9 @@ class Recorder:
         self._bindings = torch_xla._XLAC
         self._meter = Meter(self._bindings)
         self._pending = PendingGraph(torch, self._bindings)
-        self._tracer = Tracer(lambda frame: self._role(frame) is not None, self._listen)
+        self._tracer = Tracer(lambda frame: self._purpose(frame) is not None, self._listen)
         # By id, since hashing code is slow. The code is held so that its id is not used again.
-        self._roles: dict[int, tuple[Role | None, CodeType]] = {}
+        self._purposes: dict[int, tuple[Purpose | None, CodeType]] = {}
         self._frame: FrameType | None = None
         self._line = 0
         self._line_started = 0.0
@@ -105,34 +105,38 @@ class Recorder:
         left, step = self._meter.traced() - self._traced_when_run, self._traced_when_run
         return left > step / max(1, self._syncs) / 2 and undisturbed(self._pending.exists)()
 
-    def _role(self, frame: FrameType) -> Role | None:
+    def _purpose(self, frame: FrameType) -> Purpose | None:
         """A library is followed only in its modules that import torch: the rest just cost time."""
         code = frame.f_code
-        if id(code) not in self._roles:
-            file, role = code.co_filename, None
+        if id(code) not in self._purposes:
+            file, purpose = code.co_filename, None
             if f"{os.sep}torch_xla{os.sep}" in file:
-                role = next((_BINDINGS[name] for name in code.co_names if name in _BINDINGS), None)
-            if role is None and not file.startswith(_OWN_FOLDER):
+                purpose = next(
+                    (_BINDINGS[name] for name in code.co_names if name in _BINDINGS), None
+                )
+            if purpose is None and not file.startswith(_OWN_FOLDER):
                 place = Frame(code.co_name, file, 0)
                 is_library = "torch" in frame.f_globals and self._owners.is_third_party(place)
-                role = Role.JOB if is_library or self._owners.is_user(place) else None
-            self._roles[id(code)] = role, code
-        return self._roles[id(code)][0]
+                purpose = Purpose.JOB if is_library or self._owners.is_user(place) else None
+            self._purposes[id(code)] = purpose, code
+        return self._purposes[id(code)][0]
 
     def _listen(self, frame: FrameType, event: str) -> None:
-        role = self._role(frame)
-        if role is Role.CLEARS_COUNTERS:
+        purpose = self._purpose(frame)
+        if purpose is Purpose.CLEARS_COUNTERS:
             self._meter.traced()
-        if role is Role.CLEARS_COUNTERS and event != "call":
+        if purpose is Purpose.CLEARS_COUNTERS and event != "call":
             self._meter.skip()
-        elif role is not Role.JOB or time.perf_counter() - self._line_started > _QUICKEST_EVENT:
+        elif (
+            purpose is not Purpose.JOB or time.perf_counter() - self._line_started > _QUICKEST_EVENT
+        ):
             self._look()
-        if role is Role.SYNC and event == "call":
+        if purpose is Purpose.SYNC and event == "call":
             self._synced_graph = self._graph()
         running: FrameType | None = frame
         if event == "return":
             running = frame.f_back
-            while running and self._role(running) is None:
+            while running and self._purpose(running) is None:
                 running = running.f_back
         if running:
             self._frame, self._line = running, running.f_lineno
@@ -142,21 +146,21 @@ class Recorder:
         counts, frame = self._meter.take(), self._frame
         if counts is None or frame is None:
             return
-        role = self._role(frame) or Role.JOB
+        purpose = self._purpose(frame) or Purpose.JOB
         if counts.executions:
             self._traced_when_run = self._meter.traced()
-            self._syncs += role is Role.SYNC
+            self._syncs += purpose is Purpose.SYNC
         graph = None
-        if role is Role.SYNC and counts.executions:
+        if purpose is Purpose.SYNC and counts.executions:
             graph = self._synced_graph
-        elif role is Role.JOB and counts.compilations:
+        elif purpose is Purpose.JOB and counts.compilations:
             # A read gives no warning, but it leaves the ops behind its tensor pending.
             graph = self._graph(True)
         walk = [(frame, self._line), *(traceback.walk_stack(frame.f_back) if frame.f_back else ())]
         frames = tuple(
             Frame(at.f_code.co_name, at.f_code.co_filename, line or 0) for at, line in walk
         )
-        self.moments.append(Moment(frames, role, counts, graph))
+        self.moments.append(Moment(frames, purpose, counts, graph))
 
     def _pending_graph(self, or_else_inputs: bool = False) -> str | None:
         proto = self._pending.proto(or_else_inputs) if self._keep_graph else None

@@ -31,6 +31,7 @@ _PROGRESS = regex(
     r"(?i)(?:\b|_)(?:loss|acc(?:uracy)?)\W{1,4}\d*\.\d|\b(?:epoch|step|iter|iteration)\W{1,3}\d"
     r"|\bbatch\W{1,3}\d+ ?/ ?\d"
 )
+_STEP_NUMBER = regex(r"(?i)\b(?:epoch|step|iter|iteration|batch)\W{1,3}(\d{1,12})")
 _FIGURE = regex(r"(?<![\w.])\d+[./]\d+(?![\d.])")
 _DIGITS = regex(r"[\d ]+")
 _PROGRESS_LINES = 3
@@ -96,6 +97,12 @@ class ErrorText:
         """Whether lines follow that report a step or a loss, or that differ only in figures."""
         alike = max(map(len, self._figures.values()), default=0)
         return len(self._progress) >= _PROGRESS_LINES or alike >= 2 * _PROGRESS_LINES
+
+    @property
+    def progress_carries_on(self) -> bool:
+        """Whether those lines go on from a later step, and do not count from the start."""
+        counts = (_STEP_NUMBER.findall(text) for text in self._progress)
+        return min((max(map(int, found)) for found in counts if found), default=0) > 1
 
     @property
     def _is_out_of_memory(self) -> bool:

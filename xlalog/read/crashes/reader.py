@@ -242,6 +242,9 @@ class CrashReader(Reader):
             return looks_caught or bool(crash.frames and (position.runs or not about_xla))
         # A paste may have lost its outer frames, and one worker may die while others train on.
         is_whole = not crash.frames or (self._error_has_heading and not crash.ended_a_worker)
+        # A script flushes its output before a fatal traceback. With -m, runpy's frame is outermost.
+        is_at_top = bool(crash.frames) and crash.frames[-1].function == "<module>"
+        looks_caught = looks_caught or (is_at_top and error.progress_carries_on)
         return looks_caught and is_whole and error.is_followed_by_progress
 
     def _keep(self, crash: Crash) -> None:

@@ -10,6 +10,7 @@ from xlalog.analysis.code import statements
 from xlalog.analysis.context import Context
 from xlalog.analysis.findings.crash.fates import fates
 from xlalog.analysis.findings.crash.root_errors import RootError
+from xlalog.analysis.repeats.judge import WARM_UP_RUNS
 from xlalog.model.crash import Crash, Ending
 from xlalog.model.error_family import COMPILE_FAMILIES, RUN_FAMILIES, Family
 from xlalog.model.graph import Frame, Stack
@@ -23,8 +24,6 @@ _NOT_FROM_A_GRAPH = (
 GRAPHS_AHEAD_OF_TPU = 32
 """torch_xla's default for how many executions the host may queue."""
 GRAPHS_AHEAD_OF_CPU = 1
-WARM_UP_GRAPHS = 2
-"""A job's first graphs run only once by nature, so that is no reason to suspect them."""
 ROUNDING_MARGIN = 0.95
 """Reported sizes are rounded, so a graph this near to an allocation may hold it."""
 _LOOPS = (ast.For, ast.While, ast.comprehension)
@@ -48,6 +47,23 @@ class FailingGraph(NamedTuple):
     def is_new(self) -> bool:
         """Whether it failed the first time that it was to run."""
         return self.key not in self.earlier
+
+
+class CitedGraph(NamedTuple):
+    """`frame` is the user's line that ran it. `can_shrink` says that `xlalog repro` can take it."""
+
+    key: str
+    nodes: int | None
+    frame: Frame | None
+    can_shrink: bool
+
+
+def cited(context: Context, event: Event | None, family: Family | None = None) -> CitedGraph | None:
+    if not (event and event.graph):
+        return None
+    record, frame = context.run.graphs[event.graph], context.stacks.place(event.frames).user
+    can_shrink = record.detail or (record.body and family == Family.LOWERING)
+    return CitedGraph(event.graph, record.nodes, frame, bool(can_shrink))
 
 
 def failing_graph(context: Context) -> FailingGraph | None:
@@ -212,7 +228,7 @@ def _failed_as_it_ran(context: Context, crash: Crash, timeline: Timeline, last: 
         event = _event(timeline, at)
         sizes = context.run.graphs[event.graph or ""].memory
         could_need_it = bool(needed and sum(size for _, size in sizes) >= needed * ROUNDING_MARGIN)
-        is_new = not could_need_it and first_runs[event.graph] == at >= WARM_UP_GRAPHS
+        is_new = not could_need_it and first_runs[event.graph] == at >= WARM_UP_RUNS
         return could_need_it, is_new and event.cause != Cause.READ, is_new, at
 
     started = (at for at in latest_runs.values() if _did_start(context, _event(timeline, at)))

@@ -14,7 +14,7 @@ from xlalog.model.run import Environment
 _SHELLS = ("sh", "bash", "zsh", "dash")
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 # Functions that raise, in a launcher, the error that one of its workers caught and handed over.
-_LAUNCHERS = frozenset({"run_multiprocess", "start_processes", "launch_agent"})
+LAUNCHERS = frozenset({"run_multiprocess", "start_processes", "launch_agent"})
 
 
 class Harmless(enum.Enum):
@@ -102,7 +102,7 @@ def _died_behind_a_pipe(context: Context, root: RootError) -> bool:
     if not context.run.timelines:
         return root.ended_process or (not endings and root.crash.left_the_script)
     deaths = (crash for crash in context.run.crashes if crash.ended_process)
-    if any(frame.function in _LAUNCHERS for crash in deaths for frame in crash.frames):
+    if any(frame.function in LAUNCHERS for crash in deaths for frame in crash.frames):
         return True
     ended_well = {r for ranks, one in endings if one.finished and not one.raised for r in ranks}
     cut_short = any(timeline.rank not in ended_well for timeline in context.run.timelines)

@@ -8,8 +8,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context
+from xlalog.analysis.cpu_calls import call_lines
 from xlalog.analysis.finder import Finder
-from xlalog.analysis.findings.crash.failing_graph import FailingGraph, graph_of, last_event
+from xlalog.analysis.findings.crash.failing_graph import (
+    CitedGraph,
+    FailingGraph,
+    cited,
+    graph_of,
+    last_event,
+)
 from xlalog.analysis.findings.crash.fates import (
     Fate,
     Harmless,
@@ -27,7 +34,7 @@ from xlalog.model.crash import Crash, Ending, Forewarning, NamedTensor
 from xlalog.model.diagnosis import Observation, Place
 from xlalog.model.error_family import ENDED_FROM_OUTSIDE, Family
 from xlalog.model.graph import Frame
-from xlalog.model.run import Environment, Event
+from xlalog.model.run import Environment
 from xlalog.model.terms import Kind, Severity
 
 _KILLED_STATUS = 137  # How a shell reports SIGKILL.
@@ -39,16 +46,7 @@ _ABOUT_OPERANDS = (
 )
 
 
-class CitedGraph(NamedTuple):
-    """`frame` is the user's line that ran it. `can_shrink` says that `xlalog repro` can take it."""
-
-    key: str
-    nodes: int | None
-    frame: Frame | None
-    can_shrink: bool
-
-
-class Failure(NamedTuple):
+class JobError(NamedTuple):
     """One error, or with no `root`, a death that printed none.
 
     `failing` is the graph that the job died of, and `last` the one that ran last if none is known
@@ -70,11 +68,11 @@ class Failure(NamedTuple):
     fallback: str | None = None
 
 
-def find(context: Context) -> Iterator[Observation[Failure]]:
+def find(context: Context) -> Iterator[Observation[JobError]]:
     return (one for one in context.once(failures) if one.facts.family != Family.OUT_OF_MEMORY)
 
 
-def failures(context: Context) -> list[Observation[Failure]]:
+def failures(context: Context) -> list[Observation[JobError]]:
     """Each root error as a crash, whatever its family."""
     known = context.once(fates)
     has_hung = any(hang.is_problem for hang in context.once(hangs))
@@ -88,25 +86,25 @@ def failures(context: Context) -> list[Observation[Failure]]:
     return found
 
 
-def _silent_death(context: Context) -> Iterator[Observation[Failure]]:
+def _silent_death(context: Context) -> Iterator[Observation[JobError]]:
     job, status = context.run.environment, exit_status(context)
     was_killed_too = any(notice.code == "capture-killed" for notice in context.run.warnings)
     if (job.signal or status) and not (was_stopped(job) or was_killed_too):
         is_killed = job.signal == "SIGKILL" or job.exit_status == _KILLED_STATUS
         family = Family.KILLED if is_killed else Family.UNKNOWN
-        last = _cited(context, last_event(context, None))
-        facts = Failure(job, family, exit_status=status, last=last)
+        last = cited(context, last_event(context, None))
+        facts = JobError(job, family, exit_status=status, last=last)
         yield Observation(Kind.CRASH, facts, severity=Severity.ERROR)
 
 
-def _survived(context: Context, fate: Fate) -> Observation[Failure]:
+def _survived(context: Context, fate: Fate) -> Observation[JobError]:
     root = fate.root
-    facts = Failure(context.run.environment, root.family, root, fate.harmless)
+    facts = JobError(context.run.environment, root.family, root, fate.harmless)
     source = _source(context, root.crash, root.place)
     return Observation(Kind.CRASH, facts, root.place, Severity.INFO, source=source)
 
 
-def _fatal(context: Context, root: RootError) -> Observation[Failure]:
+def _fatal(context: Context, root: RootError) -> Observation[JobError]:
     # An earlier warning of the runtime's explains an error that does not explain itself.
     warnings = context.run.facts(Forewarning)
     family = warnings[0].family if warnings and root.family in _UNEXPLAINED else root.family
@@ -114,14 +112,14 @@ def _fatal(context: Context, root: RootError) -> Observation[Failure]:
     failing, place = graph_of(context, root), root.place
     if failing and root.crash.in_runtime_thread and failing.event.frames:
         place = context.stacks.place(failing.event.frames)  # The job's thread did not wait for it.
-    last = None if failing else _cited(context, last_event(context, root))
+    last = None if failing else cited(context, last_event(context, root))
     blames_graph = family != Family.SPMD_TOO_LATE
     blames_op = blames_graph and family != Family.OUT_OF_MEMORY
-    facts = Failure(
+    facts = JobError(
         context.run.environment,
         family,
         root,
-        failing=_cited(context, failing.event, family) if failing and blames_graph else None,
+        failing=cited(context, failing.event, family) if failing and blames_graph else None,
         last=last,
         suspect=op_at_fault(context, root, failing) if blames_op else None,
         warned_at=next(filter(None, warned), None),
@@ -141,16 +139,6 @@ def _fatal(context: Context, root: RootError) -> Observation[Failure]:
 def _source(context: Context, crash: Crash, place: Place) -> str | None:
     printed = dict(zip(crash.frames, crash.code, strict=False))
     return (context.sources.line(place.user) or printed.get(place.user)) if place.user else None
-
-
-def _cited(
-    context: Context, event: Event | None, family: Family | None = None
-) -> CitedGraph | None:
-    if not (event and event.graph):
-        return None
-    record, frame = context.run.graphs[event.graph], context.stacks.place(event.frames).user
-    can_shrink = record.detail or (record.body and family == Family.LOWERING)
-    return CitedGraph(event.graph, record.nodes, frame, bool(can_shrink))
 
 
 def _keys(failing: FailingGraph | None, last: CitedGraph | None) -> tuple[str, ...]:
@@ -173,7 +161,7 @@ def _operands(context: Context, root: RootError) -> tuple[list[NamedTensor], ...
 
 def _fallback(context: Context, place: Place) -> str | None:
     for call in context.cpu_calls if place.user else ():
-        if (call.place.user, call.place.inner) == (place.user, place.inner):
+        if call_lines(call.place) == call_lines(place):
             return call.op or "An op"
     return None
 

@@ -16,17 +16,6 @@ from xlalog.model.graph import Frame, Graph, Node, Stack
 
 MOST_SUSPECT_LINES = 3
 """With suspect ops from more lines than this, naming the first would be a guess."""
-_KERNEL_FAMILIES = frozenset(
-    {
-        Family.UNKNOWN_KERNEL,
-        Family.KERNEL,
-        Family.KERNEL_DTYPE,
-        Family.KERNEL_BLOCKS,
-        Family.KERNEL_ALIGNMENT,
-        Family.KERNEL_SHARDING,
-        Family.KERNEL_FAULT,
-    }
-)
 _CUSTOM_CALLS = ("custom-call", "custom_call")
 # Lowering adds these around any other op, so a new one of them means nothing.
 _GLUE_OPS = frozenset(
@@ -113,7 +102,7 @@ def _clues(
 ) -> Iterator[_Test]:
     """Strongest first."""
     yield Clue.NAMED, lambda node: node.attribute("custom_call_target") in words
-    if family in _KERNEL_FAMILIES:
+    if family == Family.UNKNOWN_KERNEL or family.name.startswith("KERNEL"):
         yield Clue.IS_KERNEL, lambda node: node.op.endswith(_CUSTOM_CALLS)
     yield Clue.OP_NAMED, lambda node: _is_op_in(node, words)
     wide = ("f64", "c128") if family == Family.WIDE_TYPE else ()

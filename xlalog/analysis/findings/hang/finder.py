@@ -8,6 +8,7 @@ from typing import NamedTuple
 from xlalog.analysis.context import Context
 from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
+from xlalog.analysis.findings.crash.failing_graph import CitedGraph, cited
 from xlalog.analysis.findings.crash.fates import fates
 from xlalog.analysis.findings.hang.standstills import (
     HANG_SECONDS,
@@ -34,12 +35,6 @@ _ON_A_GRAPH = (Activity.COMPILE, Activity.DEVICE)
 _FEEDERS = ("parallel_loader.py", "dataloader.py", "queue.py", "queues.py")
 
 
-class LastGraph(NamedTuple):
-    key: str
-    nodes: int | None
-    line: Frame | None
-
-
 class Hang(NamedTuple):
     """`lead` holds up the `others`. The remaining ranks have `exited`, or are still `working`.
 
@@ -54,7 +49,7 @@ class Hang(NamedTuple):
     has_peers: bool
     inner: Frame | None
     feeder: Frame | None
-    graph: LastGraph | None
+    graph: CitedGraph | None
     longest_pause: float
     is_running: bool
     signal: str | None
@@ -97,15 +92,15 @@ def hangs(context: Context) -> list[Observation[Hang]]:
     return [Observation(Kind.HANG, hang, lead.place, severity, graphs=graphs)]
 
 
-def _last_graph(context: Context, lead: Standstill) -> LastGraph | None:
+def _last_graph(context: Context, lead: Standstill) -> CitedGraph | None:
     """The graph being compiled, or the latest that was started.
 
     The sync that waits for the device has already dumped its own graph, without a hash.
     """
     own = (one for one in context.run.timelines if one.rank in lead.ranks and one.order)
     for event in (one.kinds[index] for one in own for index in reversed(one.order[-2:])):
-        if event.graph and (record := context.run.graphs[event.graph]).detail:
-            return LastGraph(event.graph, record.nodes, context.stacks.place(event.frames).user)
+        if event.graph and context.run.graphs[event.graph].detail:
+            return cited(context, event)
     return None
 
 

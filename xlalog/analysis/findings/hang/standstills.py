@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context
-from xlalog.analysis.findings.crash.fates import ran_in_a_shell
+from xlalog.analysis.findings.crash.fates import LAUNCHERS, ran_in_a_shell
 from xlalog.model.crash import Ending
 from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Frame, Stack
@@ -29,7 +29,6 @@ _DEVICE_WAITS = ("sync", "mark_step", "wait_device_ops", "_prepare_to_exit")
 _COLLECTIVES = ("rendezvous", "xla_rendezvous", "mesh_reduce", "do_on_ordinals")
 _DISTRIBUTED = ("torch/distributed/distributed_c10d.py", "torch/distributed/rendezvous.py")
 _DYNAMO_COMPILES = ("torch/_dynamo/convert_frame.py", "torch/_dynamo/output_graph.py")
-_LAUNCHERS = ("run_multiprocess", "start_processes", "launch_agent", "_run_thread_per_device")
 
 
 class Standstill(NamedTuple):
@@ -99,7 +98,8 @@ def _unended(context: Context) -> list[tuple[tuple[str, ...], Stall]]:
 def _threads(context: Context, ranks: tuple[str, ...], stall: Stall) -> Iterator[Standstill]:
     ranks = ranks or (() if stall.rank is None else (str(stall.rank),))
     stacks = [thread.frames for thread in stall.threads if thread.runs_job]
-    if any(map(_only_launches, stacks)):  # The job is in its other threads, if in this process.
+    if any(_has(frames, (*LAUNCHERS, "_run_thread_per_device")) for frames in stacks):
+        # The job is in its other threads, if in this process.
         stacks = [one.frames for one in stall.threads if _has(one.frames, ("_thread_fn",))]
     for frames in dict.fromkeys(stacks):
         inner = frames[0] if frames else Frame("", "", 0)
@@ -116,10 +116,6 @@ def _threads(context: Context, ranks: tuple[str, ...], stall: Stall) -> Iterator
 
 def _has(frames: Stack, functions: tuple[str, ...]) -> bool:
     return any(frame.function in functions and "/torch" in frame.file for frame in frames)
-
-
-def _only_launches(frames: Stack) -> bool:
-    return _has(frames, _LAUNCHERS)
 
 
 def _in_torch_xla(frame: Frame) -> bool:

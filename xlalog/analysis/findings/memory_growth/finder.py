@@ -22,7 +22,7 @@ GROWTH_BYTES_PER_STEP = 256 * 1024
 """At this rate 16 GiB are gone in 65,000 steps, while a list of losses stays far below it."""
 
 
-class Growth(NamedTuple):
+class PileUp(NamedTuple):
     """`piles` are the tensors that pile up, or none if Python holds no such tensors itself.
 
     `is_history` says that they are what autograd saved. `keeper` is the line that keeps them.
@@ -35,7 +35,7 @@ class Growth(NamedTuple):
     keeper: Frame | None
 
 
-def find(context: Context) -> Iterator[Observation[Growth]]:
+def find(context: Context) -> Iterator[Observation[PileUp]]:
     """Ranks run the same code, so the first process that grows speaks for all."""
     for ranks, counts in context.run.facts_by_rank(TensorGrowth):
         if not counts.has_stopped and counts.steps > 0:
@@ -68,21 +68,21 @@ def _is_prefetched(context: Context, ranks: Ranks, pile: Pile) -> bool:
 
 def _counted_tensors(
     context: Context, ranks: Ranks, counts: TensorGrowth
-) -> Observation[Growth] | None:
+) -> Observation[PileUp] | None:
     piles, added = _growing(context, ranks, counts)
     rate = added / counts.steps
     if rate < GROWTH_BYTES_PER_STEP or not piles:
         return None
     pile, maker = piles[0], lines.maker_of(context, ranks, piles[0])
     if pile.holder is None and counts.later.with_gradients > counts.earlier.with_gradients:
-        return _seen(maker, Growth(counts, rate, piles, True, _history_keeper(context, maker)))
+        return _seen(maker, PileUp(counts, rate, piles, True, _history_keeper(context, maker)))
     keeper = lines.keeping_line(context, maker.place.user, pile.holder)
-    return _seen(maker, Growth(counts, rate, piles, False, keeper))
+    return _seen(maker, PileUp(counts, rate, piles, False, keeper))
 
 
 def _uncounted_tensors(
     context: Context, ranks: Ranks, counts: TensorGrowth
-) -> Observation[Growth] | None:
+) -> Observation[PileUp] | None:
     """What autograd saves may never have been a Python object. Its size is then in the graph."""
     earlier, later = counts.earlier, counts.later
     hidden = (later.live - later.tensors - earlier.live + earlier.tensors) // counts.steps
@@ -95,7 +95,7 @@ def _uncounted_tensors(
         rate = sum(node.shape.bytes for node in kept)
         if rate >= GROWTH_BYTES_PER_STEP:
             maker = Maker(lines.place_of(context, graph, kept[-1]), key)
-            return _seen(maker, Growth(counts, rate, (), True, _history_keeper(context, maker)))
+            return _seen(maker, PileUp(counts, rate, (), True, _history_keeper(context, maker)))
     return None
 
 
@@ -108,12 +108,12 @@ def _history_keeper(context: Context, maker: Maker) -> Frame | None:
     return lines.keeping_line(context, made, None) or made
 
 
-def _seen(maker: Maker, facts: Growth) -> Observation[Growth]:
+def _seen(maker: Maker, facts: PileUp) -> Observation[PileUp]:
     graphs = (maker.graph,) if maker.graph else ()
     return Observation(Kind.MEMORY_GROWTH, facts, maker.place, graphs=graphs)
 
 
-def _diagnose(_: Context, seen: Observation[Growth]) -> Diagnosis:
+def _diagnose(_: Context, seen: Observation[PileUp]) -> Diagnosis:
     id = "detach-what-is-kept" if seen.facts.is_history else "keep-on-the-host"
     return Diagnosis(cures=(cure(id),), origin=seen.facts.keeper)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,11 +13,12 @@ from xlalog.analysis.forward_lines import attributions
 from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Frame, Graph, Node, Shape
 from xlalog.model.memory import Pile
+from xlalog.model.patterns import regex
 
-_DTYPE = re.compile(r"torch\.(bfloat|float|uint|int|complex|bool)(.*)")
+_DTYPE = regex(r"torch\.(bfloat|float|uint|int|complex|bool)(.*)")
 _XLA_TYPES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "s", "complex": "c", "bool": "pred"}
 _ADDING = ("append", "appendleft", "extend", "add", "insert", "update")
-_GRAPHS_SEARCHED = 8
+_MOST_GRAPHS = 8
 _LINES_SEARCHED = 200
 
 Ranks = tuple[str, ...]
@@ -39,12 +40,9 @@ def shape_of(pile: Pile) -> Shape:
 
 def repeated_graphs(context: Context, ranks: Ranks) -> Iterator[tuple[str, Graph]]:
     """The graphs that these ranks ran most often, and of equals the latest."""
-    runs = dict.fromkeys(reversed(list(context.run.graphs)), 0)
-    for group in context.groups_of(ranks):
-        for event, times in group.counts:
-            if event.graph and event.executed:
-                runs[event.graph] += times
-    for key in sorted(runs, key=lambda key: -runs[key])[:_GRAPHS_SEARCHED]:
+    runs = sum((group.graph_runs for group in context.groups_of(ranks)), Counter[str]())
+    latest_first = list(context.run.graphs)[::-1]
+    for key in sorted(latest_first, key=lambda key: -runs[key])[:_MOST_GRAPHS]:
         if graph := context.graphs.best(key):
             yield key, graph
 

@@ -15,7 +15,7 @@ REPEATED_RUNS = 2
 """A graph that ran once may move data on purpose, as when it gathers weights to save them."""
 
 
-class Input(NamedTuple):
+class ShardedInput(NamedTuple):
     node: Node
     sharding: Sharding
 
@@ -24,13 +24,13 @@ class Input(NamedTuple):
         return self.node.shape.bytes // self.sharding.pieces
 
 
-def inputs_of(graph: Graph) -> list[Input]:
+def inputs_of(graph: Graph) -> list[ShardedInput]:
     """Those with a sharding. One that is marked as soon as it is read counts as so marked."""
     marks = {node.operands[0].node: node for node in graph.nodes if is_mark(node) and node.operands}
     marked = (
         (node, sharding_of(marks.get(node.id, node))) for node in graph.nodes if node.is_input
     )
-    return [Input(node, sharding) for node, sharding in marked if sharding]
+    return [ShardedInput(node, sharding) for node, sharding in marked if sharding]
 
 
 def spmd_graphs(context: Context) -> Iterator[tuple[str, Graph]]:

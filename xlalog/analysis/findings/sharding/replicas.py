@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.cures import cure
-from xlalog.analysis.findings.sharding.graphs import Input, inputs_of
-from xlalog.analysis.weights import layer_weights, weights
+from xlalog.analysis.findings.sharding.graphs import ShardedInput, inputs_of
+from xlalog.analysis.graph.weights import layer_weights, weights
 from xlalog.model.diagnosis import Diagnosis, Observation, Root, RootKind
 from xlalog.model.graph import Frame, Graph, Node
 from xlalog.model.sharding import Sharding, SpmdModel, UnshardedWeight
@@ -50,7 +50,7 @@ def find(context: Context, key: str, graph: Graph) -> Iterator[Observation[Repli
 
 
 def _copies(
-    context: Context, key: str, neighbours: list[Input], are_weights: bool
+    context: Context, key: str, neighbours: list[ShardedInput], are_weights: bool
 ) -> Iterator[Observation[Replicated]]:
     total = sum(one.bytes_on_a_device for one in neighbours)
     split = [one for one in neighbours if one.sharding.pieces > 1]

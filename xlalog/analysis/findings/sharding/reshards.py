@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xlalog.analysis.collectives import SUMS, added_collectives
 from xlalog.analysis.context import Context
 from xlalog.analysis.cures import cure
 from xlalog.analysis.findings.sharding.splits import Conflict, conflicts
+from xlalog.analysis.graph.collectives import SUMS, added_collectives
 from xlalog.model.diagnosis import Diagnosis, Observation
 from xlalog.model.graph import Frame, Graph, Node, Stack
 from xlalog.model.sharding import Collective, is_mark
@@ -80,8 +80,7 @@ def _without_marking(frames: Stack) -> Stack:
 
 
 def _line(context: Context, node: Node) -> Frame | None:
-    place = context.stacks.node_place(node.frames)
-    return place.user or place.inner
+    return context.stacks.node_place(node.frames).line
 
 
 def _lines_of_readers(context: Context, graph: Graph, conflict: Conflict) -> set[Frame | None]:

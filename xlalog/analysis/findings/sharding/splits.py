@@ -7,15 +7,15 @@ mistake is two of the job's own shardings that disagree about one tensor.
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from xlalog.analysis.weights import weights
+from xlalog.analysis.graph.weights import weights
 from xlalog.model.graph import Graph, Node
+from xlalog.model.patterns import regex
 from xlalog.model.sharding import Sharding, is_mark, sharding_of
 
-_NUMBER = re.compile(r"[0-9]{1,9}")
+_NUMBER = regex(r"[0-9]{1,9}")
 _KEEP_DIMENSIONS = frozenset({"slice", "concatenate", "pad", "reduce-window"})
 _MIX_DIMENSIONS = frozenset({"custom-call", "call", "while", "sort", "fft", "scatter", "gather"})
 
@@ -35,7 +35,7 @@ class Split(NamedTuple):
 
 
 class Conflict(NamedTuple):
-    """At `node` a tensor that `arrives` one way is `wanted` another way, by `asked_by`.
+    """At `node` a tensor that `arrives` one way is `wanted` another way.
 
     `wanted` is None where the op cuts across the pieces.
     """
@@ -44,7 +44,6 @@ class Conflict(NamedTuple):
     tensor: Node
     arrives: Split
     wanted: Sharding | None
-    asked_by: Node
 
 
 def conflicts(graph: Graph) -> Iterator[Conflict]:
@@ -65,7 +64,7 @@ def conflicts(graph: Graph) -> Iterator[Conflict]:
             for tensor, arrives in operands[:1]:
                 if arrives and _disagree(arrives, marked, node, sums_over_split):
                     if not arrives.is_suspect:
-                        yield Conflict(node, tensor, arrives, marked, node)
+                        yield Conflict(node, tensor, arrives, marked)
                     split = split._replace(is_suspect=not arrives.is_suspect)
                 elif arrives and arrives.sharding == marked:
                     split = arrives._replace(source=node)
@@ -118,7 +117,7 @@ def _conflicts_at_op(node: Node, operands: _Operands) -> Iterator[Conflict]:
                 strict=False,
             )
             if split and any(old != new and pieces > 1 for old, new, pieces in sizes):
-                yield Conflict(node, tensor, split, None, node)
+                yield Conflict(node, tensor, split, None)
     elif _is_elementwise(node, operands):
         firm = [(one, s) for one, s in operands if s and not s.is_weight and not s.is_suspect]
         for tensor, split in firm[1:]:
@@ -126,7 +125,7 @@ def _conflicts_at_op(node: Node, operands: _Operands) -> Iterator[Conflict]:
             if all(_lost_and_gained(split.sharding, first.sharding)):
                 together = math.prod(map(max, split.sharding.splits, first.sharding.splits))
                 if together > first.sharding.devices:
-                    yield Conflict(node, tensor, split, first.sharding, first.source)
+                    yield Conflict(node, tensor, split, first.sharding)
 
 
 def _is_elementwise(node: Node, operands: _Operands) -> bool:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
 from collections.abc import Collection
 
-from xlalog.analysis.collectives import collectives_of
 from xlalog.analysis.context import Context
 from xlalog.analysis.findings.sharding.graphs import inputs_of, spmd_graphs
-from xlalog.analysis.weights import layer_weights, weights
+from xlalog.analysis.graph.collectives import collectives_of
+from xlalog.analysis.graph.weights import layer_weights, weights
 from xlalog.model.graph import Graph
 from xlalog.model.sharding import Parameter, Spmd, SpmdModel, Traffic, is_mark, sharding_of
 from xlalog.model.wording import in_torch_terms
@@ -74,9 +73,7 @@ def _is_batch_sharded(graph: Graph) -> bool | None:
 
 def _traffic(context: Context, keys: Collection[str]) -> tuple[Traffic, ...] | None:
     """None unless the compiler's form of each graph is on record."""
-    runs: dict[str | None, int] = defaultdict(int)
-    for event, times in context.groups[0].counts:
-        runs[event.graph] += times * event.executed
+    runs = context.groups[0].graph_runs
     # A warm-up graph is not among these, so their own steps are fewer than the job's.
     each_runs = [runs[key] for key in keys]
     steps = min(context.steps or max(each_runs), sum(each_runs)) or 1

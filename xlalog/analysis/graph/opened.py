@@ -90,10 +90,7 @@ class OpenGraphs:
         """Parse graphs that no analysis opened, to count bad lines: all, or the first few."""
         for record in self.records.values():
             body = record.body
-            unchecked = body and id(body) not in self._checked
-            if (
-                body
-                and unchecked
-                and (everything or self._checked_nodes + body.nodes <= _CHECKED_NODES)
-            ):
+            if body is None or id(body) in self._checked:
+                continue
+            if everything or self._checked_nodes + body.nodes <= _CHECKED_NODES:
                 self.parse(body, keep=False)

@@ -34,10 +34,6 @@ class RepeatedWork(NamedTuple):
 
 def repeated_work(context: Context) -> dict[Line, RepeatedWork]:
     """By the file and line of the user's that reads."""
-    return context.once(_repeated_work)
-
-
-def _repeated_work(context: Context) -> dict[Line, RepeatedWork]:
     rank = shown_rank(context)
     groups = context.groups_of([rank.rank] if rank else ())
     busy: dict[Line, float] = defaultdict(float)

@@ -36,7 +36,5 @@ def added_collectives(context: Context, key: str) -> tuple[Collective, ...] | No
         if not asked_for[op, node.frames]:
             place = context.stacks.node_place(line.frames)
             source = context.sources.line(place.user)
-            added.append(
-                Collective(op, node.shape, place.user or place.inner, line.backward, source)
-            )
+            added.append(Collective(op, node.shape, place.line, line.backward, source))
     return tuple(added)

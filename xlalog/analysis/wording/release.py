@@ -32,12 +32,3 @@ def respelled(context: Context, advice: str) -> str:
         if name in advice and not has(context, package, release):
             advice = advice.replace(name, before)
     return advice
-
-
-def can_compile(context: Context) -> bool:
-    """torch.compile fails where replicas are threads, as under spawn on a TPU v2 or v3."""
-    run = context.run
-    if run.environment.command and any(len(ranks) > 1 for ranks, _ in run.recorded):
-        return False  # One process recorded several ranks.
-    chip = run.environment.variables.get("TPU_ACCELERATOR_TYPE", "")
-    return not (len(run.timelines) > 1 and re.match(r"v[23]\b", chip))

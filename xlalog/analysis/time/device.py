@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -28,9 +27,10 @@ from xlalog.model.device_time import (
     Work,
 )
 from xlalog.model.graph import Frame, Graph, Node
+from xlalog.model.patterns import regex
 from xlalog.model.run import Notice
 
-_COLLECTIVE = re.compile(r"all-(?:reduce|gather|to-all)|reduce-scatter|collective-")
+_COLLECTIVE = regex(r"all-(?:reduce|gather|to-all)|reduce-scatter|collective-")
 _COSTLY = PRODUCTS | {"sort", "scatter", "reduce-window", "select-and-scatter", "custom-call"}
 """Where one of these is fused with other ops, the time is its own."""
 
@@ -139,7 +139,7 @@ def _placed(context: Context, ops: Sequence[ProfiledOp]) -> Iterator[_Placed]:
             node, line = _main_node([graph.nodes[id] for id in nodes_of.get(op.name, ())], lines)
             place = context.stacks.node_place(line.frames or op.frames)
             made_of = _torch_name(node) if node else op.opcode or op.name.partition(".")[0]
-            yield _Placed(op, place.user or place.inner, line.backward, made_of)
+            yield _Placed(op, place.line, line.backward, made_of)
 
 
 def _optimised(context: Context, key: str | None) -> Graph:
