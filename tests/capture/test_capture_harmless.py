@@ -7,7 +7,7 @@ from capture_support import capture, line_of, with_jobs
 
 import xlalog
 from xlalog.model.code import Code
-from xlalog.model.samples import RepeatedUploads
+from xlalog.model.samples import RepeatedUploads, Unsynced
 
 pytestmark = pytest.mark.live
 QUICK = {"XLA_FLAGS": "--xla_backend_optimization_level=0"}
@@ -47,10 +47,26 @@ def test_the_lines_that_upload_and_that_built_a_module_are_recorded(touchy):
 
 
 def test_steps_stops_loops_that_never_sync_and_no_other_too_early(project):
-    result = capture(["--steps", "3", "unsynced.py"], project, **QUICK)
+    loops = "trains has_two_optimizers syncs_after_reading_in_a_loop only_infers".split()
+    result = capture(["--steps", "3", "unsynced.py", *loops], project, **QUICK)
     done = {words[0]: words[1:] for words in map(str.split, result.stdout.splitlines())}
     assert result.ending == ("steps", 0, None)
     assert done["trains"] == ["step"] * 2
     assert done["has_two_optimizers"] == ["first", "step", "first", "step", "first"]
     assert done["syncs_after_reading_in_a_loop"] == ["updated", "step"] * 2 + ["updated"]
     assert len(done["only_infers"]) >= 2  # Its first graphs run before it is followed.
+    assert [one.steps for one in xlalog.load(result.folder).facts(Unsynced)] == [3, 3]
+
+
+def test_a_loop_whose_graph_grows_in_each_step_is_stopped_early(project):
+    result = capture(["--steps", "20", "unsynced.py", "reads_in_each_step"], project, **QUICK)
+    (fact,) = xlalog.load(result.folder).facts(Unsynced)
+    lines = [frame.line for frame in fact.frames if frame.basename == "unsynced.py"]
+    assert (fact.steps, lines[0]) == (5, line_of("unsynced.py", "# the update"))
+    assert "stopped after 5 steps, since it never syncs" in result.stderr
+
+
+def test_a_loop_that_runs_no_graph_is_stopped_when_asked_and_recorded(project):
+    result = capture(["--steps", "8", "unsynced.py", "trains"], project, **QUICK)
+    assert [one.steps for one in xlalog.load(result.folder).facts(Unsynced)] == [8]
+    assert "stopped after 8 steps;" in result.stderr

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from xlalog.capture.probe import protos
-from xlalog.capture.probe.files import FAULT_FILE, STATUS_FILE, write_json
+from xlalog.capture.probe.files import FAULT_FILE, STATUS_FILE, UNSYNCED_FILE, write_json
 from xlalog.capture.probe.marks import LOADED_MARK, STEPS_MARK
 from xlalog.capture.probe.switches import Settings, allowed_variables
 from xlalog.model.errors import CaptureError
@@ -140,6 +140,14 @@ def process_folders(capture: Path) -> list[ProcessFolder]:
     return found
 
 
+def unsynced_steps(capture: Path) -> int | None:
+    """After how many steps the job was stopped, if it was in a loop that never synced."""
+    for path in capture.glob(f"processes/*/{UNSYNCED_FILE}"):
+        with contextlib.suppress(OSError, ValueError):
+            return int(json.loads(path.read_bytes())["steps"])
+    return None
+
+
 def _keep_exit_status(process: Path) -> None:
     """It is written after the probe's last word, and not at all by a process that was killed."""
     ending = process / "ending.json"
@@ -155,7 +163,8 @@ def tidy(capture: Path, processes: Sequence[ProcessFolder]) -> None:
         with contextlib.suppress(OSError):
             if not fault.stat().st_size:
                 fault.unlink()
-        if not (process.ran_graphs or fault.exists() or process.has("stall.json")):
+        says_why = any(map(process.has, (FAULT_FILE, "stall.json", UNSYNCED_FILE)))
+        if not (process.ran_graphs or says_why):
             shutil.rmtree(process.path, ignore_errors=True)
             continue
         _keep_exit_status(process.path)

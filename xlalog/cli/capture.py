@@ -141,11 +141,15 @@ def _say(message: str) -> None:
 
 def _summarize(outcome: Outcome, steps: int | None, job: list[str]) -> None:
     """`job` holds the words that name the job to `xlalog fix`."""
+    from xlalog.capture.folder import unsynced_steps
     from xlalog.model.fix import may_be_curable
 
     folder = shlex.quote(str(outcome.folder))
-    if outcome.ended == "steps":
-        ending = f"was stopped after {plural(steps or 0, 'step')}"
+    if steps and outcome.ended == "steps":
+        done = min(steps, unsynced_steps(outcome.folder) or steps)
+        ending = f"was stopped after {plural(done, 'step')}"
+        if done < steps:
+            ending += ", since it never syncs and each step compiles a larger graph"
     elif outcome.ended == "signal":
         ending = f"was ended by {outcome.signal}"
     else:

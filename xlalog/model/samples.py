@@ -155,6 +155,15 @@ class StepSamples(NamedTuple):
         return max((site.with_grad + site.is_pending for site in sites), default=0)
 
 
+@fact("unsynced")
+class Unsynced(NamedTuple):
+    """`--steps` stopped the job after `steps` optimizer steps, at `frames`, with no sync since the
+    first. That is sooner than was asked if each of them compiled a graph."""
+
+    steps: int
+    frames: Stack
+
+
 class RepeatedUpload(NamedTuple):
     """A stack that sends the same data, of `size` bytes, `uploads` times and then again.
 

@@ -16,7 +16,7 @@ def optimizer():
 
 def update(sgd, weight):
     weight.pow(2).sum().backward()
-    sgd.step()
+    sgd.step()  # the update
     sgd.zero_grad()
 
 
@@ -25,6 +25,13 @@ def trains():
     torch_xla.sync()
     while True:
         yield update(*pair)
+
+
+def reads_in_each_step():
+    sgd, weight = optimizer()
+    while True:
+        update(sgd, weight)
+        yield weight.sum().item()
 
 
 def has_two_optimizers():
@@ -56,7 +63,8 @@ def only_infers():
         yield model(x)
 
 
-for loop in (trains, has_two_optimizers, syncs_after_reading_in_a_loop, only_infers):
+loops = [globals()[name] for name in sys.argv[1:]]
+for loop in loops:
     if not os.fork():
         done = []
         try:
@@ -67,5 +75,5 @@ for loop in (trains, has_two_optimizers, syncs_after_reading_in_a_loop, only_inf
             sys.stdout.flush()
         atexit._run_exitfuncs()
         os._exit(0)
-for _ in range(4):
+for _ in loops:
     os.wait()

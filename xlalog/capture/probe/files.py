@@ -9,6 +9,7 @@ import re
 import socket
 
 FAULT_FILE = "fault.txt"
+UNSYNCED_FILE = "unsynced.json"
 STATUS_FILE = ".status"
 """One byte: the status that the process exited with."""
 

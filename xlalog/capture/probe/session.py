@@ -109,7 +109,7 @@ class Session:
         folder, settings = str(self._folder), self._settings
         self._recorder = Recorder(folder, self._runtime)
         if settings.steps:
-            self._limit = StepLimit(settings.steps, settings.folder, self._runtime)
+            self._limit = StepLimit(settings.steps, settings.folder, folder, self._runtime)
         process = Process(folder, settings, self._runtime, self._torch_xla, set(), set())
         for kind in watcher_classes():
             if watcher := shielded(kind)(process):

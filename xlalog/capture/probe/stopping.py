@@ -8,6 +8,7 @@ so none is left waiting in a collective.
 from __future__ import annotations
 
 import _thread
+import os
 import sys
 import threading
 import time
@@ -16,10 +17,15 @@ from collections import Counter, defaultdict
 from types import FrameType
 from typing import Any
 
+from .files import UNSYNCED_FILE, write_json
 from .follow import MainThreadCall, follow
 from .marks import STEPS_MARK, leave_mark
 from .runtime import Runtime
 from .shield import shielded, torch_hook
+from .stacks import as_json, own_stack
+
+GROWING_STEPS = 5
+"""A loop that never syncs, and compiles in each step, is stopped after this many."""
 
 _POLL = 0.01
 _QUIET_POLLS = 10  # A thread that was just woken still looks as if it were waiting.
@@ -29,10 +35,10 @@ _MOST_QUEUED = 64  # The host runs up to 32 executions ahead of a device.
 
 
 class StepLimit:
-    def __init__(self, steps: int, capture: str, runtime: Runtime) -> None:
+    def __init__(self, steps: int, capture: str, folder: str, runtime: Runtime) -> None:
         self.is_reached = False
-        self._steps = steps
-        self._capture = capture
+        self._steps = self._unsynced_steps = steps
+        self._capture, self._folder = capture, folder
         self._runtime = runtime
         self._finished = self._signs_of_life = 0
         self._by_thread: dict[int, _OptimizerSteps] = defaultdict(_OptimizerSteps)
@@ -41,7 +47,7 @@ class StepLimit:
         self._hook = optimizers.register_optimizer_step_post_hook(torch_hook(self._after_update))
 
     def at_sync(self, count: int) -> None:
-        self._by_thread[threading.get_ident()].since_sync.clear()
+        self._by_thread[threading.get_ident()].at_sync()
         self._lines.at_sync(count)
         self._stop_at(count)
 
@@ -58,7 +64,24 @@ class StepLimit:
         self._lines.is_wanted = False
 
     def _after_update(self, optimizer: object, *_: object) -> None:
-        self._stop_at(self._by_thread[threading.get_ident()].add(id(optimizer)))
+        steps = self._by_thread[threading.get_ident()]
+        count = steps.add(id(optimizer))
+        if id(optimizer) not in steps.synced:
+            shielded(self._note_unsynced)(optimizer, steps, count)
+        self._stop_at(self._steps if count >= self._unsynced_steps else count)
+
+    def _note_unsynced(self, optimizer: Any, steps: _OptimizerSteps, count: int) -> None:
+        """No sync has come since this optimizer's first step."""
+        if not any(one.is_xla for group in optimizer.param_groups for one in group["params"]):
+            return
+        misses = steps.cache_misses.setdefault(id(optimizer), [])
+        if len(misses) < GROWING_STEPS:
+            misses.append(self._runtime.cache_misses())
+            if len(set(misses)) == GROWING_STEPS and not self._runtime.is_eager():
+                self._unsynced_steps = min(self._steps, GROWING_STEPS)  # For every replica.
+        if count >= self._unsynced_steps:
+            fact = {"format": "xlalog-unsynced", "steps": count, "frames": as_json(own_stack())}
+            write_json(os.path.join(self._folder, UNSYNCED_FILE), fact)
 
     def _stop_at(self, count: int) -> None:
         if count >= self._steps:
@@ -73,17 +96,23 @@ class StepLimit:
 
 
 class _OptimizerSteps:
-    """Those of one thread."""
+    """Those of one thread, by the optimizer's id. `cache_misses` is as at each first few."""
 
     def __init__(self) -> None:
-        self.since_sync: set[int] = set()
+        self.synced: set[int] = set()
+        self.cache_misses: dict[int, list[int]] = {}
+        self._since_sync: set[int] = set()
         self._counts: Counter[int] = Counter()
+
+    def at_sync(self) -> None:
+        self.synced |= self._since_sync
+        self._since_sync.clear()
 
     def add(self, optimizer: int) -> int:
         """The steps that are whole, as a GAN's is after both updates. 0 if a sync may follow."""
         self._counts[optimizer] += 1
-        is_unsynced = optimizer in self.since_sync
-        self.since_sync.add(optimizer)
+        is_unsynced = optimizer in self._since_sync
+        self._since_sync.add(optimizer)
         counts = self._counts.values()
         return max(min(counts), max(counts) - 1) if is_unsynced else 0
 
