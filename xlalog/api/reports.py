@@ -18,8 +18,7 @@ from xlalog.api.common import (
 from xlalog.api.runs import load
 from xlalog.model import report as model
 from xlalog.model.run import Run
-from xlalog.report import json_report
-from xlalog.report.without_source import without_source
+from xlalog.report import json_report, tables
 
 if TYPE_CHECKING:
     import pandas
@@ -39,7 +38,7 @@ class Report(model.Report):
         """Write the text, in colour if `file` is a terminal. `brief` stops after the problems."""
         from xlalog.report.terminal import print_report
 
-        print_report(self if source else without_source(self), file, brief)
+        print_report(self._shown(source), file, brief)
 
     def render(
         self, format: str = "text", *, redact: bool | None = None, source: bool = True
@@ -50,7 +49,7 @@ class Report(model.Report):
         """
         if format not in FORMATS:
             raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
-        report = self if source else without_source(self)
+        report = self._shown(source)
         removed: tuple[str, ...] = ()
         if redact or (redact is None and format in ("markdown", "html")):
             report, removed = report._redacted()
@@ -75,21 +74,20 @@ class Report(model.Report):
 
     def sites_frame(self) -> pandas.DataFrame:
         """One row for each site."""
-        from xlalog.api import tables
-
         return tables.sites(self).frame()
 
     def metrics_frame(self) -> pandas.DataFrame:
         """One row for each metric and counter."""
-        from xlalog.api import tables
-
         return tables.metrics(self).frame()
 
     def device_frame(self) -> pandas.DataFrame:
         """One row for each op of a profile."""
-        from xlalog.api import tables
-
         return tables.device(self).frame()
+
+    def _shown(self, source: bool) -> Report:
+        from xlalog.report.copier import without_source
+
+        return self if source else without_source(self)
 
     def _with_masked_command(self) -> Report:
         if len(self.environment.command) < 2:

@@ -6,14 +6,16 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from xlalog.analysis.code.stacks import StackOptions
-from xlalog.api.common import Path, diagnosed, fields_of, without_collection
+from xlalog.analysis.code.stacks import StackOptions, Stacks
+from xlalog.api.common import Globs, Path, diagnosed, fields_of, stack_options, without_collection
 from xlalog.model import run as model
 from xlalog.model.errors import InputError
 from xlalog.model.graph import Graph
+from xlalog.model.report import Report
 from xlalog.read import load as loading
 from xlalog.read.files import inputs
 from xlalog.read.graphs.forms import parse_text
+from xlalog.report import tables
 
 if TYPE_CHECKING:
     import pandas
@@ -34,20 +36,16 @@ class Run(model.Run):
 
     def nodes_frame(self) -> pandas.DataFrame:
         """One row for each node of each distinct graph."""
-        from xlalog.api import tables
-
-        return tables.nodes(self).frame()
+        with without_collection():
+            return tables.nodes(self).frame()
 
     def events_frame(self) -> pandas.DataFrame:
         """One row for each execution or compilation, with the user's frame."""
-        from xlalog.api import tables
-
-        return tables.events(self).frame()
+        with without_collection():
+            return _events(self, StackOptions()).frame()
 
     def sites_frame(self) -> pandas.DataFrame:
         """One row for each site, as `analyze` with no options finds them."""
-        from xlalog.api import tables
-
         return tables.sites(diagnosed(self, StackOptions())).frame()
 
     def __repr__(self) -> str:
@@ -98,6 +96,21 @@ def is_named_by(names: Sequence[str], file: str) -> bool:
     found, _ = inputs.find([name for name in names if "://" not in name])
     named = (one.name for one in found if one.named and os.path.isfile(one.name))
     return any(os.path.samefile(file, name) for name in named)
+
+
+def _events(run: model.Run, options: StackOptions) -> tables.Rows:
+    stacks = Stacks(options, run.environment.library_paths, ())
+    return tables.events(run, lambda frames: stacks.place(frames).user)
+
+
+def table(
+    name: str, run: model.Run, report: Report, user_code: Globs, library: Globs
+) -> tables.Rows:
+    """What `xlalog export NAME` writes."""
+    if name == "events":
+        return _events(run, stack_options(False, None, user_code, library))
+    of_report = {"sites": tables.sites, "metrics": tables.metrics, "device": tables.device}
+    return tables.nodes(run) if name == "nodes" else of_report[name](report)
 
 
 def parse_ir(text: str) -> Graph:

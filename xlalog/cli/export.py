@@ -43,7 +43,7 @@ def export(
       xlalog export nodes dump.txt -o nodes.csv
     """
     import xlalog
-    from xlalog.api import tables
+    from xlalog.api import runs
 
     outputs.refuse_to_overwrite(output, inputs)
     globs = user_code or (), library or ()
@@ -51,13 +51,7 @@ def export(
         run = progress.enter_context(shared.loaded(inputs, jobs, scheduler))
         # Strictly speaking only sites need the analysis, but its warnings tell of any loss.
         report = xlalog.analyze(run, user_code=globs[0], library=globs[1])
-        rows = {
-            Table.nodes: tables.nodes(run),
-            Table.events: tables.events(run, *globs),
-            Table.sites: tables.sites(report),
-            Table.metrics: tables.metrics(report),
-            Table.device: tables.device(report),
-        }[table]
+        rows = runs.table(table.value, run, report, *globs)
         with outputs.opened(output) as file:
             if file.isatty():
                 progress.close()  # The bar would be drawn over the rows.

@@ -7,17 +7,16 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from xlalog.model.device_time import Profile
 from xlalog.model.errors import OutputError
 from xlalog.model.report import Report
 from xlalog.model.run import Notice, Run
 from xlalog.report import html, json_report, markdown
-from xlalog.report.copier import Copier
+from xlalog.report.copier import Survey, without_source
 from xlalog.report.redact import Redactor, command
 from xlalog.report.redact.unseen import only_shown
-from xlalog.report.without_source import without_source
 from xlalog.store import bundle
 
 GITHUB_LIMIT = 25_000_000
@@ -28,37 +27,19 @@ _CONSOLE = "console.log"
 """Its tracebacks quote source lines."""
 
 
-class Bundled(NamedTuple):
-    """What went in: `graphs` of `total` graphs, and the kinds of thing `removed`."""
-
-    graphs: int
-    total: int
-    removed: tuple[str, ...]
-
-
-class _Quotes(Copier):
-    """The lines of source that a report shows, by file and number."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__()
-        self.files: dict[str, dict[int, str]] = {}
-        self.copy(report)
-
-    def record(self, value: Any) -> Any:
-        place = getattr(value, "location", None) or value
-        file, line = getattr(place, "file", None), getattr(place, "line", None)
-        if file and line and (source := getattr(value, "source", None)):
-            lines = self.files.setdefault(file, {})
-            lines.setdefault(line, source)
-            lines.update(getattr(value, "excerpt", ()))
-        return super().record(value)
-
-
 def _quoted_sources(report: Report) -> dict[str, str]:
     """Only the lines that the report shows, each at its own number."""
+    files: dict[str, dict[int, str]] = {}
+    for record in Survey(report).records:
+        place = getattr(record, "location", None) or record
+        file, line = getattr(place, "file", None), getattr(place, "line", None)
+        if file and line and (source := getattr(record, "source", None)):
+            lines = files.setdefault(file, {})
+            lines.setdefault(line, source)
+            lines.update(getattr(record, "excerpt", ()))
     return {
         file: "\n".join(lines.get(number, "") for number in range(1, max(lines) + 1))
-        for file, lines in _Quotes(report).files.items()
+        for file, lines in files.items()
     }
 
 
@@ -127,8 +108,11 @@ def _write(archive: zipfile.ZipFile, files: Mapping[str, bytes]) -> int:
 
 def write_bundle(
     run: Run, report: Report, file: BinaryIO, redact: bool, source: bool, limit: int = GITHUB_LIMIT
-) -> Bundled:
-    """Write a zip of at most `limit` bytes, leaving out graphs if it must."""
+) -> tuple[int, int, tuple[str, ...]]:
+    """Write a zip of at most `limit` bytes, leaving out graphs if it must.
+
+    Returns how many graphs went in, of how many, and the kinds of thing that were removed.
+    """
     excerpts = {name: text for name, text in run.excerpts.items() if source or name != _CONSOLE}
     if not source:
         run, report = without_source((run, report))
@@ -164,4 +148,4 @@ def write_bundle(
             run = dataclasses.replace(run, warnings=(*run.warnings, notice))
             report = dataclasses.replace(report, warnings=(*report.warnings, notice))
         _write(archive, _documents(run, report, redactor.removed))
-    return Bundled(kept, len(keys), redactor.removed)
+    return kept, len(keys), redactor.removed

@@ -12,8 +12,7 @@ from xlalog.model.results import Agreement
 from xlalog.model.step_time import PhaseName
 from xlalog.model.version import REPORT_SCHEMA
 from xlalog.model.wording import printable, shorten
-from xlalog.report import json_report
-from xlalog.report.json_report.places import Object
+from xlalog.report.json_report import Object, plain
 from xlalog.report.markdown.text import code, grid, prose
 from xlalog.report.terminal.findings import print_group, print_title, where
 from xlalog.report.terminal.screen import Screen
@@ -144,14 +143,8 @@ def render_json(comparison: Comparison) -> str:
 def to_dict(comparison: Comparison) -> Object:
     """Findings are as in the report's JSON."""
     reports = comparison.before, comparison.after
-    documents = [json_report.to_dict(report) for report in reports]
-    old, new = (
-        dict(zip(map(id, report.findings), document["findings"], strict=True))
-        for report, document in zip(reports, documents, strict=True)
-    )
-    kept: tuple[str, ...] = ("verdict", "headline", "summary", "complete", "time", "peak_memory")
-    kept += ("run_time", "device_time")
-    before, after = ({key: one[key] for key in kept} for one in documents)
+    kept = "verdict headline summary complete time peak_memory run_time device_time".split()
+    before, after = ({key: plain(getattr(report, key)) for key in kept} for report in reports)
     was, now = (changes.phase_seconds(report.run_time) for report in reports)
     return {
         "schema_version": REPORT_SCHEMA,
@@ -164,9 +157,9 @@ def to_dict(comparison: Comparison) -> Object:
         ],
         "before": before,
         "after": after,
-        "fixed": [old[id(finding)] for finding in comparison.fixed],
-        "new": [new[id(finding)] for finding in comparison.new],
+        "fixed": plain(comparison.fixed),
+        "new": plain(comparison.new),
         "unchanged": [
-            {"before": old[id(one)], "after": new[id(other)]} for one, other in comparison.unchanged
+            {"before": plain(old), "after": plain(new)} for old, new in comparison.unchanged
         ],
     }

@@ -7,9 +7,12 @@ import enum
 import functools
 import typing
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from xlalog.model.facts import Name, Source
+
+T = TypeVar("T")
+_hints = functools.cache(typing.get_type_hints)
 
 
 class Text(enum.Enum):
@@ -94,3 +97,39 @@ class Copier:
                 for key, item in value.items()
             }
         return self.record(value) if dataclasses.is_dataclass(value) else value
+
+
+class Survey(Copier):
+    """Every record in a value, and every text, with whether that is code or a name in it."""
+
+    def __init__(self, value: object) -> None:
+        super().__init__()
+        self.texts: dict[str, bool] = {}
+        self.records: list[Any] = []
+        self.copy(value)
+
+    def text(self, text: str, kind: Text) -> str:
+        self.texts[text] = self.texts.get(text, False) or kind is not Text.FREE
+        return text
+
+    def record(self, value: Any) -> Any:
+        self.records.append(value)
+        return super().record(value)
+
+
+class _WithoutSource(Copier):
+    def record(self, value: Any) -> Any:
+        kind: Any = type(value)
+        quoting = (name for name, text in fields(value).items() if text is Text.SOURCE)
+        empty = {
+            name: None
+            if type(None) in typing.get_args(_hints(kind)[name])
+            else type(getattr(value, name))()
+            for name in quoting
+        }
+        return super().record(replaced(value, empty))
+
+
+def without_source(value: T) -> T:
+    """A copy of a report or a run in which every field of source text is empty."""
+    return typing.cast(T, _WithoutSource().copy(value))

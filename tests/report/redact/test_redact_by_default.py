@@ -16,9 +16,9 @@ import xlalog
 from xlalog.model.facts import Name, Source
 from xlalog.model.graph import Frame
 from xlalog.model.run import Recorded
+from xlalog.report.copier import without_source
 from xlalog.report.redact import Redactor, command
 from xlalog.report.redact.unseen import only_shown
-from xlalog.report.without_source import without_source
 
 FORMATS = FIXTURES / "formats"
 

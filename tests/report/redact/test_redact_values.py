@@ -10,8 +10,8 @@ from xlalog.model.report import Report
 from xlalog.model.run import Environment, Event, GraphRecord, Run, Timeline
 from xlalog.model.terms import Verdict
 from xlalog.report import html, json_report, markdown
+from xlalog.report.copier import without_source
 from xlalog.report.redact import Redactor
-from xlalog.report.without_source import without_source
 
 RENDERERS = [json_report.render, markdown.render, html.render]
 

@@ -5,12 +5,12 @@ import io
 
 import pytest
 
-from xlalog.report.tables.csv_export import write_rows
+from xlalog.report.tables import Rows
 
 
 def written(*cells):
     file = io.StringIO()
-    write_rows(["name"] * len(cells), [cells], file)
+    Rows(["name"] * len(cells), [cells]).write_csv(file)
     header, row = csv.reader(io.StringIO(file.getvalue()))
     assert header == ["name"] * len(cells)
     return row
@@ -42,5 +42,5 @@ def test_control_characters_are_spelled_out():
 
 def test_each_row_is_written_before_the_next_is_made():
     file = io.StringIO()
-    write_rows(["lines"], ([file.getvalue().count("\n")] for _ in range(3)), file)
+    Rows(["lines"], ([file.getvalue().count("\n")] for _ in range(3))).write_csv(file)
     assert file.getvalue() == "lines\n1\n2\n3\n"

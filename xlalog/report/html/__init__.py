@@ -6,7 +6,6 @@ import base64
 import functools
 import hashlib
 from collections.abc import Sequence
-from fnmatch import fnmatch
 from importlib import resources
 
 import jinja2
@@ -38,7 +37,7 @@ def render(report: Report, *, removed: Sequence[str] = ()) -> str:
 
 
 def _section_figures(report: Report) -> dict[str, object]:
-    """By the section's id. The template figure_ID.html gets each as `figure`."""
+    """By the section's id. The macro of that name in figures.html shows each."""
     return {
         "numbers": numbers.draw(report.values),
         "run": run_bar.draw(report.run_time, _LIMITS),
@@ -74,12 +73,8 @@ def _template() -> jinja2.Template:
     )
     environment.filters.update(diagram=diagram.draw, prose=markup.prose, python=markup.python)
     script = read("report.js")
-    sheets = [
-        "report.css",
-        *sorted(it.name for it in folder.iterdir() if fnmatch(it.name, "figure*.css")),
-    ]
     environment.globals.update(
-        style=Markup("".join(map(read, sheets))),
+        style=Markup(read("report.css") + read("figures.css")),
         script=Markup(script),
         script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
     )

@@ -14,7 +14,7 @@ from xlalog.model.finding import Finding
 from xlalog.model.graph import LARGE_CONSTANT
 from xlalog.model.run import Environment
 from xlalog.model.terms import Kind
-from xlalog.report.copier import Copier, Text, replaced
+from xlalog.report.copier import Copier, Survey, Text, replaced
 from xlalog.report.redact import (
     addresses,
     colours,
@@ -90,8 +90,9 @@ class Redactor:
         """A redacted copy of a nest of dataclasses, tuples, lists and mappings."""
         # A name is removed even from the strings that come before the path that gives it away.
         survey = _Survey(value)
-        for environment in survey.environments:
-            self._learn_environment(environment)
+        for record in survey.records:
+            if isinstance(record, Environment):
+                self._learn_environment(record)
         # Outside the job's own words, an argument that the code holds too is no secret, and a
         # plain word is the argument only where it is quoted, as an option's value is.
         code = "\n".join(text for text, is_code in survey.texts.items() if is_code)
@@ -167,22 +168,10 @@ def _quotes_an_error(record: object) -> bool:
     return isinstance(record, Crash)
 
 
-class _Survey(Copier):
-    """Every environment and text in a value, and whether the text is code or a name in it."""
-
-    def __init__(self, value: object) -> None:
-        super().__init__()
-        self.texts: dict[str, bool] = {}
-        self.environments: list[Environment] = []
-        self.copy(value)
-
-    def text(self, text: str, kind: Text) -> str:
-        self.texts[text] = self.texts.get(text, False) or kind is not Text.FREE
-        return text
-
+class _Survey(Survey):
     def record(self, value: Any) -> Any:
         if isinstance(value, Environment):
-            self.environments.append(value)
+            self.records.append(value)
             value = _bare(value)
         return super().record(value)
 

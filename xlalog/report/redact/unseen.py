@@ -17,28 +17,11 @@ from xlalog.model.report import Report
 from xlalog.model.results import Printed
 from xlalog.model.run import Recorded
 from xlalog.report import json_report, markdown
-from xlalog.report.copier import Copier, Text, fields
+from xlalog.report.copier import Copier, Survey, Text, fields
 from xlalog.report.redact.spans import Numbering
 
 # Switches, and the probe's own words such as `<object>`: analysis needs them and they tell nothing.
 _TELLS_NOTHING = re.compile(r"|True|False|None|[01]|0\.0|''|<[a-z]+>")
-
-
-class _Gatherer(Copier):
-    def __init__(self, value: object) -> None:
-        super().__init__()
-        self.texts: set[str] = set()
-        self.frames: set[Frame] = set()
-        self.copy(value)
-
-    def text(self, text: str, kind: Text) -> str:
-        self.texts.add(text)
-        return text
-
-    def record(self, value: Any) -> Any:
-        if isinstance(value, Frame):
-            self.frames.add(value)
-        return super().record(value)
 
 
 class _Pruner(Copier):
@@ -90,7 +73,8 @@ class _Pruner(Copier):
 
 
 def only_shown(recorded: tuple[Recorded, ...], report: Report) -> tuple[Recorded, ...]:
-    texts = _Gatherer(json_report.to_dict(report)).texts
+    texts = Survey(json_report.to_dict(report)).texts
     shown = "\n".join([*texts, markdown.render(report)])
-    pruner = _Pruner(shown, _Gatherer(report.findings).frames)
+    cited = {one for one in Survey(report.findings).records if isinstance(one, Frame)}
+    pruner = _Pruner(shown, cited)
     return tuple(one._replace(fact=pruner.copy(one.fact)) for one in recorded)

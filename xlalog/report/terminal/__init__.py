@@ -15,8 +15,7 @@ from xlalog.report.terminal.screen import Screen
 from xlalog.report.view import phrases
 from xlalog.report.view.limits import Limits
 from xlalog.report.view.report import sections, unchecked
-from xlalog.report.view.section import Section
-from xlalog.report.view.tables import Table
+from xlalog.report.view.tables import Section, Table
 
 _EVERYTHING = LIMITS._replace(rows=10_000, frames=10_000)
 _STACKS = 4

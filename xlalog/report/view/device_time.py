@@ -10,8 +10,8 @@ from xlalog.model.report import Report
 from xlalog.model.wording import plural
 from xlalog.report.view import phrases
 from xlalog.report.view.limits import Limits
-from xlalog.report.view.section import Section
-from xlalog.report.view.tables import Cell, table_of
+from xlalog.report.view.step_time import job_seconds
+from xlalog.report.view.tables import Cell, Section, table_of
 
 _LEAST_SHARE_NAMED = 0.01
 _BUSY_SHARE = 0.5
@@ -66,10 +66,9 @@ def _is_device_the_limit(report: Report) -> bool:
     """And whether the user has yet to ask for a profile."""
     step = report.time
     was_asked = any(notice.code == "no-profile" for notice in report.warnings)
-    if not step or not step.step_seconds or was_asked:
+    if not step or was_asked:
         return False
-    own = step.step_seconds - (step.parts.capture or 0)
-    return (step.parts.device or 0) >= _BUSY_SHARE * own > 0
+    return (step.parts.device or 0) >= _BUSY_SHARE * (job_seconds(step) or 0) > 0
 
 
 def _duration(seconds: float) -> str:

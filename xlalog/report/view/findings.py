@@ -69,7 +69,6 @@ class FindingView(NamedTuple):
     severity: str
     reason: str
     place: str
-    function: str
     library: str
     message: str
     advice: str
@@ -99,7 +98,6 @@ def group_view(group: Sequence[Finding], limits: Limits) -> FindingView:
         severity=limits.line(finding.severity),
         reason=limits.line(finding.reason or ""),
         place=phrases.user_place(named, limits),
-        function=limits.line(named.function or ""),
         library=title_library(finding, limits),
         message=limits.paragraph(finding.message),
         advice=limits.paragraph(finding.advice),

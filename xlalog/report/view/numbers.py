@@ -6,7 +6,7 @@ import math
 
 from xlalog.model.numbers import Curve, Values
 from xlalog.report.view.limits import Limits
-from xlalog.report.view.section import Section
+from xlalog.report.view.tables import Section
 
 
 def section(values: Values | None, limits: Limits) -> Section | None:

@@ -6,8 +6,7 @@ from xlalog.model.memory import MemoryLine, PeakMemory
 from xlalog.report.view import phrases
 from xlalog.report.view.limits import Limits
 from xlalog.report.view.phrases import quantity
-from xlalog.report.view.section import Section
-from xlalog.report.view.tables import Cell, number_cell, table_of
+from xlalog.report.view.tables import Cell, Section, number_cell, table_of
 
 
 def peak_text(peak: PeakMemory | None) -> str:

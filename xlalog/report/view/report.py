@@ -13,8 +13,7 @@ from xlalog.report.view import device_time, numbers, peak_memory, run_time, spmd
 from xlalog.report.view.findings import FindingView, group_view
 from xlalog.report.view.limits import Limits, Part, first
 from xlalog.report.view.phrases import quantity
-from xlalog.report.view.section import Section
-from xlalog.report.view.tables import Table
+from xlalog.report.view.tables import Section, Table
 
 _NO_VALUES = "Values were not checked op by op; `xlalog capture --numbers` does that."
 

@@ -8,8 +8,7 @@ from xlalog.model.step_time import Phase, PhaseName, RunTime
 from xlalog.report.view import phrases
 from xlalog.report.view.limits import Limits
 from xlalog.report.view.phrases import percent, quantity
-from xlalog.report.view.section import Section
-from xlalog.report.view.tables import Cell, number_cell, table_of
+from xlalog.report.view.tables import Cell, Section, number_cell, table_of
 
 _LEAST_SHARE_NAMED = 0.1
 _MOST_NAMED = 3

@@ -55,6 +55,27 @@ class Table(NamedTuple):
         return bool(self.rows)
 
 
+class Section(NamedTuple):
+    """A measured subject, such as step time or memory. Every format shows it alike.
+
+    `id` is its anchor in the HTML, and `label` its short name in the menu there. `lead` is a
+    sentence for the first screen, and `detail` one for under the title. A table's first column
+    names the row. A section that is `minor` is left out of the terminal.
+    """
+
+    id: str
+    label: str
+    title: str
+    lead: str = ""
+    detail: str = ""
+    tables: Sequence[Table] = ()
+    minor: bool = False
+
+    @property
+    def has_body(self) -> bool:
+        return bool(self.detail) or any(self.tables)
+
+
 def table_of(
     columns: Sequence[str], items: Sequence[T], most: int, noun: str, row: Callable[[T], list[Cell]]
 ) -> Table:
