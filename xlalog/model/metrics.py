@@ -64,7 +64,6 @@ class Totals(NamedTuple):
     scalar_reads: int | None = None
     uploads: int | None = None
     upload_seconds: float | None = None
-    upload_bytes: float | None = None
     trace_seconds: float | None = None
     calls: Mapping[str, int] = {}
     has_counters: bool = False

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -132,6 +133,10 @@ class Losses(NamedTuple):
 
     def plus(self, other: Losses) -> Losses:
         return Losses(self.total + other.total, (self.places + other.places)[:5])
+
+    @classmethod
+    def sum(cls, each: Iterable[Losses]) -> Losses:
+        return functools.reduce(cls.plus, each, cls())
 
     @property
     def shown(self) -> str:

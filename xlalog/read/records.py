@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from xlalog.model.crash import Crash
+from xlalog.model.device_time import Profile
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.metrics import Metric, Symptom
 from xlalog.model.patterns import regex
@@ -97,6 +98,13 @@ class Module(NamedTuple):
     outputs: int | None
 
 
+class ProfileFile(NamedTuple):
+    """A profile, and the graphs that its ops belong to, by program."""
+
+    profile: Profile
+    protos: dict[str, bytes]
+
+
 class FileSummary:
     """Everything read from one file. `name` is how messages call it, with `/` separators."""
 
@@ -107,6 +115,7 @@ class FileSummary:
         self.hashes: set[str] = set()
         self.loose_graphs: dict[str, GraphRecord] = {}
         self.module: Module | None = None
+        self.profile: ProfileFile | None = None
         self.document: dict[str, Any] | None = None
         self.facts: list[object] = []
         self.symptoms: dict[str, Symptom] = {}
@@ -140,6 +149,7 @@ class FileSummary:
             self.graphs
             or self.loose_graphs
             or self.module
+            or self.profile
             or self.facts
             or self.symptoms
             or self.fallback_ops

@@ -90,12 +90,9 @@ def refuse_newer(manifest: Mapping[str, Any], folder: str) -> None:
 
 
 def read(document: Mapping[str, Any], kind: type[File]) -> tuple[File, list[str]]:
-    """The file, and what is wrong with it."""
+    """The file, and what is wrong with it. Keys that it does not know are passed over."""
     types = typing.get_type_hints(kind)
-    faults = [
-        f"{key[:40]} is unknown" for key in sorted(document.keys() - types.keys() - {"format"})
-    ]
-    faults += [f"{key} is missing" for key in sorted(types.keys() - document.keys() - _OPTIONAL)]
+    faults = [f"{key} is missing" for key in sorted(types.keys() - document.keys() - _OPTIONAL)]
     values = {}
     for key in (key for key in types if key in document):
         try:

@@ -8,7 +8,9 @@ import pytest
 from xlalog.model.census import census_of
 from xlalog.model.errors import LimitError
 from xlalog.model.graph import LARGE_CONSTANT, Buffer, Frame
+from xlalog.read.files.kinds import is_proto
 from xlalog.read.graphs import proto
+from xlalog.read.graphs.proto_redaction import rewritten
 from xlalog.report.redact import Redactor
 from xlalog.store.hlo_schema import decode, message_class
 
@@ -48,12 +50,12 @@ STEP = [
 
 @pytest.mark.parametrize("length", [1, 127, 128, 20_000])
 def test_a_name_of_any_length(length):
-    assert proto.looks_like_proto(module(STEP, name="x" * length))
+    assert is_proto(module(STEP, name="x" * length))
 
 
 @pytest.mark.parametrize("head", [b"", b"\n", b"\n\n\nloss 0.5\n", b"\n\xff\xff\xff\xff\xff\n"])
 def test_text_is_no_proto(head):
-    assert not proto.looks_like_proto(head)
+    assert not is_proto(head)
 
 
 def test_names_and_inputs():
@@ -114,16 +116,16 @@ def values_in(data):
 
 def test_a_large_constant_is_left_out_but_still_told_apart():
     count = LARGE_CONSTANT + 1
-    one, other = (proto.rewritten(constant(count, x), str, lambda _: True) for x in (1.25, 2.5))
+    one, other = (rewritten(constant(count, x), str, lambda _: True) for x in (1.25, 2.5))
     assert values_in(one) == values_in(other) == [0] * count
     assert proto.parse(one) == proto.parse(constant(count)) != proto.parse(other)
     assert "7.5" not in proto.parse(one).to_text()
-    assert proto.rewritten(one, str, lambda _: True) == one
+    assert rewritten(one, str, lambda _: True) == one
 
 
 def test_small_constants_stay_and_so_do_large_ones_unless_asked():
-    assert values_in(proto.rewritten(constant(LARGE_CONSTANT), str, lambda _: True))[0] == 1.25
-    assert values_in(proto.rewritten(constant(LARGE_CONSTANT + 1), str))[0] == 1.25
+    assert values_in(rewritten(constant(LARGE_CONSTANT), str, lambda _: True))[0] == 1.25
+    assert values_in(rewritten(constant(LARGE_CONSTANT + 1), str))[0] == 1.25
 
 
 def test_every_text_is_rewritten_and_the_graph_stays_the_same():
@@ -131,7 +133,7 @@ def test_every_text_is_rewritten_and_the_graph_stays_the_same():
     kernel = op(1, "custom-call", backend_config=home, notes={"entries": [{"value": home}]})
     marked = op(2, "parameter", sharding={"metadata": [{"file": home}]})
     data = module([marked, kernel], name="Net(/home/ada)", index={"files": [home]})
-    shared = proto.rewritten(data, lambda text: text.replace("/home/ada", "~"))
+    shared = rewritten(data, lambda text: text.replace("/home/ada", "~"))
     assert b"ada" not in shared
     assert b"~/\xff" in shared
     configs = {proto.parse(one).nodes[1].attribute("backend_config") for one in (data, shared)}
@@ -142,7 +144,7 @@ def test_the_home_in_a_pallas_kernel_is_redacted():
     body = base64.b64encode(b"ML\xefR\x01\x0ffunc\0/home/otter/app/kernel.py\0main\0\x08")
     config = b'{"custom_call_config": {"body": "%s"}}' % body
     data = module([op(1, "custom-call", target=b"tpu_custom_call", backend_config=config)])
-    shared = decode(proto.rewritten(data, Redactor().text))[1].instructions[0].backend_config
+    shared = decode(rewritten(data, Redactor().text))[1].instructions[0].backend_config
     code = base64.b64decode(json.loads(shared)["custom_call_config"]["body"])
     assert b"otter" not in code
     assert code.endswith(b"/app/kernel.py\0main\0\x08")

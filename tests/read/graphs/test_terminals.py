@@ -32,7 +32,7 @@ def forget_what_was_parsed():
             if isinstance(value, grammar.Memo):
                 value.clear()
             elif isinstance(value, grammar.Grammar):
-                value.__init__(value.name, [list(value.starts)], value._builder)
+                value.__init__(value.name, value.starts, value._builder)
             elif hasattr(value, "cache_clear"):
                 value.cache_clear()
 

@@ -19,7 +19,7 @@ from support import (
 )
 
 import xlalog
-from xlalog.read.graphs import proto
+from xlalog.read.graphs.proto_redaction import rewritten
 
 CAPTURE = FIXTURES / "formats" / "capture-1"
 STORM = [step_graph(rows) for rows in range(2, 12)]
@@ -43,9 +43,7 @@ def with_second_process(folder, left_out=(), ranks=(0, 1)):
 def test_a_light_rank_without_blocks_does_not_double_the_count(tmp_path, same_bytes):
     second = with_second_process(tmp_path / "c", ["graphs.txt*"])
     for file in [] if same_bytes else (second / "hlo").iterdir():
-        file.write_bytes(
-            proto.rewritten(file.read_bytes(), lambda text: text.replace("dev", "ops"))
-        )
+        file.write_bytes(rewritten(file.read_bytes(), lambda text: text.replace("dev", "ops")))
     alone, both = xlalog.analyze(CAPTURE), xlalog.analyze(tmp_path / "c")
     assert essence(both)["findings"][0][:4] == essence(alone)["findings"][0][:4]
     assert both.findings[0].cost.times == alone.findings[0].cost.times

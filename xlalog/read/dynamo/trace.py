@@ -20,8 +20,6 @@ from xlalog.read.dynamo.frames import NOWHERE
 from xlalog.read.dynamo.messages import dynamo_log
 from xlalog.read.records import FileSummary
 
-_PREFIX = rb"V[0-9]{4} [0-9:.]{8,20} +[0-9]{1,20} [^\n\]]{1,300}\] "
-_ANY_RECORD = regex(_PREFIX + rb'\{"\w+": ')
 _WANTED = regex(
     rb'\] (\{"(?:str|dynamo_start|compilation_metrics|dynamo_cpp_guards_str)": '
     rb'|\{"artifact": \{"name": "(?:recompile_reasons|dynamo_graph_break_reason|torchtpu_))'
@@ -32,10 +30,6 @@ _MOST_COMPILES = 20_000
 _USUAL_LIMIT = 8
 _TORCH_FILE = regex(r"(?:^|[/\\])torch[/\\]")
 _OLD_DYNAMO_FRAME = regex(r"torch[/\\]_dynamo[/\\]convert_frame\.py$")
-
-
-def looks_like_trace(head: bytes) -> bool:
-    return bool(_ANY_RECORD.match(head.lstrip()[:1000]))
 
 
 def read(chunks: Iterable[bytes], summary: FileSummary) -> None:

@@ -10,12 +10,10 @@ from collections.abc import Callable, Iterator
 from xlalog.model.errors import InputError, LimitError
 from xlalog.model.patterns import regex
 from xlalog.read import limits
-from xlalog.read.dynamo import trace
-from xlalog.read.files import archives, compiler_files, decode, exports
+from xlalog.read.files import archives, decode, exports, kinds
 from xlalog.read.files.archives import Peeked
 from xlalog.read.files.bombs import unless_a_bomb
 from xlalog.read.files.inputs import STDIN, InputFile, is_passed_over
-from xlalog.read.profile import xplane
 from xlalog.read.records import FileSummary
 from xlalog.read.text import binary, scan
 
@@ -90,14 +88,17 @@ def _file(name: str, source: Peeked, stored: _Stored) -> FileSummary:
     summary = FileSummary(name)
     chunks = source.chunks()
     first = next(chunks, b"")
-    if xplane.is_profile(name, first):
-        data = decode.whole(itertools.chain([first], chunks), "the profile")
-        summary.facts.append(xplane.read(data))
-        return summary
-    if compiler_files.is_read_whole(summary, first):
-        compiler_files.read(summary, itertools.chain([first], chunks))
-        return summary
     chunks = itertools.chain([first], chunks)
+    if kinds.is_profile(name, first):
+        from xlalog.read.profile import xplane
+
+        summary.profile = xplane.read(decode.whole(chunks, "the profile"))
+        return summary
+    if kinds.is_compiler_file(summary.basename, first):
+        from xlalog.read.files import compiler_files
+
+        compiler_files.read(summary, chunks)
+        return summary
     # Our own documents are read whole, under a limit of their own.
     texts = decode.text(chunks if _OURS.match(first) else unless_a_bomb(chunks, summary, stored))
     start = next(texts, "")
@@ -113,7 +114,9 @@ def _file(name: str, source: Peeked, stored: _Stored) -> FileSummary:
 def _read_text(head: bytes, chunks: Iterator[bytes], summary: FileSummary) -> None:
     """A limit that is passed is a warning if anything could be read, and otherwise an error."""
     try:
-        if trace.looks_like_trace(head):
+        if kinds.is_trace(head):
+            from xlalog.read.dynamo import trace
+
             trace.read(chunks, summary)
         else:
             scan.scan(exports.log_text(head, chunks, summary), summary)
@@ -124,4 +127,7 @@ def _read_text(head: bytes, chunks: Iterator[bytes], summary: FileSummary) -> No
     for notice in summary.notices:
         if notice.code == "limit" and not (summary.has_records or summary.crashes):
             raise LimitError(notice.message.removeprefix(f"{summary.name}: ").partition(";")[0])
-    compiler_files.promote(summary)
+    if kinds.MODULE_NAME.match(summary.basename):
+        from xlalog.read.files import compiler_files
+
+        compiler_files.promote(summary)

@@ -36,7 +36,7 @@ class _Builder(Transformer[Any, Any]):
         return int(target[4:]), ports.get("i", 0), Operand(int(source[4:]), ports.get("o"))
 
 
-GRAMMAR = Grammar("dot", [["statement"]], _Builder())
+GRAMMAR = Grammar("dot", ["statement"], _Builder())
 _STATEMENTS = GRAMMAR.pieces("statement")
 
 

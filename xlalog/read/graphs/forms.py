@@ -13,7 +13,7 @@ from xlalog.model.errors import LimitError, ParseError
 from xlalog.model.graph import Graph
 from xlalog.model.patterns import regex
 from xlalog.model.wording import shorten
-from xlalog.read.graphs import census, dot, hlo, plan, proto, stablehlo, text
+from xlalog.read.graphs import census, dot, hlo, stablehlo, text
 from xlalog.read.zstd import zstd
 
 
@@ -116,10 +116,12 @@ class StoredGraph(NamedTuple):
 
     def parse(self) -> Graph:
         try:
-            if self.form == "proto":
-                return proto.parse(self.raw())
-            parse = plan.parse if self.form == "plan" else TEXT_FORMS[self.form].parse
-            return parse(self.raw().decode())
+            if self.form in TEXT_FORMS:
+                return TEXT_FORMS[self.form].parse(self.raw().decode())
+            from xlalog.read.graphs import plan, proto
+
+            raw = self.raw()
+            return proto.parse(raw) if self.form == "proto" else plan.parse(raw.decode())
         except LimitError as error:
             raise LimitError(f"{self.file}: in the graph at line {self.line}, {error}") from None
 
@@ -127,6 +129,8 @@ class StoredGraph(NamedTuple):
         if self.form == "text":
             return census.of_text(self.raw())
         if self.form == "proto":
+            from xlalog.read.graphs import proto
+
             return proto.census(self.raw())
         return census_of(self.parse().nodes)
 
@@ -134,5 +138,7 @@ class StoredGraph(NamedTuple):
         self, rewrite: Callable[[str], str], leave_out: Callable[[int], bool] | None = None
     ) -> bytes:
         if self.form == "proto":
-            return proto.rewritten(self.raw(), rewrite, leave_out)
+            from xlalog.read.graphs.proto_redaction import rewritten
+
+            return rewritten(self.raw(), rewrite, leave_out)
         return rewrite(self.raw().decode()).encode()

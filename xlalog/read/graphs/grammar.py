@@ -46,33 +46,24 @@ class Memo(dict[str, T], Generic[T]):
 
 
 class Grammar:
-    """LALR parsers that raise ParseError.
+    """An LALR parser for the symbols `starts`, which is built on first use. Raises ParseError."""
 
-    Each group of start symbols gets one on first use. Most runs need only that for the pieces.
-    """
-
-    def __init__(
-        self, name: str, starts: Iterable[Iterable[str]], builder: Transformer[Any, Any]
-    ) -> None:
+    def __init__(self, name: str, starts: list[str], builder: Transformer[Any, Any]) -> None:
         self.name = name
-        self.starts = {start: list(group) for group in map(list, starts) for start in group}
+        self.starts = starts
         self._builder = builder
-        self._parsers: dict[str, Lark] = {}
+        self._lark: Lark | None = None
         self._patterns: dict[str, re.Pattern[str]] = {}
 
-    def _parser(self, start: str) -> Lark:
-        if start not in self._parsers:
-            group = self.starts[start]
-            parser = Lark.open(
-                grammar_path(self.name), parser="lalr", start=group, transformer=self._builder
-            )
-            self._parsers |= dict.fromkeys(group, parser)
-        return self._parsers[start]
+    def _parser(self) -> Lark:
+        self._lark = self._lark or Lark.open(
+            grammar_path(self.name), parser="lalr", start=self.starts, transformer=self._builder
+        )
+        return self._lark
 
     def terminal(self, name: str) -> str:
         """A terminal's regular expression, as a group that captures nothing."""
-        terminals = (one for start in self.starts for one in self._parser(start).terminals)
-        return next(f"(?:{one.pattern.to_regexp()})" for one in terminals if one.name == name)
+        return f"(?:{self._parser().get_terminal(name).pattern.to_regexp()})"
 
     def pattern(self, template: str) -> re.Pattern[str]:
         """A regular expression in which each `<NAME>` stands for that terminal.
@@ -87,7 +78,7 @@ class Grammar:
 
     def parse(self, start: str, text: str) -> Any:
         """What the builder makes of `text`, read as the symbol `start`."""
-        parser = self._parser(start)
+        parser = self._parser()
         try:
             return parser.parse(text, start=start)
         except LarkError as error:

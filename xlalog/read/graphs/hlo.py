@@ -137,7 +137,7 @@ class _Builder(ShapeBuilder):
 
 
 GRAMMAR = Grammar(
-    "hlo", [["shape", "operands", "literal", "attribute", "instruction", "row"]], _Builder()
+    "hlo", ["shape", "operands", "literal", "attribute", "instruction", "row"], _Builder()
 )
 SHAPES = GRAMMAR.pieces("shape")
 _LITERALS = GRAMMAR.pieces("literal")

@@ -17,11 +17,6 @@ from xlalog.model.graph import Assignment, Buffer, Graph, Shape
 from xlalog.model.patterns import regex
 from xlalog.read.graphs import hlo
 
-START = regex(
-    rb"BufferAssignment:\s+allocation |Total bytes used: .{1,50}\s+Allocations sorted"
-    rb"|Memory Space: .{1,50}\(color=[0-9]+\)\s+Total bytes: "
-)
-
 # Newer reports give a total for each memory, and no list of allocations.
 _TOTAL = regex(r"(?:^Total bytes used|\(color=0\)\nTotal bytes): ([0-9]{1,18})", re.MULTILINE)
 _ALLOCATION = regex(

@@ -10,39 +10,10 @@ from xlalog.model.graph import Graph, Node, Shape
 from xlalog.read.graphs import proto_optimised
 from xlalog.read.graphs.hlo import Instruction, link
 from xlalog.read.graphs.proto_buffers import planned_bytes
-from xlalog.read.graphs.proto_redaction import rewritten
 from xlalog.read.graphs.proto_values import Tables, attributes
 from xlalog.store.hlo_schema import decode, message_class, program, text_of
 
-__all__ = ["census", "describe", "looks_like_proto", "parse", "rewritten"]
-
-_FIELD_1 = b"\x0a"
-_LONGEST_LENGTH = 5
 _WIRING = ("name", "id", "operands", "calls", "parameter", "channel")
-
-
-def _length_at(head: bytes, at: int) -> tuple[int, int]:
-    """The varint that starts at `at`, and where it ends. A broken one counts as 0."""
-    value = 0
-    for count, byte in enumerate(head[at : at + _LONGEST_LENGTH]):
-        value |= (byte & 0x7F) << 7 * count
-        if byte < 0x80:
-            return value, at + count + 1
-    return 0, at
-
-
-def looks_like_proto(head: bytes) -> bool:
-    """Whether a file starts as an HloProto does: field 1, and in it the module's name.
-
-    `torch_xla.compile(model)` names the module after all of `str(model)`, so a name can be long.
-    """
-    module_length, at = _length_at(head, 1)
-    if head[:1] != _FIELD_1 or module_length < 0x80 or head[at : at + 1] != _FIELD_1:
-        return False
-    name_length, at = _length_at(head, at + 1)
-    end = at + name_length
-    # Next comes field 2, or field 3 in a proto from a bundle of format 1.
-    return 0 < name_length < module_length and head[end : end + 1] in (b"\x12", b"\x1a")
 
 
 def describe(data: bytes) -> tuple[int, int | None, int, int | None]:

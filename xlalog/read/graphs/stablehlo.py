@@ -94,7 +94,7 @@ class _Builder(Transformer[Any, Any]):
         return _nested(children)
 
 
-GRAMMAR = Grammar("stablehlo", [["types", "location"]], _Builder())
+GRAMMAR = Grammar("stablehlo", ["types", "location"], _Builder())
 _TYPES = GRAMMAR.pieces("types")
 _LOCATIONS = GRAMMAR.pieces("location")
 

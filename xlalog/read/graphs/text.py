@@ -74,7 +74,7 @@ class _Builder(ShapeBuilder):
         return children[0][:-1], "".join(children[1:])
 
 
-GRAMMAR = Grammar("ir", [["shape", "attribute", "graph", "node"]], _Builder())
+GRAMMAR = Grammar("ir", ["shape", "attribute", "graph", "node"], _Builder())
 SHAPES = GRAMMAR.pieces("shape")
 ATTRIBUTES = GRAMMAR.pieces("attribute")
 

@@ -56,7 +56,6 @@ def _with_distinct_ranks(runs: list[Run], folders: list[str]) -> Iterator[Run]:
         yield dataclasses.replace(
             run,
             timelines=tuple(one._replace(rank=renamed[one.rank]) for one in run.timelines),
-            only_records=all(run.only_records for run in runs),
             recorded=tuple(
                 Recorded(tuple(renamed.get(rank, rank) for rank in ranks), fact)
                 for ranks, fact in run.recorded
@@ -69,7 +68,6 @@ def _joined(runs: list[Run]) -> Run:
     graphs = Graphs()
     symptoms: dict[str, Any] = {}
     calls: Counter[Any] = Counter()
-    unparsed = Losses()
     for run in runs:
         for record in run.graphs.values():
             graphs.add(record)
@@ -77,7 +75,6 @@ def _joined(runs: list[Run]) -> Run:
             keep_worst(symptoms, symptom)
         for fallback in run.fallbacks:
             calls[fallback._replace(calls=0)] += fallback.calls
-        unparsed = unparsed.plus(run.unparsed)
     busiest = max(runs, key=lambda run: run.totals.executions or 0)
     return dataclasses.replace(
         busiest,
@@ -93,8 +90,9 @@ def _joined(runs: list[Run]) -> Run:
         crashes=tuple(crash for run in runs for crash in run.crashes),
         environment=_environment([run.environment for run in runs]),
         sources=_sources(runs),
-        unparsed=unparsed,
+        unparsed=Losses.sum(run.unparsed for run in runs),
         warnings=tuple(dict.fromkeys(notice for run in runs for notice in run.warnings)),
+        only_records=all(run.only_records for run in runs),
         only_dumps=all(run.only_dumps for run in runs),
         recorded=tuple(fact for run in runs for fact in run.recorded),
     )

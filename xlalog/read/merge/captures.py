@@ -61,9 +61,9 @@ class Captures:
         files = {}
         for summary, document in self._documents:
             if document["format"] == name:
-                known = {key: one for key, one in document.items() if key in kind._fields}
-                self._unknown |= {key[:40] for key in document.keys() - known.keys() - {"format"}}
-                files[summary.folder], faults = capture.read(known, kind)
+                unknown = document.keys() - kind._fields - {"format"}
+                self._unknown |= {key[:40] for key in unknown}
+                files[summary.folder], faults = capture.read(document, kind)
                 self._faults += [f"{summary.name}: {fault}" for fault in faults]
         return files
 

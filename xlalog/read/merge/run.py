@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from xlalog.model.crash import Crash
 from xlalog.model.graph import Stack
@@ -27,7 +27,6 @@ from xlalog.read.merge.captures import Captures
 from xlalog.read.merge.hosts import Host, Rank
 from xlalog.read.merge.joining import join_parts
 from xlalog.read.merge.ranks import rank_of_tag, unique_names
-from xlalog.read.profile import programs
 from xlalog.read.records import FileSummary, Stream
 from xlalog.read.torch_xla.profiler import keep_worst
 from xlalog.read.torch_xla.totals import totals
@@ -67,7 +66,11 @@ def merge(inputs: Sequence[str], summaries: list[FileSummary], graphs: Graphs) -
     loaded = {graph for host in hosts for graph in host.loaded_from_disk()}
     for host in hosts:
         host.discount_cache_hits(loaded)
-    unnamed = [*compiler_dumps.attach(hosts, graphs), *programs.attach(summaries, graphs)]
+    unnamed = compiler_dumps.attach(hosts, graphs)
+    if any(summary.profile for summary in summaries):
+        from xlalog.read.profile import programs
+
+        unnamed += programs.attach(summaries, graphs)
     counts = [host.totals() for host in hosts]
     job_of = jobs.job_names(hosts)
     scripts, turns = jobs.programs_in_turn(hosts, job_of)
@@ -111,7 +114,7 @@ def merge(inputs: Sequence[str], summaries: list[FileSummary], graphs: Graphs) -
         excerpts=captures.excerpts()
         | _excerpts(logs, consoles)
         | ({"metrics.txt": report.text} if report else {}),
-        unparsed=_losses(summary.unparsed for summary in logs),
+        unparsed=Losses.sum(summary.unparsed for summary in logs),
         warnings=tuple(
             dict.fromkeys(
                 [*captures.notices(), *jobs.in_turn_notices(scripts), *_notices(logs, hosts)]
@@ -221,13 +224,6 @@ def _excerpts(logs: list[FileSummary], consoles: list[FileSummary]) -> dict[str,
     return excerpts
 
 
-def _losses(each: Iterable[Losses]) -> Losses:
-    total = Losses()
-    for losses in each:
-        total = total.plus(losses)
-    return total
-
-
 def _copies(logs: list[FileSummary]) -> str | None:
     """Names a log that is there both plain and compressed: more likely a copy than a host."""
     packed: dict[object, dict[bool, str]] = defaultdict(dict)
@@ -243,7 +239,7 @@ def _copies(logs: list[FileSummary]) -> str | None:
 
 
 def _notices(logs: list[FileSummary], hosts: list[Host]) -> Iterator[Notice]:
-    cuts = _losses(summary.cuts for summary in logs)
+    cuts = Losses.sum(summary.cuts for summary in logs)
     if cuts.total:
         yield Notice(
             "truncated",

@@ -8,26 +8,22 @@ from collections.abc import Iterable, MutableMapping
 from xlalog.model.errors import ParseError
 from xlalog.model.run import GraphRecord
 from xlalog.read.graphs.forms import StoredGraph
-from xlalog.read.profile.xplane import ProfileFile
 from xlalog.read.records import FileSummary
 from xlalog.store.hlo_schema import decode, text_of
 
 
 def attach(summaries: Iterable[FileSummary], graphs: MutableMapping[str, GraphRecord]) -> list[str]:
     """Turn each profile file into a `Profile`. Returns the keys of the graphs that this added."""
-    files = [
-        (summary, at, fact)
-        for summary in summaries
-        for at, fact in enumerate(summary.facts)
-        if isinstance(fact, ProfileFile)
-    ]
     known = {
         _identity(record.optimised.raw()): key
-        for key, record in (graphs.items() if files else ())
+        for key, record in graphs.items()
         if isinstance(record.optimised, StoredGraph) and record.optimised.form == "proto"
     }
     added = []
-    for summary, at, (profile, protos) in files:
+    for summary in summaries:
+        if summary.profile is None:
+            continue
+        profile, protos = summary.profile
         keys: dict[str | None, str] = {}
         for program, proto in protos.items():
             if (identity := _identity(proto)) is None:
@@ -41,7 +37,7 @@ def attach(summaries: Iterable[FileSummary], graphs: MutableMapping[str, GraphRe
                 added.append(key)
             keys[program] = known[identity]
         ops = tuple(op._replace(graph=keys.get(op.program)) for op in profile.ops)
-        summary.facts[at] = profile._replace(ops=ops)
+        summary.facts.append(profile._replace(ops=ops))
     return added
 
 

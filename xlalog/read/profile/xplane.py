@@ -10,32 +10,20 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from xlalog.model.device_time import Chip, Profile, ProfiledOp
 from xlalog.model.errors import InputError
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.patterns import regex
+from xlalog.read.records import ProfileFile
 from xlalog.store.hlo_schema import text_of
 from xlalog.store.xplane_schema import message_class
 
-_NAME = regex(r"\.xplane\.pb(?:\.\w+)?$")
-_FIRST_PLANE = regex(rb"\x0a.{1,5}?(?:\x08.{1,10}?)?\x12.(?:/host:|/device:)", re.DOTALL)
 _PROGRAM_ID = regex(r"\((\d{1,20})\)$")
 _SOURCE_LINE = regex(r"^(.+?):(\d{1,9})(?::-?\d+)?$", re.MULTILINE)
 _MAIN_MEMORY = 1
 _PICOSECOND = 1e-12
-
-
-class ProfileFile(NamedTuple):
-    """A profile, and the graphs that its ops belong to, by program."""
-
-    profile: Profile
-    protos: dict[str, bytes]
-
-
-def is_profile(name: str, head: bytes) -> bool:
-    return bool(_NAME.search(name) or _FIRST_PLANE.match(head))
 
 
 def read(data: bytes) -> ProfileFile:

@@ -45,7 +45,7 @@ class _Builder(Transformer[Any, Any]):
         return Field("frame", Frame(function[:-2], file[:-1], int(line[:-1])))
 
 
-GRAMMAR = Grammar("log", [["block_line", "dump_line", "frame_line"]], _Builder())
+GRAMMAR = Grammar("log", ["block_line", "dump_line", "frame_line"], _Builder())
 
 
 def _or_none(start: str) -> Callable[[str], Any]:

@@ -53,7 +53,6 @@ def totals(
         scalar_reads=counters.get(SCALAR_READ),
         uploads=count(*_UPLOADS),
         upload_seconds=amount(*_UPLOADS),
-        upload_bytes=amount("OutboundData"),
         trace_seconds=amount("LazyTracing"),
         calls={name: calls for name, calls in counters.items() if is_fallback(name)},
         has_counters=bool(counters),
