@@ -22,6 +22,7 @@ import torch
 import torch.nn.functional as F
 import torch_xla
 
+from xlalog.fixer.helpers.bincount import fixed_bincount
 from xlalog.fixer.helpers.branches import both_branches
 from xlalog.fixer.helpers.constants import numbers_as_inputs
 from xlalog.fixer.helpers.decomposed import decomposed
@@ -65,6 +66,11 @@ CASES = {
         decomposed(),
         lambda out, labels, _: F.huber_loss(out, torch.zeros_like(out)),
         lambda out, labels, _: F.smooth_l1_loss(out, torch.zeros_like(out)),
+    ),
+    "fixed_bincount": Case(
+        fixed_bincount(),
+        lambda out, labels, _: (out.mean(0) * out.argmax(1).bincount(minlength=64) / 512).sum(),
+        lambda out, labels, _: (out.mean(0) * F.one_hot(out.argmax(1), 64).sum(0) / 512).sum(),
     ),
     "numbers_as_inputs": Case(
         numbers_as_inputs(),

@@ -93,7 +93,8 @@ def test_ctrl_c_keeps_a_helper_that_was_proved_in_another_file_of_a_package(proj
         ("job/train.py", "left"),
     ]
     subprocess.run(["patch", "-p1", "-i", result.patch], check=True)
-    assert "xlalog." not in (project / "xla_helpers.py").read_text()
+    carried = (project / "xla_helpers.py").read_text()
+    assert "xlalog." not in carried and "def pointwise" in carried and "def set_item" not in carried
     subprocess.run([sys.executable, "-m", "job.train"], check=True)
 
 
@@ -118,6 +119,32 @@ def test_a_cure_that_changes_results_needs_leave_and_is_marked(project):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "THIS CHANGES WHAT THE JOB COMPUTES" in words(done.stdout)
+
+
+@pytest.mark.advice
+@pytest.mark.parametrize(("every", "steps_before"), [(1, 5), (10, 12)])
+def test_a_loop_that_never_syncs_gets_its_sync_despite_dropout(project, every, steps_before):
+    loop = LOOP.replace("range(6)", "range(99)").replace("    torch_xla.sync()\n", "")
+    loop = loop.format(f"if step % {every} == 0:\n        print('loss', loss.item())")
+    model = "model = torch.nn.Sequential(torch.nn.Dropout(), model)\n"
+    (project / "train.py").write_text(START + model + MOVE + OPTIMIZER + loop)
+    result = xlalog.fix("train.py")
+    assert (result.left, result.steps_before, result.steps) == ((), steps_before, 12), str(result)
+    assert "as under another seed" in words(str(result))
+    assert every == 10 or "In all" not in str(result)
+
+
+@pytest.mark.advice
+def test_a_cured_crash_is_not_said_to_keep_the_results(project):
+    evaluate = (
+        "@torch.inference_mode()\ndef evaluate(x):\n    return model(x[:2]).view(-1)[1:].sum()\n"
+    )
+    ending = "print(evaluate(x).item())\n"
+    start = START + MOVE + OPTIMIZER + "x = torch.randn(8, 4).to(device)\n"
+    (project / "train.py").write_text(start + evaluate + LOOP.format("") + ending)
+    result = xlalog.fix("train.py")
+    screen = words(str(result))
+    assert result.patch and "NOT checked" in screen and "are the same" not in screen, screen
 
 
 @pytest.mark.advice

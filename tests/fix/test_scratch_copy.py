@@ -1,13 +1,14 @@
 """Whatever a trial writes under its working directory, the user's files stay as they are."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
 
 import pytest
 
-from xlalog.fixer import scratch
+from xlalog.fixer import mounts, scratch
 from xlalog.fixer.draft import Draft
 from xlalog.fixer.trials import Stopped, Trials
 
@@ -79,6 +80,32 @@ def test_large_data_is_linked_and_python_cannot_write_through_a_link(project):
 def test_another_program_is_held_back_and_gets_a_copy_in_the_next_run(project):
     code = "import os; os.system('echo new > runs/last.pt; cat runs/last.pt')"
     assert run(project, code) == ("new\n", 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not mounts.are_allowed(), reason="needs mounts")
+def test_another_program_cannot_write_into_a_linked_folder_or_the_real_one(project, tmp_path):
+    targets = ["data/7.txt", "data/new", "../shared/notes.txt", f"{project}/log.txt"]
+    script = "".join(f"echo new > {one}; " for one in [*targets, tmp_path / "elsewhere"])
+    script += f"rm data/8.txt {project}/runs/last.pt; cat data/7.txt"
+    output, _ = run(project, f"import os; os.system({script!r})")
+    assert output.count("Read-only file system") == 6 and "row" in output
+    assert (tmp_path / "elsewhere").read_text() == "new\n"
+
+
+def test_links_lead_to_the_data_on_a_system_without_mounts(project, monkeypatch):
+    monkeypatch.setattr(mounts, "are_allowed", lambda: False)
+    output, _ = run(project, WRITES, f"--out={project}/result.txt")
+    assert output == "True True row\ntheirs theirs\n4\ndone\n"
+
+
+def test_forked_children_draw_the_same_numbers_in_each_run(project):
+    code = (
+        "import os, random\nfor _ in 'ab':\n    if not os.fork():\n"
+        "        print(random.random(), flush=True); os._exit(0)\n    os.wait()"
+    )
+    first, _ = run(project, code)
+    shutil.rmtree(project.parent.parent / "work")
+    assert run(project, code)[0] == first and len(set(first.split())) == 2
 
 
 def test_a_real_folder_cannot_be_moved_away(project, tmp_path):

@@ -8,6 +8,7 @@ import textwrap
 import pytest
 
 from xlalog.fixer.edits import (
+    both_ways,
     branches,
     masks,
     options,
@@ -18,7 +19,7 @@ from xlalog.fixer.edits import (
     weights,
     wrapping,
 )
-from xlalog.fixer.source import Source
+from xlalog.fixer.source import SourceFile
 from xlalog.model.diagnosis import Cure, Edit
 
 START = """\
@@ -46,7 +47,7 @@ def edited(edit, text, *arguments):
     """The first candidate for the line that is marked, or None."""
     text = textwrap.dedent(text)
     line = next(n for n, one in enumerate(text.splitlines(), 1) if "# here" in one)
-    source = Source(text)
+    source = SourceFile(text)
     found = next(edit(source, source.statement_at(line), *arguments), None)
     return found and found.text
 
@@ -116,6 +117,10 @@ EXACT = {
         reads.read_after_sync,
         in_loop("if step % 2:", "    out.append(v.sum().item())  # here", "w = w + 1", "sync()"),
     ),
+    "assert": (
+        reads.read_after_sync,
+        in_loop("assert not v.isnan().any(), step  # here", "w = w + 1", "sync()", "out.append(w)"),
+    ),
     "before the upload": (
         uploads.work_before_upload,
         "y = y.to(device)\nz = y.flip(0)  # here\nout += [y, z]",
@@ -169,6 +174,24 @@ REFUSED = {
     "value stops": (
         reads.read_after_sync,
         in_loop("total += v.item()  # here", "if skip:", "    continue", "sync()"),
+    ),
+    "check before a save": (
+        reads.read_after_sync,
+        in_loop("assert v.isfinite()  # here", "opt.step()", "keep(model)", "sync()"),
+    ),
+    "check that is caught": (
+        reads.read_after_sync,
+        "try:\n"
+        + textwrap.indent(in_loop("assert v.isfinite()  # here", "opt.step()", "sync()"), "    ")
+        + "\nfinally:\n    keep(model)",
+    ),
+    "check that skips": (
+        reads.read_after_sync,
+        in_loop("if v.isnan():  # here", "    continue", "opt.step()", "sync()"),
+    ),
+    "check that saves": (
+        reads.read_after_sync,
+        in_loop("if v.isnan():  # here", "    keep(model)", "    raise E", "opt.step()", "sync()"),
     ),
     "scheduler": (reads.read_after_sync, in_loop("scheduler.step(v.item())  # here", "sync()")),
     "average of weights": (
@@ -256,6 +279,53 @@ def test_a_read_in_a_loop_that_a_loader_syncs_gets_a_sync_to_follow():
     ]
 
 
+@pytest.mark.parametrize(
+    ("check", "early", "late"),
+    [
+        (
+            ["if not torch.isfinite(v):  # here", "    raise ValueError(f'bad {step}')"],
+            ["is_finite = torch.isfinite(v)"],
+            ["if not is_finite:", "    raise ValueError(f'bad {step}')"],
+        ),
+        (
+            ["n = v.item()  # here", "if not math.isfinite(n):", "    print(n)", "    sys.exit(1)"],
+            [],
+            ["n = v.item()", "if not math.isfinite(n):", "    print(n)", "    sys.exit(1)"],
+        ),
+    ],
+)
+def test_a_check_that_ends_the_job_moves_unless_a_caller_catches_it(check, early, late):
+    update = ["v.backward()", "opt.step()", "sync()"]
+    text = edited(reads.read_after_sync, in_loop(*check, *update))
+    assert code_of(text) == code_of(in_loop(*early, *update, *late))
+    assert edited(reads.read_after_sync, in_loop(*check, *update), False) is None
+
+
+@pytest.mark.parametrize(
+    ("lines", "inside"),
+    [
+        (["if m.any():  # here", "    v += f(x)"], ["if m.any():", "    v = v + f(x)"]),
+        (["u = v", "if m.any():  # here", "    v += f(x)"], ["if m.any():", "    v += f(x)"]),
+        (
+            ["if m.any():  # here", "    a = f(x)", "else:", "    a = 0", "v = v + a"],
+            ["if m.any():", "    a = f(x)", "else:", "    a = 0", "v = v + a"],
+        ),
+    ],
+)
+def test_a_branch_that_adds_a_term_becomes_a_function(lines, inside):
+    text = edited(both_ways.as_function, in_loop(*lines, "v.backward()"), "h")
+    function = ["@both_branches", "def either_way(v):", *(f"    {one}" for one in inside)]
+    wanted = [*function, "    return v", "v = either_way(v)", "v.backward()"]
+    assert code_of(text)[-len(wanted) :] == [f"    {one}" for one in wanted]
+    assert edited(both_ways.as_function, text, "h") is None
+
+
+@pytest.mark.parametrize("body", ["continue", "v.backward()", "self.v = v", "new = v"])
+def test_a_branch_that_does_more_stays_as_it_is(body):
+    text = in_loop("if m.any():  # here", "    v = v * 2", f"    {body}", "f(v, new)")
+    assert edited(both_ways.as_function, text, "h") is None
+
+
 def test_output_far_from_the_sync_goes_in_a_closure():
     text = (
         "def f(x):\n    for i in r:\n        while x:\n            print(i, x.sum().item())  # here"
@@ -286,6 +356,17 @@ def test_an_option_is_laid_out_like_its_neighbours(call, expected):
     assert expected in edited(options.set_option, call, cure)
 
 
+def test_each_inference_mode_of_a_file_becomes_no_grad():
+    text = (
+        "import torch\n@torch.inference_mode\ndef f():\n    g()  # here\n"
+        "with a, torch.inference_mode(True):\n    g()\nwith torch.inference_mode(flag):\n    g()\n"
+    )
+    wanted = text.replace("inference_mode\n", "no_grad()\n").replace(
+        "inference_mode(True)", "no_grad()"
+    )
+    assert code_of(edited(options.no_grad, text)) == code_of(wanted)
+
+
 def test_the_optimizer_is_made_after_the_move():
     made, moved = "opt = SGD(net.parameters())", "net.to(device)"
     text = edited(weights.optimizer_after_move, f"{made}  # here\nplan = Plan(opt)\n{moved}\n")
@@ -310,13 +391,17 @@ def wrapped(text, *names):
 
 def test_a_helper_keeps_tabs_line_ends_and_long_strings():
     text = 'import os\r\nfor i in r:\r\n\t# Mine.\r\n\tf("""a\r\n b""")  # here\r\n\tg()\r\n'
-    source = Source(text)
+    source = SourceFile(text)
     statement = source.statement_at(4)
     (found,) = wrapping.around_statements(source, statement, [statement], ["host_copies"], "h")
     assert found.text.startswith(
         "import os\r\nfrom h import host_copies\r\nfor i in r:\r\n\t# Mine"
     )
     assert '\twith host_copies():\r\n\t\tf("""a\r\n b""")  # here\r\n\tg()\r\n' in found.text
+
+
+def test_a_helper_is_not_put_around_code_that_pauses():
+    assert wrapped("async def f():\n    await g()  # here\n", "host_copies") is None
 
 
 def test_a_second_helper_joins_the_first():
@@ -330,6 +415,8 @@ def test_a_second_helper_joins_the_first():
 
 
 def test_a_trained_model_and_its_optimizer_are_never_sent_to_the_cpu():
-    source = Source("o = SGD(net.parameters())\no.zero_grad()\no.step(criterion(net(x.abs())))\n")
+    source = SourceFile(
+        "o = SGD(net.parameters())\no.zero_grad()\no.step(criterion(net(x.abs())))\n"
+    )
     calls = wrapping.calls_to_wrap(source, source.statement_at(3), ["forward", "step"])
     assert [source.code(call.func) for call in calls] == ["criterion"]

@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 
 STEPS = 12
 TIME_LIMIT = 3600.0
+_WITHOUT_MOUNTS = (
+    " This system allows no private mounts, so nor is what a shell command or a C library writes "
+    "by an absolute path, or into a very large or neighbouring folder."
+)
 
 
 class NothingToJudge(XlalogError):
@@ -65,6 +69,7 @@ def fix(
     """
     if not sys.platform.startswith("linux"):
         raise CaptureError("trying cures needs Linux, as torch_xla does.")
+    from xlalog.fixer import mounts
     from xlalog.fixer.draft import Draft
     from xlalog.fixer.search import Search
     from xlalog.fixer.trials import MOST_RUNS, Stopped, Trials
@@ -81,8 +86,7 @@ def fix(
     say(
         f"the job will run up to {MOST_RUNS} times, for {plural(steps, 'step')} each, in a scratch "
         "copy of this folder. What it writes to absolute paths elsewhere, or sends over the "
-        "network, is not guarded. Nor is what a shell command or a C library writes by an "
-        "absolute path, or into a very large or neighbouring folder."
+        "network, is not guarded." + ("" if mounts.are_allowed() else _WITHOUT_MOUNTS)
     )
     stopped = None
     with tempfile.TemporaryDirectory(prefix="xlalog-fix-", ignore_cleanup_errors=True) as scratch:
@@ -98,7 +102,7 @@ def fix(
         if import_folder is None:
             folder_of_script = _script_folder(first, trials.scratch.own_file)
             first = dataclasses.replace(first, draft=Draft.of(project, folder_of_script))
-        search = Search(trials, first, allow_changes)
+        search = Search(trials, first, steps, allow_changes)
         try:
             search.run()
         except Stopped as stop:
@@ -107,6 +111,9 @@ def fix(
             stopped = Stopped(model.Stop.INTERRUPTED)
     proved = search.proved.trial
     patch = proved.draft.patch()
+    steps_before = steps_after = first.syncs if first.never_syncs else first.report.summary.steps
+    if first.failure or (first.never_syncs and proved.syncs > first.syncs):
+        steps_after = proved.report.summary.steps
     result = Fix(
         folder,
         os.path.join(folder, model.PATCH_FILE) if patch else None,
@@ -115,10 +122,12 @@ def fix(
         first.counts,
         proved.counts,
         trials.runs,
-        first.report.summary.steps,
+        steps_after,
         proved.run.environment.device,
         stopped.why if stopped else None,
         stopped.detail if stopped else "",
+        proved.draft.helper_file if proved.draft.helpers else None,
+        steps_before,
     )
     _write(result, patch)
     return result

@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import libcst as cst
 
 from xlalog.fixer.edits import (
+    both_ways,
     branches,
+    generation,
     masks,
     options,
     reads,
@@ -31,6 +33,7 @@ ON_HOST = ("before-upload", "on-cpu")
 """The cures that take work off the device."""
 
 _SELECTING_OPS = ("aten::nonzero", "aten::masked_select", "aten::_unique", "aten::unique")
+_SIZED_BY_DATA = (*_SELECTING_OPS, "aten::bincount")
 _NEAR = 6  # Statements this close that have the same problem go under one `with`.
 
 Found = Iterator[tuple[str, Candidate]]
@@ -51,6 +54,7 @@ class Candidates:
         self._spots = spots
         self._module = module
         self._stack = spots.of(problem[0])
+        self._errors_are_final = not any(s.source.is_in_a_try(s.statement) for s in self._stack)
         self._ops = {op for finding in problem for op in finding.ops} - {SCALAR_READ}
         self._cures = {cure.id: cure for finding in problem for cure in finding.cures}
 
@@ -80,13 +84,15 @@ class Candidates:
             yield from _apply(syncs.add_sync, self._stack)
         if "aten::nonzero" in self._ops:
             yield from _apply(masks.mask_as_where, own)
+        if self._has(Kind.CRASH):
+            yield from _apply(options.no_grad, self._stack)
         if "unchecked-distribution" in self._cures:
             yield from _apply(options.unchecked_distributions, inner)
         if self._has(Kind.HOST_SYNC):
             yield from _apply(branches.branch_as_where, own)
         if self._has(Kind.HOST_SYNC, Kind.CPU_FALLBACK):
             yield from _apply(reads.metric_on_cpu, inner)
-            yield from _apply(reads.read_after_sync, inner)
+            yield from _apply(reads.read_after_sync, inner, self._errors_are_final)
         if self._has(Kind.HOST_SYNC):
             yield from _apply(scalars.keep_on_device, own)
         if self._has(Kind.REPEATED_UPLOAD):
@@ -110,14 +116,13 @@ class Candidates:
         origin = self._problem[0].origin
         spots = self._stack + (self._spots.at(origin.file, origin.line) if origin else [])
         if self._has(Reason.SHAPE, Reason.GROWTH) or "generate" in self._stack[0].inside:
-            for spot in {spot.file: spot for spot in spots}.values():
-                there = [one.statement for one in spots if one.file == spot.file]
-                yield from _apply(wrapping.fixed_size_generation, [spot], there, self._module)
+            yield from _apply(generation.grow_in_buffer, spots, self._module)
+            yield from _apply(generation.token_by_token, spots, self._module)
 
     def _helpers(self) -> Found:
         """Each where it makes the smallest patch, and then all of them around more of the step."""
         inner, near = self._stack[:1], self._neighbours()
-        lacking = sorted(op for op in self._ops if not op.startswith(_SELECTING_OPS))
+        lacking = sorted(op for op in self._ops if not op.startswith(_SIZED_BY_DATA))
         if lacking:
             decomposed = f"decomposed({', '.join(map(json.dumps, lacking))})"
             yield from _apply(wrapping.around_statements, inner, near, [decomposed], self._module)
@@ -125,7 +130,8 @@ class Candidates:
         if self._has(Kind.CRASH):
             return
         fitting = {
-            "deferred_masks": len(lacking) < len(self._ops),
+            "fixed_bincount": "aten::bincount" in self._ops,
+            "deferred_masks": any(op.startswith(_SELECTING_OPS) for op in self._ops),
             "host_copies": self._has(Kind.HOST_SYNC, Kind.CPU_FALLBACK),
             "numbers_as_inputs": self._has(Reason.CONSTANT),
         }
@@ -135,7 +141,9 @@ class Candidates:
             names.sort(key=lambda name: name == "deferred_masks")
         for name in names:
             yield from _apply(wrapping.around_statements, inner, near, [name], self._module)
-        if self._has(Kind.HOST_SYNC):
+        # It raises an error only at the sync, where no handler is waiting for it.
+        if self._has(Kind.HOST_SYNC) and self._errors_are_final:
+            yield from _apply(both_ways.as_function, inner, self._module)
             yield from self._around_calls("both_branches", most=1)
         if names:
             names.sort(key=lambda name: name != "host_copies")

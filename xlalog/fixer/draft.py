@@ -19,13 +19,15 @@ from xlalog.fixer import helpers
 class Draft:
     """`texts` holds the files that differ, by their path from the folder `project`.
 
-    `helper_file` is where the `helpers` that they import would be written.
+    `helper_file` is where the `helpers` that they import would be written. Of their `rules`, it
+    holds those that are named, or all if that is None.
     """
 
     project: Path
     helper_file: str
     texts: Mapping[str, str] = field(default_factory=dict)
     helpers: frozenset[str] = frozenset()
+    rules: frozenset[str] | None = None
 
     @classmethod
     def of(cls, project: Path, import_folder: str) -> Draft:
@@ -47,13 +49,15 @@ class Draft:
         return (self.project / file).read_bytes().decode(self._encoding(file))
 
     def edited(self, file: str, text: str, needs: tuple[str, ...]) -> Draft:
-        return replace(self, texts={**self.texts, file: text}, helpers=self.helpers.union(needs))
+        return replace(
+            self, texts={**self.texts, file: text}, helpers=self.helpers.union(needs), rules=None
+        )
 
     def files(self) -> dict[str, bytes]:
         """What is written over the project."""
         files = {file: text.encode(self._encoding(file)) for file, text in self.texts.items()}
         if self.helpers:
-            files[self.helper_file] = helpers.assemble(sorted(self.helpers)).encode()
+            files[self.helper_file] = helpers.assemble(self.helpers, self.rules).encode()
         return files
 
     def original_line(self, file: str, line: int) -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import libcst as cst
 
-from xlalog.fixer.source import Source, Statement, dotted, find
+from xlalog.fixer.source import Node, SourceFile, Statement, dotted, find
 
 _COMMENT_WIDTH = 96
 
@@ -29,7 +29,7 @@ class Candidate(NamedTuple):
 class Rewrite(cst.CSTTransformer):
     """Collects changes, each given as the code to put in, and makes them all in `text`."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceFile) -> None:
         super().__init__()
         self._source = source
         self._swapped: dict[cst.CSTNode, cst.CSTNode] = {}
@@ -37,7 +37,8 @@ class Rewrite(cst.CSTTransformer):
         self._behind: dict[cst.CSTNode, list[Statement]] = {}
         self._removed: set[cst.CSTNode] = set()
         self._comments: dict[cst.CSTNode, str] = {}
-        self._imports: list[str] = []
+        self._imports: dict[tuple[str, str], str] = {}
+        self._helpers: set[str] = set()
         self._settings: list[Statement] = []
 
     def swap(self, node: cst.CSTNode, new: str | cst.CSTNode) -> None:
@@ -50,6 +51,13 @@ class Rewrite(cst.CSTTransformer):
         if isinstance(node, Statement):
             new = new.with_changes(leading_lines=node.leading_lines)
         self._swapped[node] = new
+
+    def enclose(self, statements: Sequence[Statement], holder: Any) -> None:
+        """Replace statements by a `with` or a function of them. Their comment stays on top."""
+        first, *rest = holder.body.body
+        body = cst.IndentedBlock([first.with_changes(leading_lines=()), *rest])
+        self.swap(statements[0], holder.with_changes(body=body))
+        self._removed.update(statements[1:])
 
     def insert_before(self, statement: Statement, new: str | Statement) -> None:
         self._ahead.setdefault(statement, []).append(self._parse(new))
@@ -65,23 +73,34 @@ class Rewrite(cst.CSTTransformer):
         """Put a comment above a statement, and above what is inserted before it."""
         self._comments[statement] = why
 
-    def need(self, module: str, *names: str, alias: str = "") -> None:
-        """Import a module, or names from it, unless the file does."""
-        lines = [line for line in self._source.module.body if _is_import(line)]
-        if not names:
-            imports = (one for line in lines for one in find(line, cst.Import))
-            known = (name for one in imports for name in one.names)
-            if (alias or module) not in {
-                name.evaluated_alias or name.evaluated_name.split(".")[0] for name in known
-            }:
-                self._imports.append(f"import {module}" + f" as {alias}" * bool(alias))
-            return
-        for one in (one for line in lines for one in find(line, cst.ImportFrom)):
-            if dotted(one.module) == module and not isinstance(one.names, cst.ImportStar):
-                merged = sorted({name.evaluated_name for name in one.names}.union(names))
-                self.swap(one, f"from {module} import {', '.join(merged)}")
-                return
-        self._imports.append(f"from {module} import {', '.join(sorted(names))}")
+    def need(self, module: str, alias: str = "") -> None:
+        """Import a module, unless the file does."""
+        known = {
+            name.evaluated_alias or name.evaluated_name.split(".")[0]
+            for one in self._top_imports(cst.Import)
+            for name in one.names
+        }
+        if (alias or module) not in known:
+            self._imports["import", module] = f"import {module}" + f" as {alias}" * bool(alias)
+
+    def _top_imports(self, kind: type[Node]) -> list[Node]:
+        lines = filter(_is_import, self._source.module.body)
+        return [one for line in lines for one in find(line, kind)]
+
+    def helper(self, module: str, name: str) -> str:
+        """Import a helper, and return how to spell it. The file may have its own `causal`."""
+        ours = [one for one in self._top_imports(cst.ImportFrom) if dotted(one.module) == module]
+        known = {alias.evaluated_name for one in ours[:1] for alias in find(one, cst.ImportAlias)}
+        if name not in known and self._source.mentions(name):
+            self.need(module)
+            return f"{module}.{name}"
+        self._helpers.add(name)
+        line = f"from {module} import {', '.join(sorted(known | self._helpers))}"
+        if ours:
+            self.swap(ours[0], line)
+        else:
+            self._imports["from", module] = line
+        return name
 
     def add_setting(self, code: str, why: str) -> None:
         """Add a statement below the imports."""
@@ -91,7 +110,7 @@ class Rewrite(cst.CSTTransformer):
     def text(self) -> str:
         module = self._source.module
         new = module.visit(self)
-        added = [self._parse(line) for line in dict.fromkeys(self._imports)] + self._settings
+        added = [self._parse(line) for line in self._imports.values()] + self._settings
         at = _import_position(new.body)
         return new.with_changes(body=[*new.body[:at], *added, *new.body[at:]]).code
 
@@ -110,19 +129,17 @@ class Rewrite(cst.CSTTransformer):
         return statements[0] if len(statements) == 1 else cst.FlattenSentinel(statements)
 
     def _parse(self, code: str | Statement) -> Statement:
-        if not isinstance(code, str):
-            return code
-        return cst.parse_statement(code, self._source.module.config_for_parsing)
+        return self._source.parse(code) if isinstance(code, str) else code
 
 
-def expression(code: str, source: Source) -> cst.BaseExpression:
+def expression(code: str, source: SourceFile) -> cst.BaseExpression:
     try:
         return cst.parse_expression(code, source.module.config_for_parsing)
     except cst.ParserSyntaxError:  # Its lines were held together by the brackets around it.
         return cst.parse_expression(f"({code})", source.module.config_for_parsing)
 
 
-def replaced(source: Source, node: Any, swaps: Mapping[Any, str]) -> Any:
+def replaced(source: SourceFile, node: Any, swaps: Mapping[Any, str]) -> Any:
     """A copy of a node, with some of the expressions in it replaced."""
     rewrite = Rewrite(source)
     for old, new in swaps.items():
@@ -130,13 +147,13 @@ def replaced(source: Source, node: Any, swaps: Mapping[Any, str]) -> Any:
     return node.visit(rewrite)
 
 
-def atom(source: Source, node: cst.BaseExpression) -> str:
+def atom(source: SourceFile, node: cst.BaseExpression) -> str:
     """An expression's code, in brackets if a `.` could not follow it."""
     is_atom = isinstance(node, cst.Name | cst.Attribute | cst.Call | cst.Subscript) or node.lpar
     return source.code(node) if is_atom else f"({source.code(node)})"
 
 
-def bare(source: Source, node: cst.BaseExpression) -> str:
+def bare(source: SourceFile, node: cst.BaseExpression) -> str:
     """An expression's code as an argument, which needs no brackets."""
     keeps_them = isinstance(node, cst.Tuple | cst.GeneratorExp | cst.NamedExpr)
     return source.code(node if keeps_them else node.with_changes(lpar=(), rpar=()))

@@ -1,8 +1,11 @@
 """A copy of the working directory for a trial to run in. Large data is linked, not copied.
 
-A link leads to the user's own file, so two guards keep the job from writing through it. Inside the
-job, `boot/guard.py` replaces a link with a copy before Python writes to it. Outside, a lease makes
-the kernel hold back any other writer, such as a C library or a shell, until we have ended the job.
+A link leads to the user's own file, so three guards keep the job from writing through it:
+
+- Inside the job, `boot/guard.py` replaces a link with a copy before Python writes to it.
+- A lease on a linked file holds back any other writer, such as a C library or a shell, until we
+  have ended the job. The next run gets a copy.
+- Every other link leads through a read-only mount, where the system allows one.
 """
 
 from __future__ import annotations
@@ -17,6 +20,8 @@ import signal
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
+
+from xlalog.fixer import mounts
 
 _SOURCE = (".py", ".sh")
 _NEVER_EDITED = (".git", ".cache", "site-packages", "dist-packages", "node_modules")
@@ -34,6 +39,7 @@ class Scratch:
         self.project = project
         self.root = root
         self.path = root / project.relative_to(project.anchor)
+        self._view = root.with_name("read-only")
         self._folders: list[Path] = []
         self._copies: set[Path] = set()
         self._links: set[Path] = set()
@@ -59,16 +65,28 @@ class Scratch:
     def fresh(self, changed: dict[str, bytes]) -> Iterator[None]:
         """A new copy for each run, so that none resumes from the checkpoint of the one before."""
         try:
+            self._take_leases()
             self._build()
             for name, content in changed.items():
                 (self.path / name).unlink(missing_ok=True)
                 (self.path / name).write_bytes(content)
-            self._take_leases()
             yield
         finally:
             while self._leases:
                 os.close(self._leases.popitem()[0])
             shutil.rmtree(self.root, ignore_errors=True)
+            shutil.rmtree(self._view, ignore_errors=True)
+
+    def lock_originals(self) -> None:
+        """In a new process: make the real project, and whatever links lead to, read-only for it."""
+        mounts.make_private()
+        mounts.bind(self.project, self.project, is_writable=False)
+        # A writer must get as far as a lease, and the folder of temporary files may be in here.
+        leased = [(self.project / name).resolve() for name in self._leases.values()]
+        for path in (*leased, self.root.parents[1]):
+            if path.is_relative_to(self.project):
+                mounts.bind(path, path, is_writable=True)
+        mounts.bind(Path("/"), self._view, is_writable=False)
 
     def has_blocked_writer(self) -> bool:
         """Whether something waits to write to a linked file. That file is copied from now on."""
@@ -133,17 +151,27 @@ class Scratch:
         for name in self._copies:
             with contextlib.suppress(FileNotFoundError):
                 shutil.copy2(self.project / name, self.path / name)
+        # Where nothing is mounted over it, the view is plain links to the same places.
+        self._view.mkdir()
+        for top in Path("/").iterdir():
+            (self._view / top.name).symlink_to(top)
+        leased = set(self._leases.values())
         for name in self._links:
-            (self.path / name).symlink_to(self.project / name)
+            real = self.project / name
+            (self.path / name).symlink_to(real if name in leased else self._in_view(real))
         for real, ours in zip(self.project.parents, self.path.parents, strict=False):
             with contextlib.suppress(OSError), os.scandir(real) as neighbours:
                 for neighbour in itertools.islice(neighbours, _MOST_ENTRIES_IN_ALL):
                     if not os.path.lexists(ours / neighbour.name):
-                        (ours / neighbour.name).symlink_to(neighbour)
+                        (ours / neighbour.name).symlink_to(self._in_view(neighbour.path))
+
+    def _in_view(self, path: Path | str) -> Path:
+        return self._view / os.path.realpath(path).lstrip("/")
 
     def _take_leases(self) -> None:
         """The newest files first: those are the checkpoints."""
         files = [name for name in self._links if (self.project / name).is_file()]
+        files = [name for name in files if os.access(self.project / name, os.W_OK)]
         files.sort(key=lambda name: -os.path.getmtime(self.project / name))
         for name in files[:_MOST_LEASES]:
             with contextlib.suppress(OSError), contextlib.ExitStack() as unless_leased:

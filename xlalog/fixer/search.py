@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
+from dataclasses import replace
 
 from xlalog.analysis.results import compare_results, prints_less
 from xlalog.fixer.candidates import ON_HOST, Candidates
@@ -13,16 +15,26 @@ from xlalog.fixer.state import Line, State, Trouble
 from xlalog.fixer.trials import Stopped, Trial, Trials
 from xlalog.model.fix import Attempt, Ending, Problem, Status, Stop
 from xlalog.model.results import Agreement, Results
-from xlalog.model.terms import Kind
+from xlalog.model.terms import Kind, Reason
 from xlalog.model.wording import shorten
 
 _MOST_STACKED = 4  # Runs, for each problem, of a cure on top of another that did not finish it.
+_PRINT = "Have it print a result, such as the sum of its output, and run this again."
+_OTHER_DRAWS = (
+    "Both runs were given the same random numbers. A sync reseeds the device, so dropout and the "
+    "like will draw others, as under another seed."
+)
+_THREADS = (
+    "On the CPU backend, replicas are threads that draw from the same random generators in any "
+    "order. Run this again with CPU_NUM_DEVICES=1."
+)
 
 
 class Search:
     """`proved` is at every moment the best state whose runs were seen to be better and the same."""
 
-    def __init__(self, trials: Trials, first: Trial, allow_changes: bool) -> None:
+    def __init__(self, trials: Trials, first: Trial, steps: int, allow_changes: bool) -> None:
+        self._steps = steps
         self._trials = trials
         self._allow_changes = allow_changes
         self._start = self.proved = State(first, first, trials.scratch.own_file)
@@ -37,10 +49,29 @@ class Search:
         """Raises Stopped or KeyboardInterrupt if it is cut short."""
         tried = set()
         while waiting := [one for one in self.proved.troubles if one.key not in tried]:
-            tried.add(waiting[0].key)
+            trouble = self._first_of(waiting)
+            tried.add(trouble.key)
             self._stacked = 0
-            if waiting[0].line not in self._on_host:
-                self._cure(self.proved, self.proved, waiting[0])
+            if trouble.line not in self._on_host:
+                self._cure(self.proved, self.proved, trouble)
+            trial = self.proved.trial
+            if self.proved.uncovers_all(self._start) and 0 < trial.syncs < self._steps:
+                longer = self._trials.run(trial.draft, self._steps, "the same, for all the steps")
+                self.proved = replace(self.proved, trial=longer, reference=longer)
+
+    def _first_of(self, waiting: list[Trouble]) -> Trouble:
+        """The costliest, but a missing sync before all, and what an `if` holds before the `if`."""
+        state = self.proved
+        spots = Spots(state.trial.draft, state.own_file)
+        found = [spots.at(one.findings[0].file, one.findings[0].line) for one in waiting]
+        holders = {h for at in found for one in at for h in one.source.around(one.statement)}
+
+        def rank(at: int) -> tuple[bool, bool]:
+            grows = any(one.reason == Reason.GROWTH for one in waiting[at].findings)
+            is_outer = any(one.statement in holders for one in found[at])
+            return not (grows and state.trial.never_syncs), is_outer
+
+        return waiting[min(range(len(waiting)), key=rank)]
 
     def _cure(self, base: State, state: State, trouble: Trouble) -> bool:
         """Try cures on `state` until one leaves the line with no problem, and say if one did.
@@ -83,7 +114,7 @@ class Search:
             self._close(after, Ending.NEW_PROBLEM, shorten(fresh[0].findings[0].message, 200))
         elif not after.is_better_than(base, trouble, is_on_cpu):
             self._close(after, Ending.NO_GAIN, "")
-        elif base.trial.failure or not after.at(trouble.line):
+        elif after.uncovers_all(base) or not after.at(trouble.line):
             self.proved = after
             return True
         elif self.proved is base or after.saving_over(self.proved) > 0:
@@ -121,7 +152,9 @@ class Search:
         """The state after a cure, unless the job then fails or computes something else."""
         before, reference = state.trial, state.reference
         if candidate.keeps_results and not reference.failure:
-            _check_provable(compare_results(reference.run, reference.run))
+            _check_provable(
+                compare_results(reference.run, reference.run), _PRINT * (not reference.updates)
+            )
         draft = before.draft.edited(file, candidate.text, candidate.helpers)
         line = trouble.line
         trial = self._trials.as_far_as(
@@ -144,6 +177,8 @@ class Search:
                 keeps_results = False
             else:
                 ending = Ending.DIFFERS if results.verdict == Agreement.DIFFER else Ending.UNCHECKED
+        if results and before.never_syncs and not trial.never_syncs and trial.draws_on_device:
+            results = results._replace(message=f"{results.message} {_OTHER_DRAWS}")
         attempt = Attempt(
             candidate.cure,
             candidate.change,
@@ -171,7 +206,13 @@ class Search:
             again = self._trials.run(
                 reference.draft, reference.syncs, "the job again, to see if it repeats"
             )
-            _check_provable(compare_results(reference.run, again.run, again.run))
+            has_threads = (
+                reference.run.environment.device == "CPU"
+                and int(os.environ.get("CPU_NUM_DEVICES") or 1) > 1
+            )
+            _check_provable(
+                compare_results(reference.run, again.run, again.run), _THREADS * has_threads
+            )
             self._repeats[reference] = again
         return compare_results(reference.run, trial.run, self._repeats[reference].run)
 
@@ -204,6 +245,6 @@ class Search:
         return Problem(trouble.findings[0], *trouble.line, status, attempts, remains, withheld)
 
 
-def _check_provable(with_itself: Results) -> None:
+def _check_provable(with_itself: Results, hint: str) -> None:
     if with_itself.verdict != Agreement.SAME:
-        raise Stopped(Stop.NO_PROOF, with_itself.message)
+        raise Stopped(Stop.NO_PROOF, f"{with_itself.message} {hint}".strip())

@@ -19,7 +19,7 @@ MODULES = frozenset({"torch", "F", "nn", "np", "numpy", "math", "xm", "torch_xla
 _SYNCS = ("torch_xla.sync", "xm.mark_step", "mark_step", "sync", "xla.sync")
 
 
-class Source:
+class SourceFile:
     """Raises libcst.ParserSyntaxError if the text is not Python."""
 
     def __init__(self, text: str) -> None:
@@ -30,6 +30,13 @@ class Source:
 
     def code(self, node: cst.CSTNode) -> str:
         return self.module.code_for_node(node)
+
+    def parse(self, code: str) -> Statement:
+        """A new statement, with the file's own indents and line ends."""
+        return cst.parse_statement(code, self.module.config_for_parsing)
+
+    def first_line(self, statement: Statement) -> str:
+        return self.code(statement.with_changes(leading_lines=())).splitlines()[0]
 
     def line(self, node: cst.CSTNode) -> int:
         return self._positions[node].start.line
@@ -100,6 +107,18 @@ class Source:
             for head in holder.items if isinstance(holder, cst.With) else heads:
                 if any(word in self.code(head) for word in ("no_grad", "inference_mode")):
                     return True
+        return False
+
+    def is_in_a_try(self, node: cst.CSTNode) -> bool:
+        """Whether code of its own function acts on an error here."""
+        for holder in self.around(node):
+            if isinstance(holder, cst.FunctionDef):
+                break
+            if isinstance(holder, cst.Try) or (
+                isinstance(holder, cst.With)
+                and any(called(i.item) == "suppress" for i in holder.items)
+            ):
+                return True
         return False
 
     def mentions(self, variable: str, within: cst.CSTNode | None = None) -> list[cst.CSTNode]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import libcst as cst
 
 from xlalog.fixer.draft import Draft
-from xlalog.fixer.source import Source, Statement
+from xlalog.fixer.source import SourceFile, Statement
 from xlalog.model.finding import Finding
 from xlalog.model.graph import Frame
 
@@ -20,7 +20,7 @@ class Spot(NamedTuple):
     """A statement of the user's, and the names of the functions that were running inside it."""
 
     file: str
-    source: Source
+    source: SourceFile
     statement: Statement
     inside: tuple[str, ...]
 
@@ -31,7 +31,7 @@ class Spots:
     def __init__(self, draft: Draft, own_file: Callable[[str], str | None]) -> None:
         self._draft = draft
         self._own_file = own_file
-        self._sources: dict[str, Source | None] = {}
+        self._sources: dict[str, SourceFile | None] = {}
 
     def of(self, finding: Finding) -> list[Spot]:
         """Innermost first. A fault in the backward pass has its forward line as its own."""
@@ -54,11 +54,11 @@ class Spots:
                 spots.setdefault(statement, Spot(file, source, statement, inside))
         return list(spots.values())
 
-    def _source(self, file: str) -> Source | None:
+    def _source(self, file: str) -> SourceFile | None:
         """None for a file that could not be written back as it is."""
         if file not in self._sources:
             self._sources[file] = None
             with contextlib.suppress(*_UNREADABLE):
-                source = Source(text := self._draft.text(file))
+                source = SourceFile(text := self._draft.text(file))
                 self._sources[file] = source if source.module.code == text else None
         return self._sources[file]

@@ -76,9 +76,15 @@ class State:
     def has(self, trouble: Trouble) -> bool:
         return any(one.key == trouble.key for one in self.troubles)
 
+    def uncovers_all(self, earlier: State) -> bool:
+        """Whether it ends a crash or the lack of a sync. Either hides other problems, and costs."""
+        return bool(earlier.trial.failure) or (
+            earlier.trial.never_syncs and not self.trial.never_syncs
+        )
+
     def is_better_than(self, earlier: State, trouble: Trouble, is_on_cpu: bool) -> bool:
         """By the runtime's counts. What those do not show must be gone, and leave them no worse."""
-        if earlier.trial.failure:
+        if self.uncovers_all(earlier):
             return True
         if trouble.kind == Kind.WRONG_NUMBERS:
             return not self.has(trouble)
@@ -95,7 +101,7 @@ class State:
         return saving >= -_COMPILATION
 
     def new_since(self, earlier: State) -> list[Trouble]:
-        """Trouble at a line that had none, and wrong numbers anywhere. A crash hides all else."""
+        """Trouble at a line that had none, and wrong numbers anywhere."""
         problems = earlier.trial.report.problems
         known = {(earlier.line_of(one), one.kind == Kind.WRONG_NUMBERS) for one in problems}
         return [
@@ -103,7 +109,7 @@ class State:
             for one in self.troubles
             if (one.line, one.kind == Kind.WRONG_NUMBERS) not in known
             and one.kind not in TIMED
-            and not earlier.trial.failure
+            and not self.uncovers_all(earlier)
         ]
 
     def saving_over(self, earlier: State) -> int:

@@ -15,7 +15,7 @@ from xlalog.analysis.build import build_report
 from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.results import compare_results
 from xlalog.capture.family import TOKEN_VARIABLE, Family
-from xlalog.fixer import helpers
+from xlalog.fixer import helpers, mounts
 from xlalog.fixer.draft import Draft
 from xlalog.fixer.scratch import Scratch
 from xlalog.model.errors import CaptureError
@@ -24,7 +24,8 @@ from xlalog.model.numbers import Numbers
 from xlalog.model.report import Report
 from xlalog.model.results import Agreement
 from xlalog.model.run import SCALAR_READ, Run
-from xlalog.model.terms import Kind
+from xlalog.model.samples import Unsynced
+from xlalog.model.terms import Kind, Reason
 from xlalog.read.files.worktree import Worktree
 from xlalog.read.load import load
 
@@ -68,6 +69,16 @@ class Trial:
         """The optimizer's steps."""
         digests = (numbers.digests for numbers in self.run.facts(Numbers))
         return max((one.steps for one in digests if one), default=0)
+
+    @property
+    def never_syncs(self) -> bool:
+        grows = any(one.reason == Reason.GROWTH for one in self.report.problems)
+        syncs = sum(one.digests.syncs for one in self.run.facts(Numbers) if one.digests)
+        return grows and bool(self.run.facts(Unsynced) or (self.updates and not syncs))
+
+    @property
+    def draws_on_device(self) -> bool:
+        return any(one.digests and one.digests.follows_syncs for one in self.run.facts(Numbers))
 
     @property
     def was_stopped(self) -> bool:
@@ -118,10 +129,16 @@ class Trials:
         self._say = say
         self._deadline = time.monotonic() + time_limit
         self._patience = float("inf")
+        self._never_synced = False
 
     def first(self, draft: Draft, steps: int) -> Trial:
         """The job as it is, which also settles how long the other runs are."""
         first = self.run(draft, steps, "the job as it is")
+        self._never_synced = first.never_syncs
+        if first.never_syncs and first.was_stopped:  # Early, if each step compiles a larger graph.
+            return replace(
+                first, syncs=min([steps, *(one.steps for one in first.run.facts(Unsynced))])
+            )
         has_results = compare_results(first.run, first.run).verdict == Agreement.SAME
         if (
             first.was_stopped
@@ -151,31 +168,29 @@ class Trials:
             self._say(f"run {self.runs}: {purpose}")
             capture = self._folder / f"run-{self.runs}"
             with self.scratch.fresh(draft.files()):
-                if self._capture(capture, syncs):
+                rules = capture.with_suffix(".rules")
+                told = {"XLALOG_HELPERS": draft.helper_module, "XLALOG_RULES": str(rules)}
+                if self._capture(capture, syncs, told):
+                    if rules.exists():
+                        draft = replace(draft, rules=frozenset(rules.read_text().split()))
                     run = load([str(capture)], 1, None, None)
                     sources = Worktree(str(self.scratch.path)).text
                     return Trial(draft, syncs, run, build_report(run, _STACKS, sources, False))
 
-    def _capture(self, capture: Path, syncs: int) -> bool:
+    def _capture(self, capture: Path, syncs: int, variables: dict[str, str]) -> bool:
         """False if the job had to be ended because it was about to write to a linked file."""
         family, started = Family(), time.monotonic()
         errors = self._folder / "errors.txt"
         with errors.open("wb") as stderr:
             runner = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-m",
-                    "xlalog.fixer.runner",
-                    capture,
-                    str(syncs),
-                    *self._command,
-                ],
+                [sys.executable, "-m", "xlalog.fixer.runner", capture, str(syncs), *self._command],
                 cwd=Path(__file__).parents[2],
-                env=self._environment() | {TOKEN_VARIABLE: family.token},
+                env=self._environment() | variables | {TOKEN_VARIABLE: family.token},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=stderr,
                 start_new_session=True,
+                preexec_fn=self.scratch.lock_originals if mounts.are_allowed() else None,
             )
         try:
             while runner.poll() is None:
@@ -208,6 +223,7 @@ class Trials:
             | {
                 "PWD": str(scratch.path),
                 "XLALOG_PYTHONPATH": environ.get("PYTHONPATH", ""),
+                "XLALOG_NEVER_SYNCED": "1" * self._never_synced,
                 "XLALOG_SCRATCH": str(scratch.root),
                 "XLALOG_PROJECT": str(scratch.project),
             }

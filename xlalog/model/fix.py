@@ -102,8 +102,9 @@ class Stop(Term):
 class Fix:
     """`patch` is the path of the patch, or None if there is nothing to apply.
 
-    `before` and `after` count the job without and with it, over `steps` steps on `device`.
-    `headline` is the verdict on the job as it was.
+    `before` counts the job without it over `steps_before` steps, which are fewer if it crashed or
+    never synced. `after` counts the job with it over `steps` steps. Both ran on `device`.
+    `headline` is the verdict on the job as it was, and `new_file` holds the patch's helpers.
     """
 
     folder: str
@@ -117,6 +118,8 @@ class Fix:
     device: str | None
     stopped: Stop | None = None
     stop_detail: str = ""
+    new_file: str | None = None
+    steps_before: int | None = None
 
     @property
     def left(self) -> tuple[Problem, ...]:

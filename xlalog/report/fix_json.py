@@ -23,6 +23,7 @@ def to_dict(fix: Fix) -> dict[str, Any]:
         "patch": fix.patch,
         "device": fix.device,
         "steps": fix.steps,
+        "steps_before": fix.steps_before,
         "runs": fix.runs,
         "stopped": fix.stopped and {"why": fix.stopped.value, "detail": fix.stop_detail},
         "before": fix.before._asdict(),

@@ -219,6 +219,29 @@ def test_branches_with_deferred_masks(shift):
     assert_same(got, with_gradients(guarded(plain + shift), [plain]))
 
 
+@pytest.mark.parametrize("shift", [0, -9])
+@pytest.mark.parametrize("is_made_inside", [True, False])
+def test_a_term_that_one_way_skips(shift, is_made_inside):
+    def results(wrap, x):
+        def mean_of_large():
+            return (out * large).sum() / large.sum()  # 0 / 0 if there are none.
+
+        def either_way(loss):
+            if large.any():
+                loss = loss + (mean_of_large() if is_made_inside else term)
+            return loss
+
+        out = x * 2 + shift
+        large = out > 1
+        term = mean_of_large()
+        return with_gradients(wrap(either_way)(out.square().mean()), [x])
+
+    with counted() as counts:
+        got = results(helpers.both_branches, data(XLA))
+    assert counts.executions == (0 if is_made_inside else 1)
+    assert_same(got, results(lambda f: f, data("cpu")))
+
+
 def test_the_helpers_nest():
     x, plain = data(XLA), data("cpu")
     with helpers.host_copies(), helpers.deferred_masks(), helpers.numbers_as_inputs():
@@ -228,6 +251,8 @@ def test_the_helpers_nest():
 
 EFFECTS = {
     "counts": "self.count += 1",
+    "counts in a global": "global calls; calls += 1",
+    "adds to a set": "self.seen.add(1)",
     "appends": "self.log.append(1)",
     "writes": "self.total.add_(1)",
     "writes a view": "self.total[:1] += 1",
@@ -254,10 +279,18 @@ def test_a_branch_with_an_effect_runs_as_usual(effect, taken, capsys, caplog):
         module, x = nn.Module(), data(device)
         module.count, module.log, module.total = 0, [], torch.zeros(2).to(device)
         module.norm = nn.BatchNorm1d(3).to(device)
+        module.seen, names["calls"] = set(), 0
         random.seed(0)
         caplog.clear()
         out = wrap(names["f"])(module, x + (9 if taken else -9))
-        state = module.count, module.log, module.total, module.state_dict()
+        state = (
+            module.count,
+            module.log,
+            module.total,
+            module.state_dict(),
+            len(module.seen),
+            names["calls"],
+        )
         outside = capsys.readouterr().out, caplog.messages, random.random(), torch.rand(1)
         return with_gradients(out, [x, module.norm.weight]), state, outside
 

@@ -89,6 +89,7 @@ a = x[m]; a.register_hook(lambda g: g * 2); r = a.sum()
 r = x.clone(); r[m] = torch.ones(int(m.sum()), 4).cumsum(0)
 r = Twice.apply(x[m]).sum(), twice(y[m]).sum(), TwiceSome.apply(x, m).sum()
 r = TRACED(k[m])
+r = torch.embedding(x[m | True], k.flip(0)).sum(0)
 r = k[m].numpy().tolist(), repr(k[m]), torch.as_tensor(k[m], dtype=torch.float32)
 r = pickle.loads(pickle.dumps(k[m])), copy.deepcopy(k[m])
 r = x[m, torch.tensor([1])], x[torch.tensor(True)], x[:0][m[:0]], x[m.tolist()]
@@ -160,6 +161,14 @@ def test_values_and_gradients(code, mask):
 def test_what_dropped_rows_hold_reaches_nothing(poison):
     for code in DEFERRED:
         compare(code, SOME, poison)
+
+
+@pytest.mark.parametrize("rule", sorted({one.__name__ for one in helpers.RULES.values()}))
+def test_a_file_that_lacks_a_rule_gives_the_same(rule):
+    others = {name: one for name, one in helpers.RULES.items() if one.__name__ != rule}
+    with mock.patch.dict(helpers.RULES, others, clear=True):
+        for code in DEFERRED:
+            compare(code, SOME)
 
 
 def test_extremes():

@@ -84,6 +84,39 @@ def test_a_mask_of_rounded_values_is_the_devices_own():
     assert counts.executions == 1
 
 
+def test_positions_among_equal_values_are_the_devices_own():
+    code = "i = (k.repeat(9) // 2).topk(20).indices; r = i.tolist(), i"
+    read, on_device = run(code, helpers.host_copies(), XLA)
+    assert read == on_device.tolist()
+
+
+COUNTED = """
+r = torch.bincount(k, minlength=5), k.view(2, 2).T.flatten().bincount(x[:, 0], 3)
+r = torch.bincount((x @ x.T).argmax(1), minlength=4), x.argmin().view(1).bincount(minlength=12)
+r = torch.bincount(x.topk(2).indices.flatten(), minlength=3), x.max(0)[1].bincount(minlength=4)
+r = torch.bincount(3 * k + x.argmax(1), minlength=9)
+""".strip().splitlines()
+
+MAY_BE_LONGER = """
+r = torch.bincount(k, minlength=2), torch.bincount(k), torch.bincount(k[:0], minlength=2)
+r = torch.bincount(x.argmax(1) + 1, minlength=3), torch.bincount(x.argmax(0), minlength=3)
+i = x.argmax(1); i += 4; r = torch.bincount(i, minlength=3)
+i = x.argmax(1); i[1:].fill_(7); r = torch.bincount(i, minlength=3)
+i = x.argmax(1); i.copy_(k * 4); r = torch.bincount(i, minlength=3)
+r = torch.bincount((k * 4).sort().values, minlength=4), k.add(k, alpha=5).bincount(minlength=5)
+r = torch.bincount((x.argmax(1) * 2.5).long(), minlength=3), k.bincount(k, 3)
+""".strip().splitlines()
+
+
+@pytest.mark.parametrize("code", COUNTED + MAY_BE_LONGER)
+def test_counts_stay_on_the_device_only_if_their_length_is_sure(code):
+    with counted() as counts:
+        got = run(code, helpers.fixed_bincount(), XLA)
+    assert ("aten::bincount" in counts.fallbacks) == (code in MAY_BE_LONGER)
+    assert counts.executions == 0 or code in MAY_BE_LONGER
+    assert_same(got, run(code, nullcontext(), "cpu"))
+
+
 def test_a_block_around_a_whole_loop_keeps_nothing_from_earlier_steps():
     with helpers.HostCopies() as copies, helpers.DeferMasks("xla") as masks:
         sizes = []

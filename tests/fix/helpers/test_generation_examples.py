@@ -6,8 +6,9 @@ import pytest
 from advice_support import run_scripts
 from support import ROOT
 
+from xlalog.fixer.edits.generation import grow_in_buffer, token_by_token
 from xlalog.fixer.helpers import assemble
-from xlalog.fixer.helpers.generation_edits import rewrites
+from xlalog.fixer.source import SourceFile
 
 LOOP, GENERATE = (
     (ROOT / "examples" / "generation" / f"{name}.py").read_text() for name in ("loop", "generate")
@@ -32,9 +33,16 @@ def test_the_page_quotes_the_examples():
     assert [code in text for code, text in zip(CODE, (LOOP, GENERATE), strict=True)] == [True] * 2
 
 
-def patched(source):
-    ((text, names),) = rewrites(source)
-    return assemble(names) + text
+def patched(text):
+    lines = enumerate(text.splitlines(), 1)
+    line = next(number for number, one in lines if re.match(r" *ids = .*(cat|generate)\(", one))
+    source = SourceFile(text)
+    (found,) = (
+        candidate
+        for edit in (grow_in_buffer, token_by_token)
+        for candidate in edit(source, source.statement_at(line), "carried")
+    )
+    return assemble(found.helpers) + re.sub("from carried import .*", "", found.text)
 
 
 @pytest.mark.advice

@@ -52,9 +52,10 @@ def test_a_file_holds_its_helper_and_needs_only_torch(name):
             assert package in {"torch", "torch_xla", *sys.stdlib_module_names}
 
 
+@pytest.mark.parametrize("rules", [None, ()])
 @pytest.mark.parametrize("name", HELPERS)
-def test_a_file_defines_every_name_that_it_uses_and_imports_no_other(name):
-    text = assemble([name])
+def test_a_file_defines_every_name_that_it_uses_and_imports_no_other(name, rules):
+    text = assemble([name], rules)
     top = symtable.symtable(text, name, "exec")
     bound = {s.get_name() for s in top.get_symbols() if s.is_assigned() or s.is_imported()}
     tables, needed = [top], set()
@@ -75,6 +76,12 @@ def test_a_file_holds_no_other_helper():
 
 def test_a_file_holds_only_the_shared_code_that_it_uses():
     assert "functionalized" not in defined(assemble(["token_by_token"]))
+
+
+def test_a_file_holds_only_the_rules_that_were_used():
+    names = set(defined(assemble(["deferred_masks", "decomposed"], ["get_item", "median"])))
+    assert {"get_item", "split_index", "median", "median_along"} <= names
+    assert names.isdisjoint(["set_item", "class_loss", "by_positions", "embedding_bag"])
 
 
 def test_no_helper_overwrites_a_name_of_another():

@@ -35,6 +35,30 @@ class _AfterImport:
         return spec
 
 
+def _note_rules(helpers):  # type: ignore[no-untyped-def]
+    """Lists the helpers' rules that the job uses, so that the patch need carry no others."""
+    notes = os.open(os.environ["XLALOG_RULES"], os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+
+    class Noting(dict):  # type: ignore[type-arg]
+        def __getitem__(self, name):  # type: ignore[no-untyped-def]
+            rule = dict.__getitem__(self, name)
+            os.write(notes, (rule.__name__ + "\n").encode())
+            return rule
+
+    helpers.RULES = Noting(getattr(helpers, "RULES", {}))
+
+
+def _draw_as_without_syncs(xm):  # type: ignore[no-untyped-def]
+    """A sync reseeds the device. Undo that, so that dropout drops what it did with no sync."""
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    def after_step(*_):  # type: ignore[no-untyped-def]
+        xm.add_step_closure(xm.set_rng_state, [xm.get_rng_state()])
+
+    if os.environ["XLALOG_NEVER_SYNCED"]:
+        register_optimizer_step_post_hook(after_step)
+
+
 def _prepare(root, project):
     # type: (str, str) -> None
     import random
@@ -43,11 +67,18 @@ def _prepare(root, project):
     guard = runpy.run_path(os.path.join(_HERE, "guard.py"))["Guard"](root, project)
     guard.install()
     random.seed(_SEED)
+    # Python seeds a forked child from the system.
+    forks = []  # type: list[None]
+    os.register_at_fork(
+        before=lambda: forks.append(None), after_in_child=lambda: random.seed(_SEED + len(forks))
+    )
     # torch_xla's own generator starts from a fixed seed.
     for name, act in (
         ("numpy.random", lambda module: module.seed(_SEED)),
         ("torch", lambda torch: torch.default_generator.manual_seed(_SEED)),
         ("torch", guard.watch_torch_save),
+        ("torch_xla.core.xla_model", _draw_as_without_syncs),
+        (os.environ["XLALOG_HELPERS"], _note_rules),
     ):
         sys.meta_path.insert(0, _AfterImport(name, act))  # type: ignore[no-untyped-call]
     # An editable install of the project must lead to the edited copy.

@@ -9,7 +9,7 @@ import libcst as cst
 from xlalog.fixer.edits.masks import is_number, is_pointwise, operands
 from xlalog.fixer.rewrite import Candidate, Rewrite, atom, bare, replaced
 from xlalog.fixer.source import (
-    Source,
+    SourceFile,
     Statement,
     called,
     dotted,
@@ -26,7 +26,7 @@ _SCALINGS = (cst.MultiplyAssign, cst.DivideAssign)
 _CHANGE = "use torch.where in place of the branch"
 
 
-def branch_as_where(source: Source, statement: Statement) -> Iterator[Candidate]:
+def branch_as_where(source: SourceFile, statement: Statement) -> Iterator[Candidate]:
     rewrite = Rewrite(source)
     if isinstance(statement, cst.If) and (scaled := _scaled_always(source, statement)):
         rewrite.swap(statement, scaled)
@@ -55,7 +55,7 @@ def branch_as_where(source: Source, statement: Statement) -> Iterator[Candidate]
     yield Candidate("branch-as-where", _CHANGE, rewrite.text())
 
 
-def _scaled_always(source: Source, branch: cst.If) -> Statement | None:
+def _scaled_always(source: SourceFile, branch: cst.If) -> Statement | None:
     """The body of an `if` that only scales gradients, as a clip does, by 1 if the test fails."""
     condition = _on_device(source, branch.test)
     if branch.orelse or not condition or not isinstance(branch.body, cst.IndentedBlock):
@@ -81,7 +81,7 @@ def _scaled_always(source: Source, branch: cst.If) -> Statement | None:
     return always
 
 
-def _assignment(source: Source, body: cst.BaseSuite) -> tuple[str, cst.BaseExpression] | None:
+def _assignment(source: SourceFile, body: cst.BaseSuite) -> tuple[str, cst.BaseExpression] | None:
     """The name and the value, if the body is just `name = value`. `x *= 2` would change aliases."""
     small = only(body.body[0] if isinstance(body, cst.IndentedBlock) else body)
     if len(body.body) != 1 or not isinstance(small, cst.Assign) or len(small.targets) != 1:
@@ -91,7 +91,7 @@ def _assignment(source: Source, body: cst.BaseSuite) -> tuple[str, cst.BaseExpre
 
 
 def _choice(
-    source: Source, test: cst.BaseExpression, one: cst.BaseExpression, other: cst.BaseExpression
+    source: SourceFile, test: cst.BaseExpression, one: cst.BaseExpression, other: cst.BaseExpression
 ) -> str | None:
     """The way not taken gets a gradient of 0, where the `if` gave it none.
 
@@ -129,7 +129,7 @@ def _is_arithmetic(node: cst.BaseExpression, may_be_infinite: bool) -> bool:
     return all(_is_arithmetic(operand, may_be_infinite) for operand in operands(node))
 
 
-def _on_device(source: Source, test: cst.BaseExpression) -> str | None:
+def _on_device(source: SourceFile, test: cst.BaseExpression) -> str | None:
     """The test as a tensor of truth values: no `.item()`, and `~` for `not`."""
     if isinstance(test, cst.UnaryOperation) and isinstance(test.operator, cst.Not):
         inner = _on_device(source, test.expression)

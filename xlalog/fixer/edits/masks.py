@@ -9,7 +9,7 @@ import libcst as cst
 from xlalog.fixer.rewrite import Candidate, Rewrite, atom, bare, replaced
 from xlalog.fixer.source import (
     CONDITIONAL,
-    Source,
+    SourceFile,
     Statement,
     assignments,
     called,
@@ -39,7 +39,7 @@ class _NotExact(Exception):
     """The selection is used in a way that depends on its size."""
 
 
-def mask_as_where(source: Source, statement: Statement) -> Iterator[Candidate]:
+def mask_as_where(source: SourceFile, statement: Statement) -> Iterator[Candidate]:
     """First with the statement's neighbours that use the same mask, then without them."""
     if not isinstance(statement, cst.SimpleStatementLine):
         return
@@ -92,7 +92,7 @@ class _FullSize:
     """Follows each selection by one mask up to where its size stops mattering."""
 
     def __init__(
-        self, source: Source, mask: cst.BaseExpression, statements: Sequence[Statement]
+        self, source: SourceFile, mask: cst.BaseExpression, statements: Sequence[Statement]
     ) -> None:
         self._source = source
         self._mask, self._mask_atom = bare(source, mask), atom(source, mask)

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import libcst as cst
 
 from xlalog.fixer.rewrite import Candidate, Rewrite, expression
-from xlalog.fixer.source import Source, Statement, called, dotted, find
+from xlalog.fixer.source import SourceFile, Statement, called, dotted, find
 from xlalog.model.diagnosis import Cure
 
 _TIGHT = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
 
 
-def set_option(source: Source, statement: Statement, cure: Cure) -> Iterator[Candidate]:
+def set_option(source: SourceFile, statement: Statement, cure: Cure) -> Iterator[Candidate]:
     edit = cure.edit
     if edit is None or not edit.option or not edit.value:
         return
@@ -30,7 +30,7 @@ def set_option(source: Source, statement: Statement, cure: Cure) -> Iterator[Can
             return
 
 
-def unchecked_distributions(source: Source, _: Statement) -> Iterator[Candidate]:
+def unchecked_distributions(source: SourceFile, _: Statement) -> Iterator[Candidate]:
     """One line for all of them, since libraries make distributions too."""
     rewrite = Rewrite(source)
     rewrite.need("torch")
@@ -39,6 +39,21 @@ def unchecked_distributions(source: Source, _: Statement) -> Iterator[Candidate]
         "Distributions check their arguments by reading them, which makes XLA stop in each step.",
     )
     yield Candidate("unchecked-distribution", "turn off the distributions' checks", rewrite.text())
+
+
+def no_grad(source: SourceFile, _: Statement) -> Iterator[Candidate]:
+    """For each `inference_mode` of the file, since a trial may not reach them all."""
+    rewrite = Rewrite(source)
+    decorators = [one.decorator for one in find(source.module, cst.Decorator)]
+    for used in (*decorators, *(one.item for one in find(source.module, cst.WithItem))):
+        name = dotted(used.func if isinstance(used, cst.Call) else used)
+        given = [dotted(one.value) for one in getattr(used, "args", ())]
+        if name in ("torch.inference_mode", "inference_mode") and given in ([], ["True"]):
+            rewrite.swap(used, "torch.no_grad()")
+            why = "XLA cannot take views of the tensors that inference_mode makes."
+            rewrite.explain(source.statement_of(used), why)
+            rewrite.need("torch")
+    yield Candidate("no-grad", "use no_grad in place of inference_mode", rewrite.text())
 
 
 def _with_option(call: cst.Call, option: str, value: cst.BaseExpression) -> list[cst.Arg]:

@@ -12,7 +12,7 @@ from xlalog.fixer.edits.uploads import as_upload
 from xlalog.fixer.rewrite import Candidate, Rewrite, atom, bare, expression, replaced
 from xlalog.fixer.source import (
     CONDITIONAL,
-    Source,
+    SourceFile,
     Statement,
     called,
     changed,
@@ -27,6 +27,14 @@ from xlalog.fixer.source import (
 )
 
 _READS = ("item", "tolist", "cpu", "numpy")
+_TESTS = ("isnan", "isinf", "isfinite", "any", "all")
+_EXITS = ("sys.exit", "exit", "quit")
+_ENDINGS = ("Error", "Exception", "Exit", "exit", "quit")
+# What these do is lost with the process, so it does no harm if they run before an error ends it.
+_UPDATES = frozenset(
+    "backward zero_grad step optimizer_step reduce_gradients parameters clip_grad_norm_ "
+    "clip_grad_value_".split()
+)
 _OUTPUTS = frozenset(
     "print master_print log info debug warning write add_scalar add_scalars log_metric log_metrics "
     "set_postfix set_description".split()
@@ -35,21 +43,24 @@ RECORDS = _OUTPUTS | {"append", "extend", "update", "add"}
 _PURE = frozenset(
     "float int str len max min sum abs round format join dict list items size numel detach exp "
     "sqrt get_last_lr time perf_counter".split()
-).union(_READS)
+).union(_READS, _TESTS)
 _WHY = "Read after the sync: an earlier read makes XLA run part of the step twice."
 
 
-def read_after_sync(source: Source, statement: Statement) -> Iterator[Candidate]:
+def read_after_sync(
+    source: SourceFile, statement: Statement, errors_are_final: bool = True
+) -> Iterator[Candidate]:
+    """A check that ends the job may move too, if `errors_are_final`: no caller catches them."""
     last = syncs.end_of_step(source, statement)
     if last and source.line(last) < source.line(statement):
         yield from syncs.add_sync(source, statement)
-    elif text := _Move(source, statement, {}).text():
+    elif text := _Move(source, statement, {}, errors_are_final).text():
         yield Candidate("read-after-sync", "read the value after the sync", text)
     elif text := _in_step_closure(source, statement):
         yield Candidate("read-in-closure", "log the value in a step closure", text)
 
 
-def metric_on_cpu(source: Source, statement: Statement) -> Iterator[Candidate]:
+def metric_on_cpu(source: SourceFile, statement: Statement) -> Iterator[Candidate]:
     """For `metric.update(...)`, if the file does nothing else with it but compute and reset."""
     call = lone_call(statement)
     name = dotted(receiver(call) if called(call) == "update" else call and call.func)
@@ -90,11 +101,16 @@ class _Move:
     """
 
     def __init__(
-        self, source: Source, statement: Statement, handed_over: dict[cst.BaseExpression, str]
+        self,
+        source: SourceFile,
+        statement: Statement,
+        handed_over: dict[cst.BaseExpression, str],
+        errors_are_final: bool = False,
     ) -> None:
         self._source = source
         self._statement = statement
         self._handed_over = handed_over
+        self._errors_are_final = errors_are_final and not source.is_in_a_try(statement)
         self._names: list[str] = []
         self.rewrite = Rewrite(source)
 
@@ -120,6 +136,10 @@ class _Move:
         leaves = (node for one in passed for node in walk(one))
         if None in moved or any(
             isinstance(n, cst.Break | cst.Continue | cst.Return) for n in leaves
+        ):
+            return None
+        if any(map(_is_check, moving)) and not (
+            self._errors_are_final and all(map(_leaves_nothing, staying))
         ):
             return None
         if not is_sync(sync):
@@ -159,7 +179,7 @@ class _Move:
             *(self._handed_over if statement is self._statement else ()),
         ]
         inside = set(walk(statement))
-        return [
+        return _tested_tensors(statement) + [
             tensor
             for tensor in tensors
             if not any(isinstance(n, CONDITIONAL) and n in inside for n in source.around(tensor))
@@ -215,14 +235,19 @@ class _Move:
         """Compute the tensor in the statement's place, and return its new name."""
         source = self._source
         subject = min(_written(statement) - {"print"} or {"logged"}).removeprefix("self.")
-        name = source.unused_name(f"{subject}_now", self._names)
-        self._names.append(name)
-        value = source.code(expression(_snapshot(source, tensor), source))
+        wanted, value = f"{subject}_now", _snapshot(source, tensor)
+        if tensor in _tested_tensors(statement):
+            tests = [
+                called(call) for call in find(tensor, cst.Call) if called(call).startswith("is")
+            ]
+            wanted, value = f"is_{tests[0][2:]}" if tests else "check", bare(source, tensor)
+        self._names.append(name := source.unused_name(wanted, self._names))
+        value = source.code(expression(value, source))
         self.rewrite.insert_before(statement, f"{name} = {value}")
         return name
 
 
-def _snapshot(source: Source, tensor: cst.BaseExpression) -> str:
+def _snapshot(source: SourceFile, tensor: cst.BaseExpression) -> str:
     """Code for a tensor's present value, which holds on to no graph."""
     if dotted(source.parent(source.parent(tensor)).children[0]) in ("float", "int"):
         is_new = isinstance(tensor, cst.Call | cst.BinaryOperation)
@@ -240,7 +265,10 @@ def _written(*statements: cst.CSTNode) -> set[str]:
 
 
 def _is_logging(statement: cst.CSTNode, is_metric: bool = False) -> bool:
-    """Whether it only does sums, records values and writes them out."""
+    """Whether it only does sums, records values, writes them out, or ends the job."""
+    if isinstance(only(statement), cst.Assert | cst.Raise) or _is_exit(statement):
+        calls = find(statement, cst.Call)
+        return all(called(c) in _PURE or called(c).endswith(_ENDINGS) for c in calls)
     if isinstance(statement, cst.If):
         parts = (
             [*statement.body.body]
@@ -263,6 +291,40 @@ def _is_logging(statement: cst.CSTNode, is_metric: bool = False) -> bool:
     return _is_pure(statement)
 
 
+def _is_exit(statement: cst.CSTNode) -> bool:
+    return dotted(getattr(lone_call(statement), "func", None)) in _EXITS
+
+
+def _is_check(statement: Statement) -> bool:
+    """Whether it may end the job."""
+    return any(isinstance(one, cst.Assert | cst.Raise) or _is_exit(one) for one in walk(statement))
+
+
+def _tested_tensors(statement: Statement) -> list[cst.BaseExpression]:
+    """Of a check, each condition such as `loss.isnan()`, which is read by being tested."""
+    waiting = [getattr(only(statement) or statement, "test", None)] if _is_check(statement) else []
+    found = []
+    for test in waiting:
+        if isinstance(test, cst.UnaryOperation):
+            waiting.append(test.expression)
+        elif isinstance(test, cst.BooleanOperation):
+            # The left side may be what makes the right one safe to compute.
+            is_unguarded = (
+                variables(test.left) >= variables(test.right) and called(test.left) in _TESTS
+            )
+            waiting += [test.left, test.right][: 1 + is_unguarded]
+        elif test and not _read_tensors(test) and _is_pure(test):
+            is_of_a_number = dotted(getattr(test, "func", None)).startswith(("math.", "np."))
+            found += [test] * (called(test) in _TESTS and not is_of_a_number)
+    return found
+
+
+def _leaves_nothing(statement: Statement) -> bool:
+    """Whether the statement can run on a bad loss, and leave no file with bad weights behind."""
+    calls = map(called, find(statement, cst.Call))
+    return all(name in _UPDATES or name in _PURE for name in calls)
+
+
 def _stores_in_an_object(node: cst.CSTNode) -> bool:
     stores = (one for one in walk(node) if isinstance(one, cst.AssignTarget | cst.AugAssign))
     return any(
@@ -275,7 +337,7 @@ def _is_pure(node: cst.CSTNode) -> bool:
     return all(called(call) in _PURE or call in on_device for call in find(node, cst.Call))
 
 
-def _in_step_closure(source: Source, statement: Statement) -> str | None:
+def _in_step_closure(source: SourceFile, statement: Statement) -> str | None:
     """For output from wherever the sync is out of sight. Nothing can depend on when it happens."""
     call, tensors = lone_call(statement), _read_tensors(statement)
     if call is None or called(call) not in _OUTPUTS or not tensors:

@@ -11,7 +11,7 @@ from xlalog.fixer.edits.branches import branch_as_where
 from xlalog.fixer.edits.reads import RECORDS
 from xlalog.fixer.rewrite import Candidate, Rewrite, atom, bare, replaced
 from xlalog.fixer.source import (
-    Source,
+    SourceFile,
     Statement,
     called,
     dotted,
@@ -33,7 +33,7 @@ class _Escapes(Exception):
     """The number is used as only a Python number can be."""
 
 
-def keep_on_device(source: Source, statement: Statement) -> Iterator[Candidate]:
+def keep_on_device(source: SourceFile, statement: Statement) -> Iterator[Candidate]:
     head = statement if isinstance(statement, cst.SimpleStatementLine) else cst.Pass()
     reads = [call for call in find(head, cst.Call) if called(call) == "item" and receiver(call)]
     flow = _Flow(source, source.scope(statement))
@@ -73,7 +73,7 @@ def keep_on_device(source: Source, statement: Statement) -> Iterator[Candidate]:
 class _Flow:
     """Follows a number to all its uses. `calls` and `logged` hold those that need rewriting."""
 
-    def __init__(self, source: Source, scope: cst.CSTNode) -> None:
+    def __init__(self, source: SourceFile, scope: cst.CSTNode) -> None:
         self._source = source
         self._scope = scope
         self._names: set[str] = set()

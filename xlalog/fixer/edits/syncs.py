@@ -7,20 +7,20 @@ from collections.abc import Iterator
 import libcst as cst
 
 from xlalog.fixer.rewrite import Candidate, Rewrite
-from xlalog.fixer.source import Source, Statement, called, dotted, find, is_sync, lone_call
+from xlalog.fixer.source import SourceFile, Statement, called, dotted, find, is_sync, lone_call
 
 WHY = "End the step here, so that XLA runs it as one graph and can reuse that graph."
 _UPDATES = ("step", "optimizer_step", "zero_grad")
 
 
-def add_sync(source: Source, statement: Statement) -> Iterator[Candidate]:
+def add_sync(source: SourceFile, statement: Statement) -> Iterator[Candidate]:
     if last := end_of_step(source, statement):
         rewrite = Rewrite(source)
         rewrite.insert_after(last, sync_call(source, rewrite), WHY)
         yield Candidate("add-sync", "end each step with a sync", rewrite.text())
 
 
-def end_of_step(source: Source, statement: Statement) -> Statement | None:
+def end_of_step(source: SourceFile, statement: Statement) -> Statement | None:
     """The statement that a sync should follow: the update of the weights, or else a loop's last.
 
     None if this step has its sync.
@@ -41,7 +41,7 @@ def end_of_step(source: Source, statement: Statement) -> Statement | None:
     return None
 
 
-def sync_call(source: Source, rewrite: Rewrite) -> str:
+def sync_call(source: SourceFile, rewrite: Rewrite) -> str:
     """In the file's own spelling, since `torch_xla.sync` came only with 2.4."""
     if any(dotted(one).startswith("xm.") for one in find(source.module, cst.Attribute)):
         return "xm.mark_step()"

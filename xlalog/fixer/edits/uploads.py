@@ -10,7 +10,7 @@ import libcst as cst
 
 from xlalog.fixer.rewrite import Candidate, Rewrite, atom
 from xlalog.fixer.source import (
-    Source,
+    SourceFile,
     Statement,
     assignments,
     called,
@@ -31,7 +31,7 @@ class Upload(NamedTuple):
     move: str
 
 
-def as_upload(source: Source, node: cst.CSTNode | None) -> Upload | None:
+def as_upload(source: SourceFile, node: cst.CSTNode | None) -> Upload | None:
     moved = receiver(node)
     if called(node) != "to" or moved is None or not isinstance(node, cst.Call):
         return None
@@ -41,7 +41,7 @@ def as_upload(source: Source, node: cst.CSTNode | None) -> Upload | None:
     return Upload(source.code(moved), f".to({source.code(given[0])})")
 
 
-def work_before_upload(source: Source, statement: Statement) -> Iterator[Candidate]:
+def work_before_upload(source: SourceFile, statement: Statement) -> Iterator[Candidate]:
     """For an assignment that needs only this step's uploads, and modules that nothing else uses."""
     pairs = assignments(statement)
     if len(pairs) != 1 or not _is_names(pairs[0][0]):
@@ -97,7 +97,7 @@ def _is_names(target: cst.BaseExpression) -> bool:
 
 
 def _leave_on_host(
-    source: Source, rewrite: Rewrite, names: set[str], work: list[Statement]
+    source: SourceFile, rewrite: Rewrite, names: set[str], work: list[Statement]
 ) -> bool:
     """Drop the `.to(device)` of what the work uses. False if something else needs it there."""
     for name in names:
@@ -120,7 +120,7 @@ def _leave_on_host(
 
 
 def _without_uploads(
-    source: Source,
+    source: SourceFile,
     rewrite: Rewrite,
     statement: Statement,
     uploads: dict[cst.BaseExpression, Upload],
@@ -140,7 +140,7 @@ def _without_uploads(
         rewrite.remove(statement)
 
 
-def upload_once(source: Source, statement: Statement) -> Iterator[Candidate]:
+def upload_once(source: SourceFile, statement: Statement) -> Iterator[Candidate]:
     """For a tensor that the file makes once, and uses for nothing but this upload."""
     for call in find(statement, cst.Call):
         upload, name = as_upload(source, call), dotted(receiver(call))

@@ -9,7 +9,7 @@ import libcst as cst
 from xlalog.fixer.edits.uploads import as_upload
 from xlalog.fixer.rewrite import Candidate, Rewrite
 from xlalog.fixer.source import (
-    Source,
+    SourceFile,
     Statement,
     assignments,
     called,
@@ -23,7 +23,7 @@ from xlalog.fixer.source import (
 _MOVE_FIRST = "The move to XLA makes new parameters, so it comes before the optimizer is made."
 
 
-def optimizer_after_move(source: Source, statement: Statement) -> Iterator[Candidate]:
+def optimizer_after_move(source: SourceFile, statement: Statement) -> Iterator[Candidate]:
     """The statement makes the optimizer, or moves the model. The move goes up if it can."""
     block = source.block(statement)
     for at, made in enumerate(block):
@@ -46,7 +46,9 @@ def optimizer_after_move(source: Source, statement: Statement) -> Iterator[Candi
         yield Candidate("optimizer-after-move", change, rewrite.text(), keeps_results=False)
 
 
-def tie_again(source: Source, statement: Statement, first: str, second: str) -> Iterator[Candidate]:
+def tie_again(
+    source: SourceFile, statement: Statement, first: str, second: str
+) -> Iterator[Candidate]:
     """The statement moves the model. `first` and `second` are like `model.head.weight`."""
     model = _moved_model(source, statement)
     if not model or not all(
@@ -64,7 +66,7 @@ def tie_again(source: Source, statement: Statement, first: str, second: str) -> 
     yield Candidate("tie-again", "tie the weights again", rewrite.text(), keeps_results=False)
 
 
-def _moved_model(source: Source, statement: Statement) -> str | None:
+def _moved_model(source: SourceFile, statement: Statement) -> str | None:
     """The `model` of `model.to(device)`, and of `model = Model().to(device)`."""
     if not isinstance(statement, cst.SimpleStatementLine):
         return None

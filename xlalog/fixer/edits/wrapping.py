@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from xlalog.fixer.helpers import HELPERS, generation_edits
+from xlalog.fixer.helpers import HELPERS
 from xlalog.fixer.rewrite import Candidate, Rewrite, expression
 from xlalog.fixer.source import (
-    Source,
+    SourceFile,
     Statement,
     called,
     dotted,
@@ -19,84 +19,68 @@ from xlalog.fixer.source import (
     is_sync,
     only,
     receiver,
+    walk,
 )
+from xlalog.model.wording import shorten
 
 _NO_OBJECTS = frozenset(dir(builtins)).union(HELPERS)
 
 
 def around_statements(
-    source: Source, _: Statement, statements: Sequence[Statement], names: Sequence[str], module: str
+    source: SourceFile,
+    _: Statement,
+    statements: Sequence[Statement],
+    names: Sequence[str],
+    module: str,
 ) -> Iterator[Candidate]:
     """`statements` follow each other. If they are a function's whole body, it is decorated."""
     first = statements[0]
-    owner = (
-        source.parent(source.parent(first)) if source.parent(first) is not source.module else None
-    )
     is_whole_body = list(statements) == source.block(first)
-    if (
-        isinstance(owner, cst.FunctionDef)
-        and is_whole_body
-        and len(statements) > 1
-        and not holds_the_step(owner)
-    ):
+    owner = next(source.around(source.parent(first)), None) if is_whole_body else None
+    if isinstance(owner, cst.FunctionDef) and len(statements) > 1 and not holds_the_step(owner):
         yield from around_its_function(source, first, names, module)
         return
     new = _not_yet_around(source, first, names)
-    if not new or any(any(find(one, cst.Yield)) for one in statements):
+    if not new or any(map(_pauses, statements)):
         return
     rewrite = Rewrite(source)
-    items = [cst.WithItem(_entered(source, name)) for name in new]
-    if isinstance(owner, cst.With) and is_whole_body and called(owner.items[0].item) in HELPERS:
+    items = [cst.WithItem(_entered(source, rewrite, name, module)) for name in new]
+    if isinstance(owner, cst.With) and called(owner.items[0].item) in HELPERS:
         first = owner
         rewrite.swap(owner, owner.with_changes(items=[*owner.items, *items]))
     else:
-        body = [first.with_changes(leading_lines=()), *statements[1:]]
-        rewrite.swap(first, cst.With(items, cst.IndentedBlock(body)))
-        for other in statements[1:]:
-            rewrite.remove(other)
-    where = "the statement" if len(statements) == 1 else f"{len(statements)} statements"
-    yield _candidate(rewrite, first, new, module, where)
+        rewrite.enclose(statements, cst.With(items, cst.IndentedBlock(statements)))
+    where = f"{len(statements)} statements"
+    if len(statements) == 1:
+        where = f"`{shorten(source.first_line(statements[0]), 40)}`"
+    yield _candidate(rewrite, first, new, where)
 
 
 def around_its_function(
-    source: Source, statement: Statement, names: Sequence[str], module: str
+    source: SourceFile, statement: Statement, names: Sequence[str], module: str
 ) -> Iterator[Candidate]:
     function = source.function(statement)
-    if function is None or holds_the_step(function):
+    if function is None or holds_the_step(function) or function.asynchronous or _pauses(function):
         return
-    new = _not_yet_around(source, function.body, names)
-    if not new or function.asynchronous or any(find(function, cst.Yield)):
-        return
-    rewrite = Rewrite(source)
-    added = [cst.Decorator(_entered(source, name)) for name in new]
-    rewrite.swap(function, function.with_changes(decorators=[*function.decorators, *added]))
-    yield _candidate(rewrite, function, new, module, f"{function.name.value}()")
+    if new := _not_yet_around(source, function.body, names):
+        rewrite = Rewrite(source)
+        added = [cst.Decorator(_entered(source, rewrite, name, module)) for name in new]
+        rewrite.swap(function, function.with_changes(decorators=[*function.decorators, *added]))
+        yield _candidate(rewrite, function, new, f"{function.name.value}()")
 
 
 def around_call(
-    source: Source, statement: Statement, call: cst.Call, name: str, module: str
+    source: SourceFile, statement: Statement, call: cst.Call, name: str, module: str
 ) -> Iterator[Candidate]:
     """`f(x)` becomes `name(f)(x)`, so that its arguments are computed as they were."""
     rewrite, callee = Rewrite(source), source.code(call.func)
-    rewrite.swap(call.func, f"{name}({callee})")
-    yield _candidate(rewrite, statement, [name], module, f"{callee}()")
+    rewrite.swap(call.func, f"{rewrite.helper(module, name)}({callee})")
+    yield _candidate(rewrite, statement, [name], f"{callee}()")
 
 
-def fixed_size_generation(
-    source: Source, _: Statement, statements: Sequence[Statement], module: str
-) -> Iterator[Candidate]:
-    """For a loop that grows a sequence, or a call of `generate`, at any of the statements."""
-    for text, names in generation_edits.rewrites(
-        source.module.code, list(map(source.line, statements))
-    ):
-        rewrite = Rewrite(Source(text))
-        rewrite.need(module, *names)
-        yield Candidate(
-            "fixed-size-generation", "generate at a fixed size", rewrite.text(), tuple(names)
-        )
-
-
-def calls_to_wrap(source: Source, statement: Statement, inside: Sequence[str]) -> list[cst.Call]:
+def calls_to_wrap(
+    source: SourceFile, statement: Statement, inside: Sequence[str]
+) -> list[cst.Call]:
     """The calls that may lead to the functions named `inside`, which are on the problem's stack.
 
     An optimizer and a model that it trains are left out: the device is there to run them.
@@ -119,10 +103,11 @@ def calls_to_wrap(source: Source, statement: Statement, inside: Sequence[str]) -
         for call in (calls if is_object else ())
         if dotted(call.func).removeprefix("self.").isidentifier()
         and called(call) not in _NO_OBJECTS
+        and not called(call)[0].isupper()  # That makes an object, and does not call it.
     ]
 
 
-def step_up_to(source: Source, statement: Statement, last: str) -> list[Statement]:
+def step_up_to(source: SourceFile, statement: Statement, last: str) -> list[Statement]:
     """The part of a loop's body from its start to the statement, or on to `last`.
 
     That is "backward" or "sync". Empty if the statement is in no loop.
@@ -145,25 +130,31 @@ def step_up_to(source: Source, statement: Statement, last: str) -> list[Statemen
     return []
 
 
-def _entered(source: Source, name: str) -> cst.BaseExpression:
+def _pauses(node: cst.CSTNode) -> bool:
+    """A helper would stay on in whatever code runs meanwhile."""
+    return any(isinstance(one, cst.Yield | cst.Await) for one in walk(node))
+
+
+def _entered(source: SourceFile, rewrite: Rewrite, name: str, module: str) -> cst.BaseExpression:
     """A helper's name may come with its arguments."""
-    return expression(name if "(" in name else f"{name}()", source)
+    name, _, arguments = name.partition("(")
+    return expression(f"{rewrite.helper(module, name)}({arguments or ')'}", source)
 
 
-def _not_yet_around(source: Source, node: cst.CSTNode, names: Sequence[str]) -> list[str]:
+def _not_yet_around(source: SourceFile, node: cst.CSTNode, names: Sequence[str]) -> list[str]:
     around = {
-        called(head.item if isinstance(head, cst.WithItem) else head.decorator)
+        name.value
         for holder in source.around(node)
         for head in (*getattr(holder, "items", ()), *getattr(holder, "decorators", ()))
+        for name in find(head, cst.Name)
     }
     return [name for name in names if name.partition("(")[0] not in around]
 
 
 def _candidate(
-    rewrite: Rewrite, statement: Statement, names: Sequence[str], module: str, where: str
+    rewrite: Rewrite, statement: Statement, names: Sequence[str], where: str
 ) -> Candidate:
     names = [name.partition("(")[0] for name in names]
     rewrite.explain(statement, HELPERS[names[0]].comment)
-    rewrite.need(module, *names)
     change = f"put {', '.join(names)} around {where}"
     return Candidate("+".join(names).replace("_", "-"), change, rewrite.text(), tuple(names))

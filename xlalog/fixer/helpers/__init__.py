@@ -5,93 +5,78 @@ import only torch, torch_xla, the standard library and each other, and no two de
 """
 
 import ast
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
 from importlib.resources import files
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 MODULE = "xla_helpers"
 
 
-@dataclass(frozen=True)
-class Helper:
-    name: str
-    form: Literal["with", "call", "edit"]
-    """`with name():`, `name(function)(arguments)`, or as `generation_edits` writes it."""
-    comment: str
-    """Why the patch uses it, in one line."""
+class Helper(NamedTuple):
+    """`comment` says in one line why the patch uses it."""
+
     module: str
+    comment: str
 
 
 HELPERS = {
-    helper.name: helper
-    for helper in (
-        Helper(
-            "deferred_masks",
-            "with",
-            "XLA compiles for each size, so keep what a mask selects at its full size.",
-            "masks.mode",
-        ),
-        Helper(
-            "host_copies",
-            "with",
-            "Work out values from uploaded data on the host, so that reading them runs no graph.",
-            "host_copies",
-        ),
-        Helper(
-            "decomposed",
-            "with",
-            "XLA lacks an op here; build it from simpler ones so that it stays on the device.",
-            "decomposed",
-        ),
-        Helper(
-            "numbers_as_inputs",
-            "with",
-            "A number here changes in each step; as an input it needs no new compilation.",
-            "constants",
-        ),
-        Helper(
-            "both_branches",
-            "call",
-            "An `if` on a tensor would wait for the device, so trace both ways and let it choose.",
-            "branches",
-        ),
-        Helper(
-            "growing",
-            "edit",
-            "XLA compiles for each length, so the sequence grows inside a buffer of one size.",
-            "growing",
-        ),
-        Helper("causal", "edit", "Run the model on the sequence's whole buffer.", "growing"),
-        Helper(
-            "token_by_token",
-            "edit",
-            "With a static cache and a sync for each token, one graph serves them all.",
-            "tokens",
-        ),
-        Helper(
-            "on_cpu",
-            "call",
-            "This call cannot run as one fixed XLA graph, so it runs on the CPU.",
-            "on_cpu",
-        ),
-    )
+    "deferred_masks": Helper(
+        "masks.mode", "XLA compiles for each size, so keep what a mask selects at its full size."
+    ),
+    "host_copies": Helper(
+        "host_copies",
+        "Work out values from uploaded data on the host, so that reading them runs no graph.",
+    ),
+    "decomposed": Helper(
+        "decomposed",
+        "XLA lacks an op here; build it from simpler ones so that it stays on the device.",
+    ),
+    "fixed_bincount": Helper(
+        "bincount", "Count on the device, where the values are sure to be below minlength."
+    ),
+    "numbers_as_inputs": Helper(
+        "constants", "A number here changes in each step; as an input it needs no new compilation."
+    ),
+    "both_branches": Helper(
+        "branches",
+        "An `if` on a tensor would wait for the device, so trace both ways and let it choose.",
+    ),
+    "growing": Helper(
+        "growing",
+        "XLA compiles for each length, so the sequence grows inside a buffer of one size.",
+    ),
+    "causal": Helper("growing", "Run the model on the sequence's whole buffer."),
+    "token_by_token": Helper(
+        "tokens", "With a static cache and a sync for each token, one graph serves them all."
+    ),
+    "on_cpu": Helper(
+        "on_cpu", "This call cannot run as one fixed XLA graph, so it runs on the CPU."
+    ),
 }
 
 
-def assemble(names: Iterable[str]) -> str:
-    """The text of a module that defines these helpers, and nothing that they do not need."""
+def assemble(names: Iterable[str], rules: Collection[str] | None = None) -> str:
+    """The text of a module that defines these helpers, and nothing that they do not need.
+
+    `rules` names the functions marked `@rule` that a job was seen to use. None keeps them all.
+    """
     wanted = sorted(set(names))
     modules: dict[str, _Module] = {}
     for name in wanted:
         _load(f"{__name__}.{HELPERS[name].module}", modules)
-    used = _names_used(wanted, [node for module in modules.values() for node in module.tree.body])
+    nodes = [node for module in modules.values() for node in module.tree.body]
+    if rules is None:
+        rules = [
+            node.name for node in nodes if isinstance(node, ast.FunctionDef) and _is_rule(node)
+        ]
+    used = _names_used([*wanted, *rules], nodes)
     head = (
         f'"""Helpers for PyTorch/XLA, written by `xlalog fix`: {", ".join(wanted)}.\n\n'
         'They need only torch and torch_xla.\n"""'
     )
     top = "\n\n".join([head, "from __future__ import annotations", *_imports(modules, used)])
-    return "\n\n\n".join([top, *(_code(module, used) for module in modules.values())]) + "\n"
+    parts = filter(None, (_code(module, used) for module in modules.values()))
+    return "\n\n\n".join([top, *parts]) + "\n"
 
 
 class _Module(NamedTuple):
@@ -116,10 +101,13 @@ def _origin(node: ast.Import | ast.ImportFrom) -> str:
     return getattr(node, "module", None) or node.names[0].name
 
 
+def _is_rule(function: ast.FunctionDef) -> bool:
+    return any(ast.unparse(one).startswith("rule(") for one in function.decorator_list)
+
+
 def _is_needed(node: ast.stmt, used: set[str]) -> bool:
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
-        is_registered = any(ast.unparse(d).startswith("rule(") for d in node.decorator_list)
-        return is_registered or node.name in used
+        return node.name in used
     if isinstance(node, ast.Assign):
         return ast.unparse(node.targets[0]) in used
     return isinstance(node, ast.AnnAssign) and ast.unparse(node.target) in used
@@ -129,8 +117,18 @@ def _names_used(wanted: list[str], nodes: list[ast.stmt]) -> set[str]:
     used = set(wanted)
     while needed := [node for node in nodes if _is_needed(node, used)]:
         nodes = [node for node in nodes if node not in needed]
-        used |= {n.id for node in needed for n in ast.walk(node) if isinstance(n, ast.Name)}
+        for node in needed:
+            used |= _outer_names(node)
     return used
+
+
+def _outer_names(node: ast.stmt) -> set[str]:
+    """Without a function's own variables, which may be spelled like another function."""
+    parts = list(ast.walk(node))
+    names = [one for one in parts if isinstance(one, ast.Name)]
+    own = {one.arg for one in parts if isinstance(one, ast.arg)}
+    own |= {one.id for one in names if isinstance(one.ctx, ast.Store)}
+    return {one.id for one in names} - (own if isinstance(node, ast.FunctionDef) else set())
 
 
 def _imports(modules: dict[str, _Module], used: set[str]) -> list[str]:
@@ -159,4 +157,4 @@ def _code(module: _Module, used: set[str]) -> str:
             kept += module.lines[start:end]
         start = end
     title = (ast.get_docstring(module.tree) or "").splitlines()[0]
-    return f"# ---- {title}\n\n\n" + "\n".join(kept).lstrip("\n")
+    return f"# ---- {title}\n\n\n" + "\n".join(kept).lstrip("\n") if kept else ""

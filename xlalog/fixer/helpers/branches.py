@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import pickle
 import random
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -32,6 +33,9 @@ from xlalog.fixer.helpers.common import (
 from xlalog.fixer.helpers.state import containers
 
 MOST_PATHS = 16
+KEEPS_ZERO = re.compile(
+    r"(View|Select|Slice|Squeeze|Unsqueeze|Permute|Transpose|Clone|Add|Sub|Sum|Mean)Backward"
+)
 
 
 def both_branches(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -77,14 +81,12 @@ def give_up(*args: Any, **kwargs: Any) -> NoReturn:
 
 @contextmanager
 def no_side_effects(holders: list[Any]) -> Iterator[None]:
-    """Gives up before any output, and undoes any change to these lists and dicts."""
+    """Gives up before any output, and undoes any change to these lists, sets and dicts."""
 
     def contents(holder: Any) -> list[int]:
         return [id(item) for item in (holder.values() if isinstance(holder, dict) else holder)]
 
-    saved = [
-        (holder, dict(holder) if isinstance(holder, dict) else list(holder)) for holder in holders
-    ]
+    saved = [(one, dict(one) if isinstance(one, dict) else list(one)) for one in holders]
     numpy = sys.modules.get("numpy.random")
     seeds = random.getstate(), numpy and numpy.get_state()
     factory, stream = logging.getLogRecordFactory(), SimpleNamespace(write=give_up, flush=give_up)
@@ -97,7 +99,7 @@ def no_side_effects(holders: list[Any]) -> Iterator[None]:
         changed = [(now, old) for now, old in saved if contents(now) != contents(old)]
         for holder, old in changed:
             holder.clear()
-            (holder.update if isinstance(holder, dict) else holder.extend)(old)
+            (holder.update if isinstance(holder, (dict, set)) else holder.extend)(old)
         drew = pickle.dumps(seeds) != pickle.dumps((random.getstate(), numpy and numpy.get_state()))
         if drew:
             random.setstate(seeds[0])
@@ -203,15 +205,10 @@ class Path(TorchFunctionMode, StandIn):
         self.taken = holds if self.taken is None else self.taken & holds
         return answer
 
-    def trained(self, tensor: torch.Tensor) -> set[int]:
-        """The tensors from outside that get a gradient from this one."""
-        ends = {gated.grad_fn: key for key, (_, gated) in self.gates.items()}
-        seen, todo = set(), [tensor.grad_fn]
-        while todo:
-            if (node := todo.pop()) is not None and node not in seen:
-                seen.add(node)
-                todo += [] if node in ends else [following for following, _ in node.next_functions]
-        return {key for node, key in ends.items() if node in seen}
+    def sources(self, tensor: torch.Tensor) -> set[Any]:
+        """The first nodes outside the function that get a gradient from one of its results."""
+        gates = {gated.grad_fn for _, gated in self.gates.values()}
+        return {gate.next_functions[0][0] for gate in gates & reached([tensor.grad_fn], gates)}
 
 
 class NoRandomNumbers(TorchDispatchMode):
@@ -219,6 +216,27 @@ class NoRandomNumbers(TorchDispatchMode):
         if torch.Tag.nondeterministic_seeded in op.tags or op.namespace != "aten":
             give_up()
         return op(*args, **(kwargs or {}))
+
+
+def reached(nodes: list[Any], ends: Any = ()) -> set[Any]:
+    """The nodes of the backward pass that follow from these, as far as `ends`."""
+    seen = set()
+    while nodes:
+        if (node := nodes.pop()) is not None and node not in seen:
+            seen.add(node)
+            nodes += [] if node in ends else [following for following, _ in node.next_functions]
+    return seen
+
+
+def train_alike(one: Path, mine: torch.Tensor, other: Path, theirs: torch.Tensor) -> bool:
+    """Whether a gradient of zero from the way not taken goes only where the other way's goes.
+
+    An optimizer treats zero differently from none, and an op such as 0 / 0 turns it into NaN.
+    """
+    ours, others = one.sources(mine), other.sources(theirs)
+    if ours == others:
+        return True
+    return all(KEEPS_ZERO.match(node.name()) for node in reached([*ours]) ^ reached([*others]))
 
 
 def merged(paths: list[Path]) -> Any:
@@ -240,9 +258,8 @@ def merged(paths: list[Path]) -> Any:
                 continue
             if len(tensors_in([mine, other])) < 2 or not (mine.is_xla and other.is_xla):
                 give_up()
-            # An optimizer treats a gradient of zero differently from none.
             same = mine.shape == other.shape and mine.dtype == other.dtype
-            if not same or first.trained(mine) != path.trained(other):
+            if not same or not train_alike(first, mine, path, other):
                 give_up()
             results[at] = torch.where(path.taken, other, results[at])
     return tree_unflatten(results, layout)

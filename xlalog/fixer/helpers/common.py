@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -15,6 +16,30 @@ aten = torch.ops.aten
 IN_PLACE = re.compile(
     r".*[^_]_|__(set|setitem|i(add|sub|mul|div|\w+div|mod|pow|and|x?or|.shift))__"
 )
+
+# By an op's name, what a helper runs in its place. An op that is not here runs as usual.
+RULES: dict[str, Callable[..., Any]] = {}
+
+
+def rule(names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        RULES.update(dict.fromkeys(names.split(), function))
+        return function
+
+    return register
+
+
+def require(condition: object) -> None:
+    """Leaves a rule for the original op."""
+    if not condition:
+        raise NotImplementedError
+
+
+def or_the_original() -> suppress:
+    """Around a rule. If the arguments are at fault, the original op then raises torch's error."""
+    return suppress(
+        RuntimeError, TypeError, ValueError, LookupError, AttributeError, AssertionError
+    )
 
 
 def syncs_so_far() -> int:

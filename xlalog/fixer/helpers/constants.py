@@ -11,7 +11,14 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from xlalog.fixer.helpers.common import as_input, aten, functionalized, syncs_so_far
+from xlalog.fixer.helpers.common import (
+    as_input,
+    aten,
+    functionalized,
+    or_the_original,
+    require,
+    syncs_so_far,
+)
 
 # For each place that calls an op, its first numbers; None once they have changed.
 FIRST_NUMBERS: dict[Hashable, str | None] = {}
@@ -70,8 +77,7 @@ def count_from(*bounds: float, **options: Any) -> torch.Tensor:
 def normalize_batch(
     tensor: Any, weight: Any, bias: Any, mean: Any, var: Any, training: bool, rate: Any, eps: float
 ) -> Any:
-    if mean is None or not training:
-        return NotImplemented
+    require(mean is not None and training)
     seen = torch.zeros_like(mean), torch.zeros_like(var)
     results = aten.native_batch_norm(tensor, weight, bias, *seen, True, 1.0, eps)
     for running, latest in ((mean, seen[0]), (var, seen[1])):
@@ -107,9 +113,8 @@ class NumbersAsInputs(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if op in WITH_INPUTS and self.changes(op, args, kwargs):
-            result = functionalized(WITH_INPUTS[op], args, kwargs)
-            if result is not NotImplemented:
-                return result
+            with or_the_original():
+                return functionalized(WITH_INPUTS[op], args, kwargs)
         return op(*args, **kwargs)
 
     def changes(self, op: Any, args: Any, kwargs: Any) -> bool:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -12,7 +12,15 @@ import torch
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from xlalog.fixer.helpers.common import aten, functionalized, map_tensors, tensors_in
+import xlalog.fixer.helpers.own_ops  # noqa: F401
+from xlalog.fixer.helpers.common import (
+    RULES,
+    aten,
+    functionalized,
+    map_tensors,
+    or_the_original,
+    tensors_in,
+)
 
 REGISTERING = threading.Lock()
 
@@ -33,71 +41,8 @@ def decomposed(*names: str) -> Iterator[None]:
         yield
 
 
-def embedding_bag(
-    weight: torch.Tensor,
-    indices: torch.Tensor,
-    offsets: torch.Tensor,
-    scale_grad_by_freq: bool = False,
-    mode: int = 0,
-    sparse: bool = False,
-    per_sample_weights: torch.Tensor | None = None,
-    include_last_offset: bool = False,
-    padding_idx: int = -1,
-) -> Any:
-    if scale_grad_by_freq or sparse or mode not in (0, 1):  # 0 is a sum and 1 a mean.
-        return NotImplemented
-    starts = indices.new_zeros(len(indices) + 1).index_add(0, offsets, torch.ones_like(offsets))
-    bags, counted = starts[:-1].cumsum(0) - 1, indices != padding_idx
-    rows = (
-        weight[indices]
-        if per_sample_weights is None
-        else weight[indices] * per_sample_weights[:, None]
-    )
-    sums = weight.new_zeros(len(offsets), weight.shape[1])
-    sums = sums.index_add(0, bags, torch.where(counted[:, None], rows, 0))
-    sizes = torch.zeros_like(offsets).index_add(0, bags, counted.to(offsets.dtype))
-    result = sums / sizes.clamp(min=1)[:, None] if mode else sums
-    return result[: len(offsets) - include_last_offset], bags, sizes, sizes.clone()
-
-
-def scatter_reduce(
-    tensor: torch.Tensor, dim: int, index: Any, source: Any, reduce: str, include_self: bool = True
-) -> Any:
-    """XLA reduces only together with what `tensor` holds, so make that something neutral."""
-    neutral = {"sum": 0, "prod": 1, "amax": -torch.inf, "amin": torch.inf}
-    if include_self or reduce not in neutral or not tensor.is_floating_point():
-        return NotImplemented
-    start = tensor.scatter(dim, index, torch.full_like(source, neutral[reduce]))
-    return start.scatter_reduce(dim, index, source, reduce)
-
-
-def median_along(tensor: torch.Tensor, dim: int, keepdim: bool = False) -> Any:
-    if not tensor.dim() or not tensor.numel():
-        return NotImplemented
-    order = tensor.sort(dim=dim, stable=True).indices
-    index = order.narrow(dim, (tensor.shape[dim] - 1) // 2, 1)
-    nans = tensor.isnan()  # The median of values that hold a NaN is the first NaN.
-    index = torch.where(nans.any(dim, keepdim=True), nans.int().argmax(dim, keepdim=True), index)
-    values = tensor.gather(dim, index)
-    return (values, index) if keepdim else (values.squeeze(dim), index.squeeze(dim))
-
-
-def median(tensor: torch.Tensor) -> Any:
-    if not tensor.numel():
-        return NotImplemented
-    flat = tensor.flatten()
-    value = median_along(flat.detach(), 0)[0]
-    # Equal values share the gradient, as they do that of a maximum.
-    return flat.masked_fill(flat > value, -torch.inf).amax(0) if flat.requires_grad else value
-
-
-OWN = {
-    aten._embedding_bag.default: embedding_bag,
-    aten.scatter_reduce.two: scatter_reduce,
-    aten.median.dim: median_along,
-    aten.median.default: median,
-}
-DECOMPOSITIONS = {**decomposition_table, **OWN}
+def decomposition(op: Any) -> Callable[..., Any]:
+    return RULES[op.name()] if op.name() in RULES else decomposition_table[op]
 
 
 def has_key(op: Any, *keys: str) -> bool:
@@ -117,12 +62,8 @@ def repeatable(op: Any) -> bool:
 
 @cache
 def with_backward_falling_back(names: frozenset[str]) -> list[Any]:
-    found = [
-        aten._embedding_bag.default,
-        aten.median.default,
-        aten.im2col.default,
-        aten.col2im.default,
-    ]
+    own = [aten._embedding_bag.default, aten.median.default]
+    found = [aten.im2col.default, aten.col2im.default, *(op for op in own if op.name() in RULES)]
     for op in decomposition_table:
         name = f"{op.__name__.split('.')[0]}_backward"
         backward = getattr(getattr(aten, name, None), "default", None)
@@ -139,8 +80,8 @@ def with_backward_falling_back(names: frozenset[str]) -> list[Any]:
 @cache
 def decompose_for_autograd(op: Any) -> torch.library.Library:
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        with suppress(RuntimeError, TypeError, AssertionError):
-            if (result := DECOMPOSITIONS[op](*args, **kwargs)) is not NotImplemented:
+        with or_the_original():
+            if (result := decomposition(op)(*args, **kwargs)) is not NotImplemented:
                 return result
         device = tensors_in(args)[0].device  # This is what the fallback does.
         result = op(*map_tensors(torch.Tensor.cpu, args), **map_tensors(torch.Tensor.cpu, kwargs))
@@ -163,8 +104,8 @@ class Decompose(TorchDispatchMode):
             self.open.add(op)
             try:
                 # The mode stays on, since the parts may need decomposing too.
-                with suppress(RuntimeError, TypeError, AssertionError), self:
-                    result = functionalized(DECOMPOSITIONS[op], args, kwargs)
+                with or_the_original(), self:
+                    result = functionalized(decomposition(op), args, kwargs)
                     if result is not NotImplemented:
                         return result
             finally:
@@ -172,6 +113,7 @@ class Decompose(TorchDispatchMode):
         return op(*args, **kwargs)
 
     def applies(self, op: Any) -> bool:
-        if op not in DECOMPOSITIONS or op in self.open or not repeatable(op):
+        if op in self.open or not repeatable(op):
             return False
-        return op in OWN or op._schema.name in self.names or not has_kernel(op)
+        lacks = op._schema.name in self.names or not has_kernel(op)
+        return op.name() in RULES or (lacks and op in decomposition_table)

@@ -14,10 +14,11 @@ import xlalog.fixer.helpers.masks.reductions  # noqa: F401
 from xlalog.fixer.helpers.common import (
     map_tensors,
     name_of,
+    require,
     swap_in_custom_functions,
     tensors_in,
 )
-from xlalog.fixer.helpers.masks.selection import Rows, Selection, actual, require, selections_in
+from xlalog.fixer.helpers.masks.selection import Rows, Selection, actual, selections_in
 
 # For each call of `causal` and size of buffer, whether padding left the results alone.
 IS_CAUSAL: dict[Hashable, bool] = {}

@@ -25,6 +25,9 @@ EXACT = re.compile(
     r"|where|masked_fill|abs|neg|a?(max|min)(imum)?|clamp\w*|sort|(full|zeros|ones)(_like)?"
 )
 
+# Among equal values, the host may give the position of another one than the device does.
+BREAK_TIES = (aten.topk.default, aten.kthvalue.default, aten.sort.default, aten.sort.stable)
+
 
 @contextmanager
 def host_copies() -> Iterator[None]:
@@ -160,7 +163,8 @@ class HostCopies(TorchDispatchMode):
                 same = Recipe(aten.clone.default, ([source], {}), 0, args[0].is_floating_point())
                 self.note(args[0], same)
         elif inputs:
-            for at, tensor in enumerate(tensors_in(result)):
+            may_differ = op in BREAK_TIES and not kwargs.get("stable")
+            for at, tensor in enumerate(tensors_in(result)[: 1 if may_differ else None]):
                 is_new = written or not any(tensor is given for given in on_device)
                 if tensor.is_xla and is_new and (tensor.is_floating_point() or not unsure):
                     self.note(tensor, Recipe(op, inputs, at, tensor.is_floating_point()))

@@ -14,7 +14,7 @@ DEEPEST = 4
 
 
 def containers(*roots: Any) -> Iterator[Any]:
-    """Each list and dict that the roots lead to, the attributes of objects included."""
+    """Each list, set and dict that the roots lead to, with attributes and global variables."""
     seen: dict[int, Any] = {}
     queue = deque((root, 0) for root in roots)
     while queue:
@@ -26,17 +26,19 @@ def containers(*roots: Any) -> Iterator[Any]:
         if depth > DEEPEST or item is None:
             continue
         inside: list[Any] = []
-        if isinstance(item, (dict, list, deque)):
+        if isinstance(item, (dict, list, deque, set)):
             yield item
         if isinstance(item, (dict, list, deque, tuple)):
             inside += item.values() if isinstance(item, dict) else item
         if isinstance(item, MethodType):
             queue.append((item.__self__, depth))
         elif isinstance(item, FunctionType):
+            yield item.__globals__
             inside += [item.__globals__.get(name) for name in item.__code__.co_names]
             inside += [cell.cell_contents for cell in item.__closure__ or () if is_set(cell)]
         elif isinstance(getattr(item, "__dict__", None), dict):
             queue.append((vars(item), depth))
+            inside += [getattr(type(item), "forward", None)] * isinstance(item, torch.nn.Module)
         queue.extend((part, depth + 1) for part in inside)
 
 
@@ -60,6 +62,8 @@ def replace_tensors(holder: Any, change: Callable[[Any], Any]) -> None:
                 return getattr(item, "_make", type(item))(parts)
         return item
 
+    if isinstance(holder, set):
+        return
     for key, item in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
         if (new := changed(item)) is not item:
             holder[key] = new

@@ -6,7 +6,6 @@ import shlex
 from typing import TextIO
 
 from xlalog.model.fix import Attempt, Counts, Ending, Fix, Problem, Status, Stop
-from xlalog.model.terms import Kind
 from xlalog.model.wording import plural
 from xlalog.report.terminal.screen import Screen
 
@@ -37,10 +36,10 @@ def print_fix(fix: Fix, file: TextIO) -> None:
         screen.paragraph(fix.headline, style="bold")
         screen.paragraph(f"Nothing to fix, by {ran}.")
         return
-    cured = len(fix.problems) - len(fix.left)
-    screen.paragraph(
-        f"{cured} of {plural(len(fix.problems), 'problem')} cured, in {ran}.", style="bold"
-    )
+    cured = f"{len(fix.problems) - len(fix.left)} of {plural(len(fix.problems), 'problem')} cured"
+    if eased := sum(problem.status == Status.EASED for problem in fix.problems):
+        cured += f" and {eased} eased"
+    screen.paragraph(f"{cured}, in {ran}.", style="bold")
     for problem in fix.problems:
         screen.blank()
         _print_problem(screen, problem)
@@ -50,9 +49,16 @@ def print_fix(fix: Fix, file: TextIO) -> None:
     if not fix.patch:
         screen.paragraph("There is no patch. `xlalog capture` gives advice for what is left.")
         return
-    had_crashed = any(problem.finding.kind == Kind.CRASH for problem in fix.problems)
-    if sum(len(_kept(problem)) for problem in fix.problems) > 1 and not had_crashed:
+    kept = [attempt for problem in fix.problems for attempt in _kept(problem)]
+    if any(attempt.results is None for attempt in kept):
+        screen.paragraph(
+            "The job crashed without the patch, so the patch's results are NOT checked against "
+            "it. Read the patch, or compare with a run on another device."
+        )
+    elif len(kept) > 1 and fix.steps_before == fix.steps:
         screen.paragraph(f"In all: {_counts(fix.before, fix.after)}")
+    if fix.new_file:
+        screen.paragraph(f"The patch adds the file {fix.new_file}.")
     screen.paragraph(f"Apply it: patch -p1 < {shlex.quote(fix.patch)}", style="bold")
 
 
@@ -71,7 +77,7 @@ def _print_problem(screen: Screen, problem: Problem) -> None:
     screen.columns(parts, clip=True)
     screen.paragraph(problem.finding.message, 2)
     for attempt in _kept(problem):
-        _print_cure(screen, attempt, problem)
+        _print_cure(screen, attempt)
     if problem.remains is None:
         if not _kept(problem):
             screen.paragraph("It went with another problem's cure.", 2)
@@ -89,23 +95,21 @@ def _print_problem(screen: Screen, problem: Problem) -> None:
         screen.paragraph(f"No cure was proved. {problem.remains.advice}", 2)
 
 
-def _print_cure(screen: Screen, attempt: Attempt, problem: Problem) -> None:
+def _print_cure(screen: Screen, attempt: Attempt) -> None:
     screen.paragraph(f"Cure: {attempt.change}.", 2)
     for line in attempt.lines[:_MOST_LINES]:
         screen.paragraph(f"+ {line}", 4, hang=4, style="green")
     screen.shown(min(len(attempt.lines), _MOST_LINES), len(attempt.lines), "line", 4)
-    if attempt.results is None and problem.finding.kind == Kind.CRASH:
-        screen.paragraph("The job now runs. It had no results before, so none were compared.", 2)
-        return
-    results = attempt.results.message if attempt.results else ""
-    counts = _counts(attempt.before, attempt.after or attempt.before)
-    if attempt.keeps_results:
-        screen.paragraph(f"{counts} {results}", 2)
+    if attempt.results is None:
+        gain, results = "The crash is gone from these steps.", "It left no results to compare with."
     else:
-        screen.paragraph(counts, 2)
-        screen.paragraph(
-            f"THIS CHANGES WHAT THE JOB COMPUTES. In the trial: {results}", 2, style="bold"
-        )
+        gain = _counts(attempt.before, attempt.after or attempt.before)
+        results = attempt.results.message
+    if attempt.keeps_results:
+        screen.paragraph(f"{gain} {results}", 2)
+    else:
+        screen.paragraph(gain, 2)
+        screen.paragraph(f"THIS CHANGES WHAT THE JOB COMPUTES. {results}", 2, style="bold")
 
 
 def _why_not(attempt: Attempt) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from xlalog.fixer.helpers.masks.selection import Rows, Selection, aligned, require, rule, whole_of
+from xlalog.fixer.helpers.common import RULES, require, rule
+from xlalog.fixer.helpers.masks.selection import Rows, Selection, aligned, whole_of
 
 ALL = slice(None)
 
@@ -52,6 +53,7 @@ def split_index(tensor: torch.Tensor, index: Any) -> tuple[tuple[Any, ...], dict
     return tuple(basic), tensors
 
 
+@rule("index_by_mask")
 def only_mask(view: torch.Tensor, tensors: dict[int, Any]) -> tuple[int, int, Rows] | None:
     """If one mask is the only tensor of an index: its first and last axis, and its rows."""
     (first, mask), *others = tensors.items()
@@ -66,6 +68,7 @@ def only_mask(view: torch.Tensor, tensors: dict[int, Any]) -> tuple[int, int, Ro
     return first, first + mask.dim() - 1, rows_of(mask, view.device)
 
 
+@rule("index_by_positions")
 def by_positions(view: torch.Tensor, tensors: dict[int, Any]) -> tuple[list[Any], Rows, int]:
     """An index of deferred positions at its full size, its rows, and their axis in the result."""
     require(not isinstance(view, Selection) and view.numel())
@@ -83,6 +86,7 @@ def by_positions(view: torch.Tensor, tensors: dict[int, Any]) -> tuple[list[Any]
     return index, rows, min(positions) if adjacent else 0
 
 
+@rule("slice_a_selection")
 def sliced(tensor: Selection, basic: tuple[Any, ...]) -> torch.Tensor:
     at = [at for at, item in enumerate(basic) if item is not None][tensor.axis]
     if basic[at] == ALL:
@@ -98,16 +102,16 @@ def get_item(func: Any, tensor: torch.Tensor, index: Any) -> torch.Tensor:
     basic, tensors = split_index(tensor, index)
     if isinstance(tensor, Selection):
         viewed = tensor.viewed
-        view = sliced(tensor, basic)
+        view = RULES["slice_a_selection"](tensor, basic)
         if not tensors:
             return view
         tensor.viewed = viewed  # What follows is a copy.
     else:
         view = tensor[basic]
-    if found := only_mask(view, tensors):
+    if found := RULES["index_by_mask"](view, tensors):
         first, last, rows = found
         return Selection.of(whole_of(view).flatten(first, last), rows, first)
-    full_index, rows, axis = by_positions(view, tensors)
+    full_index, rows, axis = RULES["index_by_positions"](view, tensors)
     return Selection.of(view[tuple(full_index)], rows, axis)
 
 
@@ -137,7 +141,7 @@ def set_item(func: Any, tensor: torch.Tensor, index: Any, value: Any) -> None:
         new = torch.where(mask, spread(value, old, rows, first), old).view(whole_of(view).shape)
     else:
         # The dropped rows are written to one spare row, which is then cut off.
-        full_index, rows, axis = by_positions(view, tensors)
+        full_index, rows, axis = RULES["index_by_positions"](view, tensors)
         value = spread(value, view[tuple(full_index)], rows, axis)
         first = min(tensors)
         size, wanted = view.shape[first], full_index[first]

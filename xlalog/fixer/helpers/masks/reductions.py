@@ -8,16 +8,9 @@ from typing import Any
 
 import torch
 
-from xlalog.fixer.helpers.common import map_tensors, name_of, tensors_in
+from xlalog.fixer.helpers.common import RULES, map_tensors, name_of, require, rule, tensors_in
 from xlalog.fixer.helpers.masks.rowwise import pointwise
-from xlalog.fixer.helpers.masks.selection import (
-    Rows,
-    Selection,
-    aligned,
-    require,
-    rule,
-    selections_in,
-)
+from xlalog.fixer.helpers.masks.selection import Rows, Selection, aligned, selections_in
 
 # Where each op takes its `dim`, and the default. None is every dimension.
 DIM_ARGUMENT: dict[str, tuple[int, int | None]] = {
@@ -40,11 +33,11 @@ NEUTRAL = {
 }
 
 
-@rule(" ".join(DIM_ARGUMENT))
+@rule(" ".join(name for name in DIM_ARGUMENT if name not in ("cat", "concat")))
 def along(func: Any, *args: Any, **kwargs: Any) -> Any:
     name, operands = name_of(func), tensors_in((args, kwargs))
     if name in ("max", "min") and len(operands) == 2:
-        return pointwise(func, *args, **kwargs)
+        return RULES["maximum"](func, *args, **kwargs)
     first = next(tensor for tensor in operands if isinstance(tensor, Selection))
     require(all(tensor.dim() == first.dim() for tensor in operands))
     at, default = DIM_ARGUMENT[name]
@@ -53,15 +46,15 @@ def along(func: Any, *args: Any, **kwargs: Any) -> Any:
     given = every if dim is None else dim if isinstance(dim, (tuple, list)) else [dim]
     require(given and all(type(d) is int for d in given))
     dims = [every[d] for d in given]
-    if name in ("cat", "concat") and dims == [first.axis]:
-        return join(operands, first.axis)
     require(all(isinstance(t, Selection) and t.axis == first.axis for t in operands))
     # The index of a gather may be shorter than its input.
     require(name != "gather" or all(t.rows is first.rows for t in operands))
     if first.axis in dims and name != "stack":
         require(len(operands) == 1 and (dim is None or name not in ("max", "min")))
         require(dim is not None or "softmax" not in name)
-        return across(func, dims, *args, **kwargs)
+        if name in ("mean", "var", "std"):
+            return RULES["moment_of_rows"](name, dims, *args, **kwargs)
+        return RULES["across_rows"](func, *args, **kwargs)
 
     (full, options), rows = aligned((args, kwargs))
     results = func(
@@ -81,8 +74,13 @@ def along(func: Any, *args: Any, **kwargs: Any) -> Any:
     return results
 
 
-def join(parts: list[torch.Tensor], axis: int) -> Selection:
+@rule("cat concat")
+def join(func: Any, parts: list[torch.Tensor], dim: int = 0) -> Any:
     first, *rest = parts
+    require(all(part.dim() == first.dim() for part in rest))
+    axis = range(first.dim())[dim]
+    if axis != selections_in(parts)[0].axis:
+        return RULES["stack"](func, parts, dim)
     if isinstance(first, Selection) and not selections_in(rest):
         return first.rows.append(first.whole, axis, torch.cat(rest, axis))
     masks, wholes = [], []
@@ -95,12 +93,10 @@ def join(parts: list[torch.Tensor], axis: int) -> Selection:
     return Selection(torch.cat(wholes, axis), Rows(torch.cat(masks)), axis)
 
 
-def across(func: Any, dims: list[int], tensor: Selection, *args: Any, **kwargs: Any) -> Any:
+@rule("across_rows")
+def across(func: Any, tensor: Selection, *args: Any, **kwargs: Any) -> Any:
     """An op that combines the selected rows."""
     name, whole = name_of(func), tensor.whole
-    if name in ("mean", "var", "std"):
-        return moment(name, dims, tensor, *args, **kwargs)
-    require(name in NEUTRAL)
     neutral = NEUTRAL[name]
     if "norm" in name:
         order = args[0] if args else kwargs.get("p", kwargs.get("ord", 2))
@@ -111,6 +107,7 @@ def across(func: Any, dims: list[int], tensor: Selection, *args: Any, **kwargs: 
     return Selection.of(result, tensor.rows, tensor.axis) if "softmax" in name else result
 
 
+@rule("moment_of_rows")
 def moment(
     name: str,
     dims: list[int],

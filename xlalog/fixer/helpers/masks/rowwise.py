@@ -8,16 +8,16 @@ from typing import Any
 
 import torch
 
-from xlalog.fixer.helpers.common import map_tensors, name_of, tensors_in, writes_first
-from xlalog.fixer.helpers.masks.indexing import nonzero
-from xlalog.fixer.helpers.masks.selection import (
-    Selection,
-    aligned,
+from xlalog.fixer.helpers.common import (
+    map_tensors,
+    name_of,
     require,
     rule,
-    selections_in,
-    whole_of,
+    tensors_in,
+    writes_first,
 )
+from xlalog.fixer.helpers.masks.indexing import nonzero
+from xlalog.fixer.helpers.masks.selection import Selection, aligned, selections_in, whole_of
 
 POINTWISE = """
     abs acos add addcdiv addcmul asin atan atan2 bitwise_and bitwise_not bitwise_or bitwise_xor ceil
@@ -154,6 +154,7 @@ def layer(func: Any, tensor: Selection, *args: Any, **kwargs: Any) -> Selection:
     mixed = len(args[0]) if name == "layer_norm" else int(name == "linear")
     require(tensor.axis < tensor.dim() - mixed)
     require(not any(map(kwargs.get, ("max_norm", "scale_grad_by_freq", "sparse"))))
+    require(name != "embedding" or not tensor.is_floating_point())  # Or it would be the table.
     require(name != "one_hot" or [*args, *kwargs.values(), -1][0] > 0)
     return Selection.of(func(tensor.filled(0), *args, **kwargs), tensor.rows, tensor.axis)
 

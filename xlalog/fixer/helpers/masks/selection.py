@@ -3,30 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import reduce
 from typing import Any
 
 import torch
 
-from xlalog.fixer.helpers.common import StandIn, aten, map_tensors, name_of, tensors_in
-
-# By the name of a torch function, how to apply it without knowing what the mask keeps.
-RULES: dict[str, Callable[..., Any]] = {}
-
-
-def rule(names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
-        RULES.update(dict.fromkeys(names.split(), function))
-        return function
-
-    return register
-
-
-def require(condition: object) -> None:
-    """Leaves a rule for the original op."""
-    if not condition:
-        raise NotImplementedError
+from xlalog.fixer.helpers.common import (
+    RULES,
+    StandIn,
+    aten,
+    map_tensors,
+    name_of,
+    or_the_original,
+    require,
+    tensors_in,
+)
 
 
 class Rows:
@@ -107,7 +98,7 @@ class Selection(torch.Tensor, StandIn):
         return self.actual is None and (self.base is None or self.base.deferred())
 
     def overwrite(self, whole: torch.Tensor) -> Selection:
-        require(self.base is None and not self.viewed)
+        require(self.deferred() and self.base is None and not self.viewed)
         require(torch.is_grad_enabled() or not self.whole.requires_grad)
         self.whole, self.as_mask = whole, None
         return self
@@ -184,7 +175,6 @@ def apply_rule(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             return func(*args, **kwargs)
     name = name_of(func)
     if name in RULES and kwargs.get("out") is None:
-        # If the arguments are at fault, the original op raises torch's own error below.
-        with suppress(RuntimeError, TypeError, ValueError, IndexError):
+        with or_the_original():
             return RULES[name](func, *args, **kwargs)
     return func(*map_tensors(actual, args), **map_tensors(actual, kwargs))

@@ -1,7 +1,8 @@
 import pytest
 
+from xlalog.fixer.edits.generation import grow_in_buffer, token_by_token
 from xlalog.fixer.helpers import HELPERS
-from xlalog.fixer.helpers.generation_edits import rewrites
+from xlalog.fixer.source import SourceFile
 
 LOOP = """\
 import torch
@@ -17,6 +18,7 @@ def sample(model, idx, count):
 """
 REWRITTEN = f"""\
 import torch
+from h import causal, growing
 import torch_xla
 
 def sample(model, idx, count):
@@ -31,6 +33,12 @@ def sample(model, idx, count):
         print(idx)
     return idx
 """
+
+
+def rewrites(text, mark="# grows", edit=grow_in_buffer):
+    source = SourceFile(text)
+    line = next(number for number, one in enumerate(text.splitlines(), 1) if mark in one)
+    return [(one.text, list(one.helpers)) for one in edit(source, source.statement_at(line), "h")]
 
 
 def test_a_sampling_loop_gets_a_buffer_and_a_sync():
@@ -61,14 +69,20 @@ def test_a_rewrite_is_not_made_twice():
     assert rewrites(REWRITTEN) == []
 
 
-def test_only_the_loops_and_calls_at_the_given_lines_are_rewritten():
-    source = LOOP + "a = first.generate(x)\nb = second.generate(x)\n"
-    assert [names for _, names in rewrites(source, [7])] == [["causal", "growing"]]
-    ((text, _),) = rewrites(source, [12])
-    assert "first.generate(x)" in text and "token_by_token(second.generate)(x)" in text
+def test_a_call_that_is_there_for_its_effect_sees_no_padding():
+    ((text, _),) = rewrites(LOOP.replace("print(idx)", "streamer.put(idx)"))
+    assert "        streamer.put(idx)\n" in text
 
 
-def test_generate_is_wrapped():
-    ((text, names),) = rewrites("out = self.model.generate(**batch, num_beams=2)\n")
+def test_a_variable_named_like_a_helper_is_left_alone():
+    ((text, _),) = rewrites(LOOP.replace("idx, count)", "idx, count, causal=True)"))
+    assert "from h import growing\nimport torch_xla\nimport h\n" in text
+    assert "h.causal(model)(recent)" in text
+
+
+def test_generate_is_wrapped_once_and_only_at_the_given_line():
+    source = "a = first.generate(x)\nout = self.model.generate(**batch, num_beams=2)\n"
+    ((text, names),) = rewrites(source, "out =", token_by_token)
+    assert "a = first.generate(x)\n" in text
     assert text.endswith("\nout = token_by_token(self.model.generate)(**batch, num_beams=2)\n")
-    assert (names, rewrites(text)) == (["token_by_token"], [])
+    assert (names, rewrites(text, "out =", token_by_token)) == (["token_by_token"], [])
