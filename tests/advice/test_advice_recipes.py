@@ -144,6 +144,19 @@ CASES = [
         {"out.max()": "out.max()\n    torch_xla.sync()"},
     ),
     Case(
+        "evaluation-with-no-sync",
+        training(
+            LOSS,
+            "for turn in range(4):",
+            "    seen.append(model(torch.randn(16, 8).to(device)).mean().item())",
+            setup="seen = []",
+            result="[float(value) for value in seen]",
+        ),
+        "host-sync",
+        "read-after-loop",
+        {".mean().item())": ".mean().detach())\n        torch_xla.sync()"},
+    ),
+    Case(
         "table-on-the-cpu",
         training(LOSS + " * rates[step]", setup="rates = torch.linspace(0.9, 0.2, 8).to(device)"),
         "recompile",

@@ -93,7 +93,7 @@ def _doubt(context: Context, summary: Summary) -> str | None:
             imported = "torch_xla" in context.run.environment.versions
             return "the job ran no XLA graph" if imported else "the job never imported torch_xla"
         return "the input shows no executions. `xlalog capture train.py` records them"
-    if is_too_short(executions, compilations, summary.ranks or 1):
+    if is_too_short(executions, _reruns(context, executions, compilations), summary.ranks or 1):
         ran_to_the_end = context.run.environment.ended in (None, "exit")
         if context.has_whole_timeline and ran_to_the_end and not summary.steps:
             return f"{totals} and no sync. Call torch_xla.sync() after each step"
@@ -106,6 +106,19 @@ def _doubt(context: Context, summary: Summary) -> str | None:
     if context.sites and not context.run.graphs and not compilations:
         return f"{totals}, without graph hashes. `xlalog capture` records them"
     return None
+
+
+def _reruns(context: Context, executions: int, compilations: int) -> int:
+    """The executions in which a line came round to a graph again.
+
+    Several lines of one step may each run the graph that the first of them compiled.
+    """
+    logged = sum(tally.executions for tally in context.sites.values())
+    first_runs = sum(
+        len(group.ranks) * len({(e.frames, e.graph) for e, _ in group.counts if e.executed})
+        for group in context.groups
+    )
+    return executions - max(compilations, first_runs if logged >= executions else 0)
 
 
 def _is_without_torch_xla(run: Run) -> bool:

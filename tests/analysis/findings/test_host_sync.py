@@ -152,3 +152,22 @@ def test_eager_mode_cannot_show_a_read(analyze):
     ops = "".join(section(fan([f"op{line}"]), user(line)) for line in range(5, 10))
     eager = analyze(ops * 6 + metric("EagerOpExecuteTime", 30) + metric("EagerOpCompileTime", 5))
     assert ("host-sync" in eager.checked, "host-sync" in analyze(STEADY).checked) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("turn", "id"),
+    [
+        (lambda _: section(chain(1), user(15)), "read-after-loop"),
+        (
+            lambda _: section(chain(1), user(15)) + section(fan(["exp"]), SYNC, user(16)),
+            "read-after-sync",
+        ),
+        (lambda n: section(fan([f"op{n}"] * 3), user(15)), "read-after-sync"),
+    ],
+    ids=["no sync", "a sync of its own", "a graph for each parameter"],
+)
+def test_a_read_that_ends_each_turn_is_not_taken_away_without_a_sync(analyze, turn, id):
+    report = analyze((section(step_graph()) * 4 + "".join(map(turn, range(4)))) * 6)
+    (finding,) = (one for one in report.problems if one.kind == "host-sync")
+    assert finding.cure.id == id
+    assert ("a loop that has no sync" in finding.message) == (id == "read-after-loop")

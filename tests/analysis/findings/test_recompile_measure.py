@@ -1,5 +1,7 @@
 """What is warm-up, what is a note and what is a problem."""
 
+import dataclasses
+
 import pytest
 from built_logs import (
     STEADY,
@@ -24,8 +26,12 @@ from support import (
     user,
 )
 
+import xlalog
 from xlalog.analysis.over_limits import Allowance, explain
 from xlalog.analysis.repeats.judge import VariantSeries
+from xlalog.model.graph import Frame
+from xlalog.model.run import Recorded
+from xlalog.model.samples import Unsynced
 
 
 @pytest.mark.parametrize(
@@ -277,3 +283,28 @@ def test_expect_says_when_its_compilations_may_be_warm_up(tmp_path, rows, is_war
     context = context_of(tmp_path, dump(map(step_graph, rows)))
     message = explain(context, Allowance(1, None, None), Allowance(len(set(rows)), 0, 0), (), {})
     assert ("may be only warm-up" in message) == is_warm_up
+
+
+def test_lines_that_rerun_a_graph_in_its_own_step_show_no_settling(analyze):
+    steps = (section(chain(length), user(line)) for length in (2, 4) for line in (15, 16, 17))
+    assert analyze("".join(steps)).verdict == "inconclusive"
+
+
+def with_facts(folder, log, *facts):
+    run = context_of(folder, log).run
+    return xlalog.analyze(dataclasses.replace(run, recorded=tuple(Recorded((), f) for f in facts)))
+
+
+def at(line):
+    return Frame("main", "/home/dev/project/train.py", line)
+
+
+@pytest.mark.parametrize(
+    ("steps", "lengths", "lines"),
+    [(20, (2, 20), [18]), (2, (2, 4), [18]), (1, (2,), []), (5, (2, 4, 6, 8, 10), [15])],
+)
+def test_optimizer_steps_with_no_sync_are_one_problem(tmp_path, steps, lengths, lines):
+    log = "".join(section(chain(n), user(line)) for n in lengths for line in (15, 16))
+    report = with_facts(tmp_path, log, Unsynced(steps, (at(18),)))
+    found = [(lead.reason, lead.line, lead.cure.id) for lead, *_ in report.groups]
+    assert found == [("growth", line, "add-sync") for line in lines]

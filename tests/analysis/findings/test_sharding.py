@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 from built_logs import context_of
-from support import analyze_text, logs, section
+from support import FIXTURES, analyze_text, logs, section
 
 import xlalog
 from xlalog.analysis.findings.sharding.replicas import REPLICATED_BYTES, REPLICATED_SHARE
@@ -212,3 +212,8 @@ def test_a_slice_across_the_pieces_is_a_note(kept, notes, tmp_path):
     assert [(f.line, f.severity, f.cure.id) for f in found] == [
         (2, "info", "separate-pieces")
     ] * notes
+
+
+def test_traffic_is_that_of_the_program_that_ran_under_spmd():
+    traffic = xlalog.analyze(FIXTURES / "formats" / "capture-2-values.tar.xz").spmd.collectives
+    assert traffic and all(one.bytes > 0 for one in traffic)

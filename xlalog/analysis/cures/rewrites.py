@@ -18,8 +18,19 @@ CURES = {
     ),
     "sync-before-reads": Advice(
         "Compute all the values first, and call torch_xla.sync() once, before the read at {line}. "
-        "Better still, keep them on the device with .detach(), and read them after the loop.",
+        "With that sync in place, you can also keep them with .detach() and read them after the "
+        "loop.",
         tried=True,
+    ),
+    "read-after-loop": Advice(
+        "Keep the tensor on the device, with .detach(), end each turn with torch_xla.sync(), and "
+        "read after the loop. Without that sync all the turns become one huge graph. If the next "
+        "turn needs the value, the wait cannot be saved: a sync just before the read only marks it "
+        "as meant.",
+        tried=True,
+    ),
+    "sync-each-turn": Advice(
+        "End each turn with torch_xla.sync() too, or all the turns become one huge graph."
     ),
     "keep-a-total": Advice(
         "Let `{total}` be a tensor on the device, and read it once, after the loop.", tried=True

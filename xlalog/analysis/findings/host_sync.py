@@ -13,13 +13,14 @@ from xlalog.analysis.cures import cure
 from xlalog.analysis.finder import Finder
 from xlalog.analysis.repeats.judge import last_part, severity, trend
 from xlalog.analysis.roots.libraries import in_a_library, known_cure
+from xlalog.analysis.roots.own_code import rewrites
 from xlalog.analysis.roots.rules import FOR_ROUND_TRIPS
 from xlalog.analysis.time.repeated_work import RepeatedWork, repeated_work
 from xlalog.analysis.wording import round_trips
 from xlalog.model.diagnosis import Cost, Diagnosis, Observation, Place, Root, RootKind
 from xlalog.model.graph import Frame
 from xlalog.model.run import SCALAR_READ
-from xlalog.model.terms import STEP_CAUSES, Cause, Kind, Severity
+from xlalog.model.terms import STEP_CAUSES, SYNC_CAUSES, Cause, Kind, Severity
 
 FEWEST_COUNTED_READS = 6
 """Totals do not say which line reads, so it takes twice as many there."""
@@ -62,7 +63,7 @@ class Reads(NamedTuple):
     """One site on one rank. `steps` counts those from its first read to its last.
 
     `other_graphs_run` says that other graphs run between its reads, and `in_a_row` that it mostly
-    reads again before the next sync.
+    reads again before the next sync. `loops` says that it then runs the same graph again.
     """
 
     times: int
@@ -71,6 +72,7 @@ class Reads(NamedTuple):
     other_graphs_run: bool
     densest: Habit
     in_a_row: bool
+    loops: bool
 
 
 def _reads_by_site(group: Group) -> Iterator[tuple[SiteKey, Reads]]:
@@ -81,15 +83,26 @@ def _reads_by_site(group: Group) -> Iterator[tuple[SiteKey, Reads]]:
             first, last = positions[0], positions[-1]
             between = count_steps({s: _within(group.positions[s], first, last) for s in stepping})
             reading = dict.fromkeys(bisect.bisect(group.step_ends, at) + 1 for at in positions)
+            in_a_row = times >= 2 * len(reading)
             reads = Reads(
                 times,
                 between and between + 1,
                 last + 1 < last_part(len(group.timeline.order)),
                 last - first >= (1 + OTHER_GRAPHS_SHARE) * times,
                 _densest(reading, len(group.step_ends)),
-                times >= 2 * len(reading),
+                in_a_row,
+                in_a_row and _loops(group, positions),
             )
             yield site, reads
+
+
+def _loops(group: Group, positions: Sequence[int]) -> bool:
+    """Whether each graph is mostly run more than twice between one sync and the next."""
+    syncing = (group.positions[site] for site in group.runs if site.cause in SYNC_CAUSES)
+    syncs = sorted(itertools.chain(*syncing))
+    kinds, order = group.timeline.kinds, group.timeline.order
+    distinct = {(bisect.bisect(syncs, at), kinds[order[at]].graph) for at in positions}
+    return len(positions) > 2 * len(distinct)
 
 
 def _within(positions: Sequence[int], first: int, last: int) -> int:
@@ -134,7 +147,7 @@ class HostRead(NamedTuple):
     first of the reads that follow one another with no sync between them.
     """
 
-    when: Literal["before", "after", "no sync", "unknown"]
+    when: Literal["before", "after", "no sync", "loop", "unknown"]
     steps: int
     other_lines: tuple[Frame, ...] = ()
     first_step: int | None = None
@@ -175,9 +188,9 @@ def _observed(
     times = reads.times + sum(more.times for _, more in others)
     repeated = _repeated(context, site.user) if is_problem else None
     first = _first_read(context, site) if is_problem and reads.in_a_row else None
-    has_steps = reads.steps and not first
+    has_steps = reads.steps and not (first or reads.loops)
     facts = HostRead(
-        "before" if has_steps else "no sync",
+        "before" if has_steps else "loop" if reads.loops else "no sync",
         max(context.steps or 0, reads.steps) if has_steps else 0,
         tuple(other.library for other, _ in others if other.library),
         dense.first if is_problem and dense.is_lasting and dense.first > dense.steps else None,
@@ -278,6 +291,16 @@ def _reads_in_a_row(context: Context, seen: Observation[HostRead]) -> Diagnosis 
     return Diagnosis(Root(RootKind.LINE, "reads in a row", first), cures)
 
 
+def _in_a_loop(context: Context, seen: Observation[HostRead]) -> Diagnosis | None:
+    """Only the read ends each turn, so a cure that takes it away must put a sync there."""
+    if seen.facts.when != "loop" or context.stacks.library_frames(seen.place.frames):
+        return None
+    own = rewrites(context, seen)
+    if own[0].id in ("read-after-sync", "keep-a-total"):
+        return Diagnosis(cures=(cure("read-after-loop"),))
+    return Diagnosis(cures=(*own, cure("sync-each-turn")))
+
+
 def _needs_no_rewrite(context: Context, seen: Observation[HostRead]) -> Diagnosis | None:
     """A read after the sync is worth curing only where a library's known cure makes that easy."""
     if seen.is_problem:
@@ -318,6 +341,6 @@ FINDER = Finder(
     could_show,
     unit_seconds=0.05,
     doubt=doubt,
-    rules=(_needs_no_rewrite, _reads_in_a_row, *FOR_ROUND_TRIPS),
+    rules=(_needs_no_rewrite, _reads_in_a_row, _in_a_loop, *FOR_ROUND_TRIPS),
     word=round_trips.reads,
 )

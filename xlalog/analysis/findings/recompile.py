@@ -24,7 +24,8 @@ from xlalog.analysis.wording.recompile import word
 from xlalog.model.diagnosis import Cost, Observation, Place
 from xlalog.model.diff import GraphDiff
 from xlalog.model.dynamo import DynamoLog, as_written, resumed_at
-from xlalog.model.terms import Kind, Reason, Severity
+from xlalog.model.samples import Unsynced
+from xlalog.model.terms import Cause, Kind, Reason, Severity
 
 _CITED = 400
 
@@ -49,9 +50,19 @@ def find(context: Context) -> Iterator[Observation[Any]]:
         for one in context.once(guards.find)
     ]
     found += [*counters.evictions(context), *missed, *jax.find(context)]
+    if not any(one.is_problem and one.reason == Reason.GROWTH for one in found):
+        found += _never_synced(context)
     yield from found
     if not any(one.is_problem for one in found):
         yield from counters.only_counted(context, len(explained))
+
+
+def _never_synced(context: Context) -> Iterator[Observation[Unsynced]]:
+    """Too few of its graphs may have run to show them grow. Eager mode and Dynamo need no sync."""
+    for fact in context.run.facts(Unsynced)[:1]:
+        if fact.steps > 1 and context.causes.isdisjoint({Cause.EAGER, Cause.DYNAMO}):
+            place = context.stacks.place(fact.frames)
+            yield Observation(Kind.RECOMPILE, fact, place, reason=Reason.GROWTH)
 
 
 def _graphs(compiles: Iterable[Compile | None]) -> tuple[str, ...]:

@@ -1,1 +1,1 @@
-"""What can be told of one graph: its weights, its collectives and the lines of its nodes."""
+"""Opens graphs, and tells what is in one: its weights and its collectives."""

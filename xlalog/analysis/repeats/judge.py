@@ -45,6 +45,7 @@ class VariantSeries(NamedTuple):
 
     `cached_since` counts the runs after the last new variant. `is_function` marks a function of
     torch.compile's or JAX's, whose runs are the whole job's. `is_eager` marks a single op.
+    `is_random` says that chance picks the variant, so that a few runs from the cache are luck.
     """
 
     reason: str
@@ -53,10 +54,11 @@ class VariantSeries(NamedTuple):
     cached_since: int = 0
     is_eager: bool = False
     is_function: bool = False
+    is_random: bool = False
 
     @property
     def has_settled(self) -> bool:
-        enough = min(self.variants + 1, _SETTLED_RUNS)
+        enough = _SETTLED_RUNS if self.is_random else min(self.variants + 1, _SETTLED_RUNS)
         return self.cached_since >= max(enough, _SETTLED_SHARE * self.runs)
 
     @property
@@ -105,11 +107,9 @@ def last_part(length: int) -> float:
     return (1 - _SETTLED_SHARE) * length
 
 
-def is_too_short(executions: int, compilations: int, ranks: int) -> bool:
-    """Whether a job ended before it could be seen to settle."""
-    return (
-        executions < compilations + _FEWEST_CACHED_RUNS or executions < (WARM_UP_RUNS + 1) * ranks
-    )
+def is_too_short(executions: int, reruns: int, ranks: int) -> bool:
+    """Whether a job ended before it could be seen to settle. `reruns` are of known graphs."""
+    return reruns < _FEWEST_CACHED_RUNS or executions < (WARM_UP_RUNS + 1) * ranks
 
 
 def still_compiles(turns: Sequence[int], runs: int) -> bool:

@@ -21,6 +21,7 @@ from xlalog.analysis.roots.user_source import UserSource
 from xlalog.model.code import Code
 from xlalog.model.diagnosis import Diagnosis, Observation, Root, RootKind
 from xlalog.model.graph import Frame
+from xlalog.model.samples import Unsynced
 from xlalog.model.terms import Reason
 
 _DEFAULT_CACHE = 2048  # Graphs, unless XLA_COMPILATION_CACHE_SIZE is set.
@@ -42,6 +43,8 @@ def _without_a_line(context: Context, seen: Observation[Any]) -> Diagnosis | Non
             return Diagnosis(cures=(cure("stack-and-read"),))
         case Evictions(graphs):
             return Diagnosis(cures=(cure("larger-cache", size=max(_DEFAULT_CACHE, 2 * graphs)),))
+        case Unsynced():
+            return Diagnosis(cures=(cure("add-sync"),), library_lines=())
         case Counted():
             return Diagnosis()
         case Variation(repeat) if not seen.is_problem or (

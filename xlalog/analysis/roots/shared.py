@@ -12,6 +12,7 @@ from xlalog.analysis.context import Context
 from xlalog.analysis.repeats.sweeps import Sweep
 from xlalog.analysis.repeats.variation import Variation
 from xlalog.model.diagnosis import Observation, Seen
+from xlalog.model.samples import Unsynced
 from xlalog.model.terms import ROUND_TRIPS, Cause, Kind, Reason
 
 _UNDER_DYNAMO = (Cause.DYNAMO, Cause.DYNAMO_INPUTS)
@@ -34,12 +35,14 @@ def shared_roots(context: Context, everything: Sequence[Seen]) -> Iterator[tuple
     trips, recompiles = of(*ROUND_TRIPS, pool=problems), of(Kind.RECOMPILE, pool=problems)
     varying = [one for one in recompiles if isinstance(one.facts, Variation)]
     own = trips + [one for one in varying if not one.facts.is_batch and one.reason != Reason.GROWTH]
+    growths = of(Reason.GROWTH, pool=problems)
     sweeps = [one for one in everything if isinstance(one.facts, Sweep)]
     table: list[tuple[list[Seen], list[Seen], _Roots]] = [
         (of(Kind.CPU_FALLBACK), of(Kind.CRASH), _call),
         (of(Kind.HOST_SYNC, pool=problems), sweeps, _line),
         # A sync would spare a read its graph, but a fallback would still fall back.
-        (of(Reason.GROWTH, pool=problems), of(Kind.HOST_SYNC), _line),
+        (growths, of(Kind.HOST_SYNC), _line),
+        (growths, of(Kind.HOST_SYNC), lambda _: context.run.facts(Unsynced)[:1]),
         (of(Kind.GRAPH_BREAK, pool=problems), of(*ROUND_TRIPS, Reason.GUARD), _line),
         (of(Kind.GRAPH_BREAK), of(*ROUND_TRIPS, Reason.GUARD, pool=notes), _line),
         (recompiles, [one for one in of(Kind.RANK_DIVERGENCE, pool=problems) if one.diff], _line),

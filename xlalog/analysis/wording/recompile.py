@@ -16,6 +16,7 @@ from xlalog.analysis.repeats.variation import Variation
 from xlalog.analysis.wording import Words, compile
 from xlalog.analysis.wording.behind import CAPTURE, explained
 from xlalog.model.diagnosis import Diagnosis, Observation
+from xlalog.model.samples import Unsynced
 from xlalog.model.terms import Reason
 from xlalog.model.wording import (
     duration,
@@ -56,6 +57,11 @@ def word(seen: Observation[Any], why: Diagnosis) -> Words:
                 f"{plural(times, 'avoidable compilation')}. The job has "
                 f"{plural(graphs, 'distinct graph')}, and compiles them again after the cache "
                 "drops them."
+            )
+        case Unsynced(steps):
+            return Words(
+                f"{plural(steps, 'optimizer step')} and no sync, so each graph holds all the steps "
+                "before it, and takes longer to compile and to run."
             )
         case Counted():
             return _counted(facts)

@@ -29,6 +29,8 @@ def reads(seen: Observation[HostRead], why: Diagnosis) -> Words:
         "after": f"Reads a value after the step's sync, {often}. That splits no graph, but the "
         "host waits for the device when it could be tracing the next step.",
         "no sync": f"Reads a tensor value {often}, and waits for a graph each time.",
+        "loop": f"Reads a tensor value {often} in a loop that has no sync, and waits for a graph "
+        "each time.",
         "unknown": f"Reads from the device {often}.",
     }[facts.when]
     if facts.repeated:

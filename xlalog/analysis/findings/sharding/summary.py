@@ -73,10 +73,17 @@ def _is_batch_sharded(graph: Graph) -> bool | None:
 
 def _traffic(context: Context, keys: Collection[str]) -> tuple[Traffic, ...] | None:
     """None unless the compiler's form of each graph is on record."""
-    runs = context.groups[0].graph_runs
+    group = max(context.groups, key=lambda one: sum(one.graph_runs[key] for key in keys))
+    runs = group.graph_runs
     # A warm-up graph is not among these, so their own steps are fewer than the job's.
     each_runs = [runs[key] for key in keys]
-    steps = min(context.steps or max(each_runs), sum(each_runs)) or 1
+    steps = (
+        min(
+            (context.steps if len(context.groups) == 1 else group.steps) or max(each_runs),
+            sum(each_runs),
+        )
+        or 1
+    )
     traffic: dict[str, Traffic] = {}
     for key in keys:
         body = context.run.graphs[key].optimised
