@@ -51,6 +51,6 @@ def _plot(curve: Curve, went_wrong: int | None) -> Plot:
         else:
             left, right = x(run[0][0]), x(run[-1][0] + 1)
             gaps.append((f"{left:.1f}", f"{max(right - left, 1):.1f}"))
-    span = f"{number(low)} to {number(high)}" if finite else "never finite"
+    span = f"min {number(low)}, max {number(high)}" if finite else "never finite"
     mark = f"{x(went_wrong):.1f}" if went_wrong else None
     return Plot(curve.name.capitalize(), lines, gaps, mark, went_wrong, span, start, end)
