@@ -1,7 +1,5 @@
 """`xlalog analyze`: the report."""
 
-from __future__ import annotations
-
 import enum
 import os
 from typing import Annotated

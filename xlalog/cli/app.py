@@ -1,7 +1,5 @@
 """The `xlalog` command: registers the subcommands and turns our errors into one line."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 from typing import Annotated

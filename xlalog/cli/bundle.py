@@ -1,7 +1,5 @@
 """`xlalog bundle`: one file to attach to a bug issue."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 import typer

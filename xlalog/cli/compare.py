@@ -1,7 +1,5 @@
 """`xlalog compare`: did the fix work?"""
 
-from __future__ import annotations
-
 import enum
 from typing import Annotated
 

@@ -1,7 +1,5 @@
 """`xlalog diff`: where two graphs start to differ."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 import typer

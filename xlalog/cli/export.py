@@ -1,7 +1,5 @@
 """`xlalog export`: a table as CSV."""
 
-from __future__ import annotations
-
 import contextlib
 import enum
 import io

@@ -1,7 +1,5 @@
 """`xlalog graph`: the list of graphs, or one of them."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import Annotated

@@ -1,7 +1,5 @@
 """How a job failed."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from xlalog.model.error_family import Family

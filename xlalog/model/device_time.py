@@ -1,7 +1,5 @@
 """What a profile says about the device's time, as it was read and as it is reported."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from xlalog.model.facts import Name, Source, fact

@@ -6,16 +6,14 @@ it cannot trace is a graph break: it runs that in Python, and compiles the rest 
 "resume function".
 """
 
-from __future__ import annotations
-
-import re
 from typing import NamedTuple
 
 from xlalog.model.facts import Name, Source, fact
 from xlalog.model.graph import Frame, Stack
+from xlalog.model.patterns import regex
 from xlalog.model.terms import Term
 
-_RESUME_FUNCTION = re.compile(r"torch_dynamo_resume_in_(.+?)_at_([0-9]{1,9})(?:_[0-9_]+)?")
+_RESUME_FUNCTION = regex(r"torch_dynamo_resume_in_(.+?)_at_([0-9]{1,9})(?:_[0-9_]+)?")
 
 
 class Changed(Term):

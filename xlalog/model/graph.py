@@ -3,8 +3,6 @@
 These are named tuples because a run builds millions of them and hashes most.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import re
@@ -59,7 +57,7 @@ class Shape(NamedTuple):
     dims: tuple[int | None, ...] = ()
     layout: Name | None = None
     bounded: tuple[int, ...] = ()
-    members: tuple[Shape, ...] = ()
+    members: "tuple[Shape, ...]" = ()
 
     @property
     def elements(self) -> int:

@@ -1,7 +1,5 @@
 """Device memory: what an out-of-memory error says, and what a graph needs at its peak."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from xlalog.model.facts import Name, Source, fact

@@ -1,7 +1,5 @@
 """What the runtime counts and times."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What a job did, reconciled from all of its inputs and free of any file format."""
 
-from __future__ import annotations
-
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -131,11 +129,11 @@ class Losses(NamedTuple):
     total: int = 0
     places: tuple[str, ...] = ()
 
-    def plus(self, other: Losses) -> Losses:
+    def plus(self, other: "Losses") -> "Losses":
         return Losses(self.total + other.total, (self.places + other.places)[:5])
 
     @classmethod
-    def sum(cls, each: Iterable[Losses]) -> Losses:
+    def sum(cls, each: Iterable["Losses"]) -> "Losses":
         return functools.reduce(cls.plus, each, cls())
 
     @property

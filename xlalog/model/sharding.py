@@ -1,15 +1,13 @@
 """How a tensor is split among devices under SPMD, and the data that moves between them."""
 
-from __future__ import annotations
-
 import math
-import re
 from typing import NamedTuple
 
 from xlalog.model.facts import Name, Source, fact
 from xlalog.model.graph import Frame, Node, Shape, Stack
+from xlalog.model.patterns import regex
 
-_TILES = re.compile(r"\{devices=\[([0-9]{1,9}(?:,[0-9]{1,9}){0,40})\]")
+_TILES = regex(r"\{devices=\[([0-9]{1,9}(?:,[0-9]{1,9}){0,40})\]")
 
 
 class Sharding(NamedTuple):

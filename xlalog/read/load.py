@@ -78,8 +78,6 @@ def _run(
 
 def _nothing_found(inputs: Sequence[str], summaries: list[FileSummary]) -> str:
     name = listing(["stdin" if name == files.STDIN else name for name in inputs], 3)
-    if not inputs:
-        return "no input was given. Name a capture folder, a log file, or - for stdin."
     if all(summary.is_empty for summary in summaries):
         return f"{name} is empty. torch_xla writes nothing until a graph runs. {_NEXT_STEP}"
     if places := [place for s in summaries for place in s.unparsed.places + s.cuts.places]:

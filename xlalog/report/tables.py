@@ -7,11 +7,11 @@ import functools
 import itertools
 import math
 import numbers
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 from xlalog.model.graph import Frame, Operand, Shape, Stack
+from xlalog.model.patterns import regex
 from xlalog.model.report import Report, Site
 from xlalog.model.run import Run
 from xlalog.model.wording import printable
@@ -23,7 +23,7 @@ Row = tuple[object, ...]
 _WHOLE_NUMBERS = ("line", "library_line", "root", "samples")
 _NOWHERE = (None, None, None)
 # Some locales split cells at semicolons, and some read the full-width signs as formulas too.
-_FORMULA_START = re.compile(r'(^|;)([\s"]*[-=+@\uff1d\uff0b\uff0d\uff20])')
+_FORMULA_START = regex(r'(^|;)([\s"]*[-=+@\uff1d\uff0b\uff0d\uff20])')
 
 
 class Rows(NamedTuple):

@@ -4,8 +4,6 @@ A capture may have been cut short, so a key that is missing or wrong is reported
 used. The files of the probe's watchers are facts, spelled out in `store/keys`.
 """
 
-from __future__ import annotations
-
 import typing
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar

@@ -4,6 +4,7 @@ import gzip
 import json
 import lzma
 import re
+import zipfile
 
 import pytest
 from fuzz import SAMPLES
@@ -191,3 +192,13 @@ def test_random_line_edits(tmp_path_factory, sample, random):
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("regressions/*")), ids=lambda path: path.name)
 def test_inputs_that_once_failed(path, tmp_path):
     assert survives(tmp_path, path.read_bytes())
+
+
+def test_a_locked_file_in_a_zip_is_skipped_and_named(tmp_path):
+    with zipfile.ZipFile(tmp_path / "logs.zip", "w") as archive:
+        archive.writestr("graphs.txt", DUMP)
+        archive.writestr("locked.txt", DUMP)
+        archive.getinfo("locked.txt").flag_bits |= 1
+    report = xlalog.analyze(tmp_path / "logs.zip")
+    assert (report.summary.executions, codes(report)) == (8, {"unreadable-input"})
+    assert "locked.txt" in report.warnings[0].message

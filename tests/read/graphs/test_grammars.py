@@ -32,7 +32,7 @@ def test_grammar_has_no_shift_reduce_conflict(grammar, caplog):
 @pytest.mark.parametrize("name", RUNS)
 def test_every_line_parses_and_the_quick_count_is_right(name):
     for body in bodies(name):
-        form = forms.TEXT_FORMS[forms.form_of(body)]
+        form = forms.text_form(forms.form_of(body))
         graph = form.parse(body.decode())
         assert graph.unparsed == ()
         assert len(graph.nodes) == form.count_nodes(body)

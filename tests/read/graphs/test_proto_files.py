@@ -208,3 +208,29 @@ def test_calls_that_nest_too_deep_are_refused():
     chain = [[op(at + 1, "fusion", calls=[100 + at])] for at in range(200)]
     with pytest.raises(LimitError, match="nest deeper"):
         proto.parse(module(*chain))
+
+
+@pytest.mark.parametrize(
+    ("literal", "text"),
+    [({"bf16s": b"\xc0\x3f\x20\xc1"}, "{1.5, -10}"), ({"f16s": b"\x00\x3e"}, "1.5")],
+)
+def test_constants_of_16_bits(literal, text):
+    (node,) = proto.parse(module([op(1, "constant", literal={"shape": array(2), **literal})])).nodes
+    assert node.attribute("value") == text
+
+
+def test_each_wrapped_input_of_an_optimised_module_is_an_input():
+    both = {"type": TUPLE, "members": [array(4), array(8)]}
+    items = [
+        op(1, "parameter", shape=both, sharding={"type": 2, "members": [{}, {"type": 4}]}),
+        op(2, "get-tuple-element", 1, tuple_index=1),
+        op(3, "negate", 2),
+    ]
+    order = {"entries": [{"computation": 101, "order": {"ids": [1, 2, 3]}}]}
+    graph = proto.parse(module(items, schedule=order))
+    inputs = [graph.nodes[id] for id in graph.inputs]
+    assert [(one.shape.dims, one.attribute("sharding")) for one in inputs] == [
+        ((4,), "{replicated}"),
+        ((8,), "{manual}"),
+    ]
+    assert [operand.node for operand in graph.roots[0].operands] == [inputs[1].id]

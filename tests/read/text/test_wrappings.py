@@ -6,7 +6,7 @@ import struct
 
 import pytest
 import yaml
-from support import analyze_text, block, codes, counter, essence, files_of, metric
+from support import analyze_text, block, codes, counter, essence, files_of, metric, user
 
 from xlalog.read import limits
 
@@ -151,3 +151,18 @@ def test_metrics_cleared_in_the_middle_of_a_long_series(tmp_path):
     runs = [*range(1, 1102), *range(1, 1300)]
     text = "".join(f"[MetricsData; step={at}]\n{totals(2, 40, n)}" for at, n in enumerate(runs))
     assert "several-runs" in codes(analyze_text(tmp_path, text))
+
+
+def test_ranks_are_told_apart_by_all_their_tags(tmp_path):
+    lines = block("Execution", "a", user(3)).splitlines()
+    tags = [f"[pod/host-{host}] [rank{rank}]:" for host in "ab" for rank in (0, 1)]
+    report = analyze_text(tmp_path, "".join(f"{tag} {line}\n" for line in lines for tag in tags))
+    assert (report.summary.ranks, report.summary.executions, codes(report)) == (4, 4, set())
+
+
+def test_a_prefix_that_first_shows_late_in_a_log_is_learned(tmp_path):
+    lines = (block("Execution", "a", user(3)) * 3).splitlines()
+    text = "loading a shard\n" * 40_000 + "".join(f"job/7 ~~ {line} ;; ok\n" for line in lines)
+    report = analyze_text(tmp_path, text)
+    assert [(site.line, site.executions) for site in report.sites] == [(3, 3)]
+    assert not report.warnings

@@ -1,7 +1,5 @@
 """Errors that come without a traceback: aborts, signals, and what a device's plugin logs."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from xlalog.model.patterns import regex

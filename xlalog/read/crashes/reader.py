@@ -1,7 +1,5 @@
 """Errors: Python exceptions, failed checks, aborts and the runtime's status dumps."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

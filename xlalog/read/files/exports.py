@@ -3,8 +3,6 @@
 Cloud Logging lists the newest entry first by default, and mixes the pods of a job.
 """
 
-from __future__ import annotations
-
 import itertools
 import json
 import re

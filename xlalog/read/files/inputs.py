@@ -1,7 +1,5 @@
 """Finds the files that the user's inputs name."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Sequence

@@ -1,10 +1,12 @@
 """The forms of a graph, and how one is held until an analysis opens it.
 
-A new text form is one module with `parse`, `count_nodes` and a `Gatherer`, listed in TEXT_FORMS.
+A new text form is one module, listed in TEXT_FORMS.
 """
 
 from __future__ import annotations
 
+import functools
+import importlib
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -13,7 +15,7 @@ from xlalog.model.errors import LimitError, ParseError
 from xlalog.model.graph import Graph
 from xlalog.model.patterns import regex
 from xlalog.model.wording import shorten
-from xlalog.read.graphs import census, dot, hlo, stablehlo, text
+from xlalog.read.graphs import census
 from xlalog.read.zstd import zstd
 
 
@@ -30,24 +32,23 @@ class Gatherer(Protocol):
         """The line as the runtime would print it, or None if it is not part of this graph."""
 
 
-class TextForm(NamedTuple):
-    """`starts` holds what a whole graph of this form can begin with."""
+class TextForm(Protocol):
+    """The module that reads one form."""
 
-    starts: tuple[bytes, ...]
-    parse: Callable[[str], Graph]
-    count_nodes: Callable[[bytes], int]
-    gatherer: type[Gatherer]
+    Gatherer: type[Gatherer]
+
+    def parse(self, text: str) -> Graph: ...
+
+    def count_nodes(self, body: bytes) -> int: ...
 
 
 TEXT_FORMS = {
-    name: TextForm(starts, module.parse, module.count_nodes, module.Gatherer)
-    for name, starts, module in [
-        ("text", (b"IR {\n",), text),
-        ("dot", (b"digraph G {\n",), dot),
-        ("hlo", (b"HloModule ",), hlo),
-        ("stablehlo", (b"#loc", b"module @"), stablehlo),
-    ]
+    "text": (b"IR {\n",),
+    "dot": (b"digraph G {\n",),
+    "hlo": (b"HloModule ",),
+    "stablehlo": (b"#loc", b"module @"),
 }
+"""What a whole graph of each form can begin with."""
 
 # Each line that opens a graph, or that a closed one still takes, holds one of these.
 ANCHORS = (
@@ -63,6 +64,11 @@ _DRIFT = regex(
 )
 
 
+@functools.cache
+def text_form(name: str) -> TextForm:
+    return importlib.import_module(f"{__package__}.{name}")
+
+
 def digest(body: bytes) -> str:
     """A key for a graph that has no hash, blind to scope counters and locations."""
     import hashlib  # Slow to import, and most dumps have hashes.
@@ -72,14 +78,14 @@ def digest(body: bytes) -> str:
 
 def form_of(head: bytes) -> str | None:
     """The text form that a whole graph starting with `head` is in."""
-    return next((name for name, form in TEXT_FORMS.items() if head.startswith(form.starts)), None)
+    return next((name for name, starts in TEXT_FORMS.items() if head.startswith(starts)), None)
 
 
 def form_opened_by(line: str) -> str | None:
     """The text form of a graph that can start at a stripped line of a log."""
     if " = " not in line and line[-1:] != "{" and not line.startswith("HloModule"):
         return None  # Nearly every line of a log leaves here.
-    return next((name for name, form in TEXT_FORMS.items() if form.gatherer.opens(line)), None)
+    return next((name for name in TEXT_FORMS if text_form(name).Gatherer.opens(line)), None)
 
 
 def parse_text(text: str) -> Graph:
@@ -89,7 +95,7 @@ def parse_text(text: str) -> Graph:
     form = form_opened_by(first)
     if form is None:
         raise ParseError(f"not a graph in text IR, HLO, StableHLO or dot: {shorten(first, 60)!r}")
-    graph = TEXT_FORMS[form].parse("\n".join(lines))
+    graph = text_form(form).parse("\n".join(lines))
     for number in graph.unparsed:
         raise ParseError(
             f"line {number} does not parse: {shorten(lines[number - 1].strip(), 80)!r}"
@@ -117,7 +123,7 @@ class StoredGraph(NamedTuple):
     def parse(self) -> Graph:
         try:
             if self.form in TEXT_FORMS:
-                return TEXT_FORMS[self.form].parse(self.raw().decode())
+                return text_form(self.form).parse(self.raw().decode())
             from xlalog.read.graphs import plan, proto
 
             raw = self.raw()

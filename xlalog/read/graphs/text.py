@@ -4,8 +4,6 @@ Lines are cut into pieces at the grammar's own terminals, and lark reads each di
 A line that cannot be cut, or whose pieces fail, goes to lark whole.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 

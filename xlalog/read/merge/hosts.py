@@ -1,7 +1,5 @@
 """Reconciles the files that describe the same processes: one captured process, or one host."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Works out which rank wrote a stream, and gives every rank a short name of its own."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence

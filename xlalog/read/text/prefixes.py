@@ -90,7 +90,8 @@ class Cut(NamedTuple):
     """The part of a line to keep, and the parts that say which rank wrote it."""
 
     keep: slice
-    tags: tuple[slice, ...]
+    tag: slice
+    more_tags: list[slice]
 
 
 def is_only_a_bar(shape: bytes) -> bool:
@@ -194,7 +195,7 @@ class Decorations:
             elif pattern and not start and pattern.fullmatch(b" " + line[: min(end, _REACH)]):
                 tags += [slice(*m.span()) for m in _RANK_TAG.finditer(line, 0, end)]
                 end = 0
-        return Cut(slice(start, end), tuple(tags))
+        return Cut(slice(start, end), tags[0] if tags else slice(0, 0), tags[1:])
 
     def _start(self, line: bytes, at: int, tags: list[slice], end: int | None = None) -> int:
         end = min(len(line) if end is None else end, at + 2 * _REACH)

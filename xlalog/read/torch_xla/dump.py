@@ -41,7 +41,7 @@ class _Body:
     def __init__(self, form: str, line: int) -> None:
         self.form = form
         self.line = line
-        self.gatherer = forms.TEXT_FORMS[form].gatherer()
+        self.gatherer = forms.text_form(form).Gatherer()
         self._text = bytearray()
         self._last = line - 1
 
@@ -236,7 +236,7 @@ class DumpReader(Reader):
             self.summary.hashes.add(key)
         known = self.summary.graphs.get(key)
         if known is None or known.nodes is None or (known.partial and whole):
-            nodes = forms.TEXT_FORMS[form].count_nodes(raw)
+            nodes = forms.text_form(form).count_nodes(raw)
             body = self.summary.store(form, nodes, raw, line)
             self.summary.describe(
                 key, body=body, nodes=nodes, root_hashes=section.roots, name=section.name
@@ -254,7 +254,7 @@ class DumpReader(Reader):
     def _loose(self, body: _Body) -> None:
         raw = body.raw()
         key = forms.digest(raw)
-        nodes = forms.TEXT_FORMS[body.form].count_nodes(raw)
+        nodes = forms.text_form(body.form).count_nodes(raw)
         if nodes and key not in self.summary.loose_graphs:
             stored = self.summary.store(body.form, nodes, raw, body.line)
             partial = not body.gatherer.closed

@@ -1,7 +1,5 @@
 """Parses the lines that grammars/log.lark defines. Each distinct line goes to lark once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

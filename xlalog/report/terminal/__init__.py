@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import io
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TextIO
 
 from xlalog.model.finding import Finding
@@ -12,7 +11,7 @@ from xlalog.model.report import Report, Site
 from xlalog.model.wording import plural, shorten
 from xlalog.report.terminal.findings import LIMITS, print_group, where
 from xlalog.report.terminal.screen import Screen
-from xlalog.report.view import phrases
+from xlalog.report.view import phrases, tables
 from xlalog.report.view.limits import Limits
 from xlalog.report.view.report import sections, unchecked
 from xlalog.report.view.tables import Section, Table
@@ -48,7 +47,9 @@ def print_report(report: Report, file: TextIO, brief: bool = False) -> None:
         for section in measured:
             if section.has_body and not section.minor:
                 _section(screen, section)
-        _ranks(screen, report)
+        if len(report.rank_groups) > 1:
+            screen.heading("Ranks that behave alike")
+            _table(screen, tables.rank_groups(report, LIMITS))
         _sites(screen, report.sites, _EVERYTHING if report.full_stacks else LIMITS)
         if not report.sites:
             _totals(screen, report)
@@ -99,15 +100,6 @@ def _table(screen: Screen, table: Table) -> None:
         screen.paragraph(table.rows.note, 2, style="dim")
 
 
-def _ranks(screen: Screen, report: Report) -> None:
-    groups = report.rank_groups
-    if len(groups) > 1:
-        screen.heading("Ranks that behave alike")
-        rows = [(f"{g.executions:,}", phrases.ranks(g.ranks, LIMITS)) for g in groups[:6]]
-        screen.table(("runs each", "ranks"), rows, numeric=1)
-        screen.shown(6, len(groups), "groups", 2)
-
-
 def _frame(site: Site) -> str:
     places = phrases.user_place(site, LIMITS), phrases.library_place(site, LIMITS)
     place = " > ".join(filter(None, places))
@@ -143,11 +135,9 @@ def _sites(screen: Screen, sites: tuple[Site, ...], limits: Limits) -> None:
 
 def _totals(screen: Screen, report: Report) -> None:
     """With no executions to list, show what the input does hold."""
-    rows = list(itertools.islice(_metric_rows(report), LIMITS.rows))
-    if rows:
+    if metrics := tables.metrics(report, LIMITS):
         screen.heading("Metrics")
-        screen.table(("samples", "total", "name"), rows, numeric=2)
-        screen.shown(len(rows), len(report.metrics), "metrics; --format json has all", 2)
+        _table(screen, metrics)
     if report.summary.nodes:
         screen.blank()
         graphs, nodes = (
@@ -155,12 +145,3 @@ def _totals(screen: Screen, report: Report) -> None:
             plural(report.summary.nodes, "node"),
         )
         screen.paragraph(f"{graphs}, {nodes}. `xlalog graph` shows them by source line.")
-
-
-def _metric_rows(report: Report) -> Iterator[tuple[str, str, str]]:
-    key_first = sorted(
-        report.metrics, key=lambda name: not name.startswith(("Compile", "Exec", "Transfer"))
-    )
-    for name in key_first:
-        metric = report.metrics[name]
-        yield f"{metric.samples:,}", phrases.quantity(metric.total, metric.unit), name

@@ -39,10 +39,8 @@ def job_seconds(time: StepTime) -> float | None:
     return max(0, time.step_seconds - known_parts(time.parts).get("capture", 0))
 
 
-def sentence(time: StepTime | None, limits: Limits) -> str:
+def _lead(time: StepTime, limits: Limits) -> str:
     """`A step takes 1.9 s: 71% compiling, 22% waiting for input.`"""
-    if time is None:
-        return ""
     parts = known_parts(time.parts)
     ours = parts.pop("capture", 0)
     largest = sorted(parts, key=lambda part: -parts[part])[:_MOST_PARTS_NAMED]
@@ -101,7 +99,7 @@ def section(report: Report, limits: Limits) -> Section | None:
     )
     detail = _detail(time, report.summary.steps) if parts else ""
     title = "Where a step's time goes"
-    return Section("time", "Step time", title, sentence(time, limits), detail, tables)
+    return Section("time", "Step time", title, _lead(time, limits), detail, tables)
 
 
 def _detail(time: StepTime, steps: int | None) -> str:
