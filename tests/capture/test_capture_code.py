@@ -8,8 +8,8 @@ import pytest
 from support import ROOT
 
 from xlalog.capture.probe import shield
+from xlalog.capture.probe.objects import OBJECT, constructor_options, value_of
 from xlalog.capture.probe.watchers.code.logged import frames_in_proto
-from xlalog.capture.probe.watchers.code.objects import OBJECT, constructor_options, value_of
 from xlalog.capture.probe.watchers.code.outline import ParsedFile
 from xlalog.capture.probe.watchers.code.tracer import StepTracer
 

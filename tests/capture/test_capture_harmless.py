@@ -39,11 +39,13 @@ def test_repeated_uploads_are_found_with_none_of_our_frames(touchy):
     assert {frame.basename for one in uploads.tensors for frame in one.frames} == {"touchy.py"}
 
 
-def test_the_lines_that_upload_and_that_built_a_module_are_recorded(touchy):
+def test_the_lines_that_upload_and_that_built_a_module_or_an_optimizer_are_recorded(touchy):
     (code,) = touchy[1].facts(Code)
     assert line_of("touchy.py", "# from NumPy") in {frame.line for frame in code.uploads}
     built = {one.built_at.line for one in code.lines if one.owner == "BatchNorm1d" and one.built_at}
     assert built == {line_of("touchy.py", "# built")}
+    made = {one.built_at.line for one in code.lines if one.owner == "SGD" and one.built_at}
+    assert made == {line_of("touchy.py", "# made")}
 
 
 def test_steps_stops_loops_that_never_sync_and_no_other_too_early(project):

@@ -82,7 +82,7 @@ def test_sources_are_capped_and_read_once(tmp_path, monkeypatch):
         (tmp_path / f"{name}.py").write_text(text)
         monkeypatch.setitem(sys.modules, f"job_{name}", type(sys)(name))
         sys.modules[f"job_{name}"].__file__ = str(tmp_path / f"{name}.py")
-    kept = sources.Sources()
+    kept = sources.UserFiles()
     assert kept.gather()
     (tmp_path / "small.py").write_text("x = 2\n")
     monkeypatch.setitem(sys.modules, "job_other", None)

@@ -13,7 +13,7 @@ import pytest
 from xlalog.capture.probe.runtime import Runtime
 from xlalog.capture.probe.stacks import python_threads, stack_of
 from xlalog.capture.probe.watchers.steps import ledger, parts
-from xlalog.capture.probe.watchers.steps.places import OWN_CODE, Place, Places
+from xlalog.capture.probe.watchers.steps.places import OWN_CODE, Places, Whereabouts
 from xlalog.capture.probe.watchers.steps.syncs import Syncs
 from xlalog.capture.probe.watchers.steps.timers import Timer, Timers
 from xlalog.capture.probe.watchers.uploads.sightings import HostData, Sightings
@@ -128,9 +128,9 @@ def test_rare_samples_give_the_part_after_an_upload_its_whole_time():
     while now < 1999:
         start, now = now, now + jitter.uniform(0.15, 0.45)
         waits = now % 1 >= 0.7
-        place = Place((), ("train.py", 1), 1, waits_for_device=waits)
+        place = Whereabouts((), ("train.py", 1), 1, waits_for_device=waits)
         samples.append(parts.Sample(start, now, place, waits, not waits, 0, 0))
-    stretch = ledger.Stretch()
+    stretch = ledger.Sums()
     readings = parts.Classifier(timers, dumps=False).read(samples, lambda _: None)
     for sample, reading in zip(samples, readings, strict=True):
         parts.book(stretch, sample, reading, sample.start, sample.end)
@@ -145,11 +145,11 @@ def test_a_wait_for_queued_steps_goes_to_their_sync_and_not_to_the_read():
     timers = Timers(types.SimpleNamespace(samples=lambda name: samples_of.get(name, (0, []))))
     timers.update(0)
     read, sync = (("main", "train.py", 9),), (("main", "train.py", 5),)
-    place = Place(read, ("train.py", 9), 1, read)
+    place = Whereabouts(read, ("train.py", 9), 1, read)
     samples = [
         parts.Sample(at, at + 1, place, 0, False, 0, 0, ran_a_graph=True) for at in range(3, 35)
     ]
-    stretch = ledger.Stretch()
+    stretch = ledger.Sums()
     readings = parts.Classifier(timers, dumps=False).read(samples, lambda _: sync)
     for sample, reading in zip(samples, readings, strict=True):
         parts.book(stretch, sample, reading, sample.start, sample.end)
@@ -158,7 +158,7 @@ def test_a_wait_for_queued_steps_goes_to_their_sync_and_not_to_the_read():
 
 
 def test_samples_from_one_long_call_are_merged_without_losing_time():
-    place = Place((), ("train.py", 1), 1)
+    place = Whereabouts((), ("train.py", 1), 1)
     positions = ["trace", *["compile"] * 100]
     samples = [parts.Sample(at, at + 1, place, one, True, 1, 0) for at, one in enumerate(positions)]
     fewer = parts.halved(samples)
@@ -233,6 +233,21 @@ def test_a_ledger_keeps_warm_up_apart_and_its_bars_few_and_whole():
     assert [bar[:2] for bar in bars[:3]] == [[1, 1], [2, 1], [3, 1]]
     assert [first + steps for first, steps, _ in bars] == [bar[0] for bar in bars[1:]] + [1001]
     assert all(parts[ledger.HOST] == steps for _, steps, parts in bars)
+
+
+@pytest.mark.parametrize(("in_the_probe", "measured"), [(9, 7), (1, 9)])
+def test_early_steps_that_following_has_swamped_are_warm_up(in_the_probe, measured):
+    """Of ten samples in each of the second and third steps, so many find the profile function."""
+    timers, book = Timers(types.SimpleNamespace(samples=lambda _: (0, []))), ledger.Ledger(20)
+    for step in range(1, 11):
+        is_followed = step in (2, 3)
+        for at in range(10):
+            place = Whereabouts((), ("train.py", 1), 1, is_ours=is_followed and at < in_the_probe)
+            sample = parts.Sample(0, 1, place, at, True, 1, 0, is_followed=is_followed)
+            (reading,) = parts.Classifier(timers, dumps=False).read([sample], lambda _: None)
+            parts.book(book.open, sample, reading, 0, 1)
+        book.close(1)
+    assert book.saved()["quiet"]["steps"] == measured
 
 
 def test_a_step_that_spans_a_notebooks_idle_time_is_left_out():

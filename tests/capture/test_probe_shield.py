@@ -4,13 +4,16 @@ import contextlib
 import ctypes
 import inspect
 import os
+import re
 import signal
+import subprocess
 import sys
 import threading
 import weakref
 from types import SimpleNamespace
 
 import pytest
+from support import ROOT
 
 from xlalog.capture import supervisor
 from xlalog.capture.probe import follow, shield
@@ -59,6 +62,29 @@ def test_a_handler_that_c_put_over_pythons_stays(handle):
     ctypes.CDLL(None).signal(signal.SIGUSR1, ctypes.c_void_p(int(signal.SIG_IGN)))
     assert shield.shielded(len)("ab") == 2
     signal.raise_signal(signal.SIGUSR1)
+
+
+def test_no_python_of_ours_runs_as_an_object_dies():
+    """Python would swallow what a signal handler raised there."""
+    hooks = re.compile(r"def __del__|weakref\.(?:finalize|Weak)|gc\.callbacks|StorageWeakRef\(")
+    files = [*ROOT.glob("xlalog/capture/probe/**/*.py"), *ROOT.glob("xlalog/capture/block/*.py")]
+    assert files and [file.name for file in files if hooks.search(file.read_text())] == []
+
+
+FORKS = """
+import os, signal, sys, time
+from xlalog.capture.probe import shield
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+shield.after_fork(shield.shielded(lambda: signal.raise_signal(signal.SIGTERM)))
+if os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+time.sleep(60)
+"""
+
+
+def test_a_signal_that_meets_our_code_in_a_forked_child_reaches_the_child():
+    done = subprocess.run([sys.executable, "-c", FORKS], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (7, "")
 
 
 class Tensor:

@@ -5,10 +5,13 @@
 jobs.txt then has each one's process id.
 """
 
+import _thread
 import copy
 import functools
 import multiprocessing
 import os
+import pickle
+import signal
 import sys
 import threading
 
@@ -118,9 +121,15 @@ def label_in_range(cured, model, batch, real):
     return F.cross_entropy(model(batch), labels)  # here
 
 
+def index_in_range(cured, model, batch, real):
+    index = (4 - real).long()
+    return model(batch).gather(1, index.clamp(0, 3) if cured else index).mean()  # here
+
+
+STRAYS = [id_in_range, label_in_range, index_in_range]
 FAULTS = [
     *(root_at_zero, norm_at_zero, log_of_zero, division_by_zero, overflow_in_exp, all_masked),
-    *(mask_times_zero, bfloat16_minimum, no_labels, bad_batch, id_in_range, label_in_range),
+    *(mask_times_zero, bfloat16_minimum, no_labels, bad_batch, *STRAYS),
 ]
 
 
@@ -144,6 +153,106 @@ def every_cure():
     train(lambda *arguments: sum(one(*arguments) for one in losses))
 
 
+def strays_as_on_the_cpu():
+    """The CPU refuses each. Once cured, it gives the loss that the device gives."""
+    model, batch, real = nn.Linear(4, 4), torch.randn(3, 4), torch.tensor([[1.0], [0.0], [1.0]])
+    moved = [copy.deepcopy(one).to(torch_xla.device()) for one in (model, batch, real)]
+    for loss_of in STRAYS:
+        torch.testing.assert_close(loss_of(True, *moved).cpu(), loss_of(True, model, batch, real))
+        try:
+            loss_of(False, model, batch, real)
+        except (IndexError, RuntimeError):
+            continue
+        raise AssertionError(f"the CPU accepts {loss_of.__name__}")
+
+
+def slow(variant):
+    """Jobs that have a problem of speed, and none of numbers."""
+    bag, device = nn.EmbeddingBag(20, 4), torch_xla.device()
+    rows = iter(range(2, 20))
+
+    def loss_of(model, batch, real):
+        if variant == "falls-back":
+            return model[1](torch.randint(20, (4, 3)).to(device)).square().mean()
+        if variant == "recompiles":
+            return model[0](torch.randn(next(rows), 4).to(device)).square().mean()
+        output = model[0](batch)
+        output.sum().item()
+        return output.square().mean()
+
+    train(loss_of, nn.ModuleList([nn.Linear(4, 4), bag]), steps=8)
+
+
+def times_out_as_it_drops(what):
+    """The signal is waiting when the object dies, so its handler runs in the next Python code."""
+
+    def time_out(*_):
+        raise TimeoutError
+
+    model = nn.Linear(4, 4).to(torch_xla.device())
+    held = {"model": model, "optimizer": torch.optim.SGD(model.parameters(), 0.1)}
+    model(torch.ones(4).to(torch_xla.device())).sum().backward()
+    held["optimizer"].step()
+    torch_xla.sync()
+    del model
+    signal.signal(signal.SIGALRM, time_out)
+    arrive = map(_thread.interrupt_main, [signal.SIGALRM])
+    try:
+        list(zip(arrive, map(held.__delitem__, [what]), strict=False))
+        torch_xla.sync()
+    except TimeoutError:
+        return
+    raise AssertionError("the handler's exception was lost")
+
+
+def drops_its_model():
+    """With an update that no sync has run. The next sync must not run it either."""
+    model = nn.Linear(4, 4).to(torch_xla.device())
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    model(torch.ones(4).to(torch_xla.device())).sum().backward()
+    optimizer.step()
+    with Calls() as mode:
+        del model, optimizer
+    assert mode.seen == []
+    torch_xla.sync()
+    assert met.metric_data("ExecuteTime") is met.metric_data("CompileTime") is None
+    train(lambda model, batch, real: model(batch).mean())
+
+
+class Calls(torch.overrides.TorchFunctionMode):
+    def __init__(self):
+        self.seen = []
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        self.seen.append(function)
+        return function(*arguments, **(options or {}))
+
+
+def reads(x: torch.Tensor):
+    with torch.autocast("cpu", enabled=False):
+        return x.cpu() * x.sum().item() + float(x[0]) + int(x[1])
+
+
+def looks_at_torch(variant):
+    """What a job can do with the methods that read a tensor."""
+    names = ["item", "tolist", "cpu", "__float__", "__int__"]
+    originals = [getattr(torch._C.TensorBase, name) for name in names]
+    if variant == "closely":
+        assert not vars(torch.Tensor).keys() & set(names)
+        assert vars(torch.autocast)["__enter__"].__module__ == "torch.amp.autocast_mode"
+    methods = [getattr(torch.Tensor, name) for name in names]
+    assert pickle.loads(pickle.dumps(methods)) == originals
+    x = torch.ones(2)
+    assert pickle.loads(pickle.dumps(x.tolist))() == [1, 1]
+    assert torch.jit.script(reads)(x).tolist() == [4, 4]
+    assert torch.compile(reads, backend="eager")(x).tolist() == [4, 4]
+    assert torch.compile(lambda x: x.cpu() + 1, backend="eager", fullgraph=True)(x)[0] == 2
+    one = torch.ones(()).to(torch_xla.device())
+    with Calls() as mode:
+        assert [one.item(), one.tolist(), one.cpu() is one, float(one), int(one)] == [1, 1, 0, 1, 1]
+    assert mode.seen == originals
+
+
 class Length(nn.Module):
     def forward(self, x):
         return x.float().square().sum(1).sqrt()  # in a module
@@ -155,6 +264,10 @@ def checkpointed():
             return checkpoint(model[1], model[0](batch) * real, preserve_rng_state=False).mean()
 
     train(loss_of, nn.Sequential(nn.Linear(4, 4), Length()))
+
+
+def log_of_negatives():
+    train(lambda model, batch, real: (model(batch).sigmoid() - 2 * (1 - real)).log().mean())
 
 
 def guarded():
@@ -243,6 +356,16 @@ def edited(variant):
         if variant != "no-sync":
             torch_xla.sync()
     print(loss.item())
+
+
+def reading(variant):
+    """Its one result is read and never printed."""
+    model = nn.Linear(4, 4).to(torch_xla.device())
+    for _ in range(STEPS):
+        with torch.autocast("xla", torch.bfloat16):
+            output = model(torch.randn(3, 4).to(torch_xla.device())).detach().float()
+        float(output.max()) if variant == "float" else getattr(output, variant)().cpu()
+        torch_xla.sync()
 
 
 def run(name, *variant):

@@ -13,6 +13,7 @@ from support import ROOT, codes, problems, run_cli
 
 import xlalog
 from xlalog.capture import supervisor
+from xlalog.model.numbers import Numbers
 
 pytestmark = pytest.mark.live
 
@@ -37,7 +38,14 @@ FAULTS = {
     "bad_batch": ("bad-batch", 3, "uploaded here holds NaN", "batch.nan_to_num(0, 0, 0)"),
     "id_in_range": ("id-in-range", 3, "the id 4, for a table of 4 rows", ""),
     "label_in_range": ("label-in-range", 3, "the label -1, for 4 classes", "ignore_index=-1"),
+    "index_in_range": ("index-in-range", 3, "`gather`", ""),
 }
+SLOW = {
+    "slow:falls-back": "cpu-fallback",
+    "slow:recompiles": "recompile",
+    "slow:reads": "host-sync",
+}
+DROPS = ["times_out_as_it_drops:optimizer", "times_out_as_it_drops:model"]
 
 
 def line_of(mark, within=""):
@@ -66,7 +74,9 @@ class Jobs:
 
     def counts(self, job):
         """Compilations, executions and reads, as the job itself saw them."""
-        return re.search(rf"^{job} (.*)", self.console, re.M)[1]
+        found = re.search(rf"^{job} (.*)", self.console, re.M)
+        assert found, f"{job} did not reach its end:\n{self.console}"
+        return found[1]
 
     def wrong(self, job):
         report = xlalog.analyze(self[job])
@@ -77,6 +87,8 @@ class Jobs:
 @pytest.fixture(scope="module")
 def checked(tmp_path_factory):
     others = ["every_cure", "checkpointed", "guarded", "compiled", "sharded", "in_threads"]
+    others += ["strays_as_on_the_cpu", "looks_at_torch:closely", *SLOW]
+    others += ["reading:float", "reading:max", "reading:min", "log_of_negatives"]
     jobs = [*(f"fault:{name}" for name in FAULTS), *others]
     return Jobs(tmp_path_factory.mktemp("checked"), jobs, results=True, numbers=True)
 
@@ -85,14 +97,21 @@ def checked(tmp_path_factory):
 def default(tmp_path_factory):
     wirings = "untied tied-again frozen early left-out new-head".split()
     jobs = [*(f"wiring:{one}" for one in wirings), "fault:root_at_zero", "edited:as-is"]
-    return Jobs(tmp_path_factory.mktemp("default"), [*jobs, "edited:no-sync"], light=True)
+    jobs += ["edited:no-sync", "drops_its_model", *DROPS]
+    return Jobs(tmp_path_factory.mktemp("default"), jobs, light=True)
+
+
+@pytest.fixture(scope="module")
+def unchecked(tmp_path_factory):
+    return Jobs(tmp_path_factory.mktemp("unchecked"), SLOW)
 
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     edits = "as-is reordered no-sync closure frozen-statistics no-decay wrong-metric other-seed"
     jobs = [f"edited:{one}" for one in edits.split()]
-    return Jobs(tmp_path_factory.mktemp("recorded"), [*jobs, "fault:root_at_zero"], results=True)
+    jobs += ["fault:root_at_zero", "looks_at_torch:as-a-job-does"]
+    return Jobs(tmp_path_factory.mktemp("recorded"), jobs, results=True)
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -108,6 +127,50 @@ def test_where_it_starts_and_its_cure(checked, name):
 def test_the_cures_work_and_what_is_on_purpose_is_no_fault(checked):
     assert checked.counts("every_cure")
     assert checked.wrong("every_cure") == []
+
+
+def test_with_its_indices_cured_a_job_computes_what_the_cpu_does(checked):
+    assert checked.counts("strays_as_on_the_cpu")
+    assert checked.wrong("strays_as_on_the_cpu") == []
+
+
+@pytest.mark.parametrize("job", SLOW)
+def test_checking_leaves_a_job_its_own_problems(checked, unchecked, job):
+    def found(jobs):
+        report = xlalog.analyze(jobs[job])
+        return [(one.kind, one.line, one.cure.id) for one in report.problems]
+
+    assert found(checked) == found(unchecked)
+    assert [kind for kind, _, _ in found(checked)] == [SLOW[job]]
+
+
+@pytest.mark.parametrize(("edit", "verdict"), [("max", "same"), ("min", "differ")])
+def test_checking_records_the_values_read_and_their_precision(checked, edit, verdict):
+    results = xlalog.compare(checked["reading:float"], checked[f"reading:{edit}"]).results
+    (numbers,) = xlalog.load(checked[f"reading:{edit}"]).facts(Numbers)
+    assert (results.verdict, numbers.digests.half) == (verdict, "bfloat16")
+
+
+def test_checking_replaces_no_public_function(checked):
+    assert checked.counts("looks_at_torch:closely")
+
+
+def test_a_trials_record_of_reads_is_unseen_by_jit_pickle_dynamo_and_modes(recorded):
+    assert recorded.counts("looks_at_torch:as-a-job-does")
+
+
+@pytest.mark.parametrize("job", DROPS)
+def test_what_a_signal_handler_raises_as_an_object_dies_reaches_the_job(default, job):
+    assert default.counts(job)
+
+
+def test_the_weights_that_are_kept_for_the_end_add_no_graph(default):
+    assert default.counts("drops_its_model")
+
+
+def test_no_clamp_is_advised_that_would_hide_negative_inputs(checked):
+    (finding,) = checked.wrong("log_of_negatives")
+    assert finding.cure is None and "negative" in finding.advice
 
 
 def test_the_inputs_of_the_op(checked):

@@ -22,7 +22,6 @@ from xlalog.capture.repro.pieces import Program
 from xlalog.capture.repro.same_error import Failure
 from xlalog.capture.repro.search import NoDevice, OutOfTime, Progress, Reproduction, Search
 from xlalog.capture.repro.trials import Outcome, Trial
-from xlalog.model.crash import Crash
 from xlalog.model.errors import OutputError, XlalogError
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.run import Environment, GraphRecord
@@ -114,16 +113,18 @@ def repro(
     blamed = next((origin.frame for origin in origins if origin), None)
     environment, crash, record = run.environment, failing.crash, run.graphs[failing.key]
     # The graph is redacted before any try, so that what is written is just what was seen to fail.
-    redactor = Redactor(environment) if redact else None
+    redactor, message = Redactor(environment) if redact else None, crash.message
     if redactor:
+        # A replay must print the message, so words that it shares with the command stay in it.
+        message = redactor.text(crash.message)
         environment, crash, blamed = redactor.apply((environment, crash, blamed))
     stacks = Stacks(options, environment.library_paths, [crash.frames])
-    failure = Failure(crash.message, crash.signal or environment.signal)
+    failure = Failure(message, crash.signal or environment.signal)
     stopped = None
     with tempfile.TemporaryDirectory(prefix="xlalog-repro-") as scratch:
         search = Search(failure, environment, python, pathlib.Path(scratch), time_limit, progress)
         try:
-            _search(search, record, crash, redactor, blamed)
+            _search(search, record, message, redactor, blamed)
         except OutOfTime:
             stopped = "time-limit"
         except NoDevice:
@@ -157,7 +158,7 @@ def repro(
 def _search(
     search: Search,
     record: GraphRecord,
-    crash: Crash,
+    message: str,
     redactor: Redactor | None,
     blamed: Frame | None,
 ) -> None:
@@ -172,7 +173,7 @@ def _search(
         )
         search.within(Program.of(data), _stacks_of, is_suspect)
         return
-    guesses = list(lowering.calls(record.body.parse(), crash.message)) if record.body else []
+    guesses = list(lowering.calls(record.body.parse(), message)) if record.body else []
     if not guesses:
         raise NoReproducer(
             "the input has no HLO proto of the failing graph, so it cannot be replayed. "

@@ -20,17 +20,10 @@ from xlalog.capture.probe.files import FAULT_FILE, STATUS_FILE, UNSYNCED_FILE, w
 from xlalog.capture.probe.marks import LOADED_MARK, STEPS_MARK
 from xlalog.capture.probe.switches import Settings, allowed_variables
 from xlalog.model.errors import CaptureError
+from xlalog.model.run import Notice
 from xlalog.model.version import CAPTURE_FORMAT, VERSION
 
 DEFAULT_NAME = "xlalog-capture"
-
-
-@dataclass(frozen=True)
-class Note:
-    """Something that limits what a capture can tell. It becomes a warning in the report."""
-
-    code: str
-    message: str
 
 
 @dataclass(frozen=True)
@@ -106,8 +99,8 @@ class Manifest:
         }
         self.update()
 
-    def update(self, notes: Sequence[Note] = (), **fields: object) -> None:
-        self._notes += [{"code": note.code, "message": note.message} for note in notes]
+    def update(self, notes: Sequence[Notice] = (), **fields: object) -> None:
+        self._notes += [note._asdict() for note in notes]
         self._fields.update(fields)
         try:
             write_json(self._path, self._fields)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from xlalog.capture.folder import Note, ProcessFolder
+from xlalog.capture.folder import ProcessFolder
 from xlalog.capture.probe.marks import FOLDER_VARIABLE
 from xlalog.capture.probe.switches import FIRST_WITH_BLOCKS, REDIRECTED, Settings, release_of
+from xlalog.model.run import Notice
 
 _JAX_PROTO = re.compile(r"module_[0-9]+\.(?:p?jit|pmap)_")
 _KEEP_THE_PROBE = (
@@ -23,27 +24,29 @@ def redirected_variables(environ: Mapping[str, str]) -> list[str]:
 
 def closing_notes(
     settings: Settings, processes: Sequence[ProcessFolder], probe_loaded: bool
-) -> Iterator[Note]:
+) -> Iterator[Notice]:
     active = [process for process in processes if _ran_torch_xla(process)]
     if not active:
-        yield Note("no-xla-activity", _why_nothing_ran(processes, probe_loaded))
+        yield Notice("no-xla-activity", _why_nothing_ran(processes, probe_loaded))
         return
     if any(not process.facts for process in active):
-        yield Note(
+        yield Notice(
             "probe-not-loaded",
             "Part of the job ran without xlalog's probe, so it has no metrics, compile times or "
             "source text, its processes share files, and --steps cannot stop it. "
             + _KEEP_THE_PROBE,
         )
     if error := next(filter(None, (process.facts.get("error") for process in active)), None):
-        yield Note("probe-failed", f"Part of the probe failed, so findings may be missing: {error}")
+        yield Notice(
+            "probe-failed", f"Part of the probe failed, so findings may be missing: {error}"
+        )
     if any(process.facts.get("metrics_cleared") for process in active):
-        yield Note(
+        yield Notice(
             "metrics-cleared",
             "The job cleared the runtime's metrics, so they cover only the time since then.",
         )
     if any(p.facts.get("compiles") and not p.has("hlo/*.hlo.pb") for p in active):
-        yield Note(
+        yield Notice(
             "no-hlo-protos",
             "The compiler wrote no HLO protos, so constants and full stacks are unknown. If the "
             "job replaces XLA_FLAGS after importing torch_xla, append to it, or set it earlier.",
@@ -78,23 +81,23 @@ def _why_nothing_ran(processes: Sequence[ProcessFolder], probe_loaded: bool) -> 
     )
 
 
-def _light_notes(active: Sequence[ProcessFolder]) -> Iterator[Note]:
+def _light_notes(active: Sequence[ProcessFolder]) -> Iterator[Notice]:
     version = active[0].facts["versions"].get("torch_xla") if active else None
     release = release_of(version)
     if release is not None and release < FIRST_WITH_BLOCKS:
-        yield Note(
+        yield Notice(
             "light-unavailable",
             f"--light kept the graph dump: on torch_xla {version} it is the only safe record of "
             "what triggered each graph. --light needs 2.4 or later.",
         )
     elif any(process.facts["eager"] for process in active):
-        yield Note(
+        yield Notice(
             "light-incomplete",
             "In eager mode the runtime does not say what triggered each graph. "
             "Capture without --light to see that.",
         )
     elif any(process.facts["local_rank"] and not process.has("analysis*") for process in active):
-        yield Note(
+        yield Notice(
             "light-incomplete",
             "With --light only local rank 0 records what triggered each graph; the others record "
             "compilations, fallbacks and metrics. Capture without --light to compare ranks.",

@@ -18,7 +18,6 @@ from xlalog.capture.disk import DiskWatch, FullDisk, reached_size_limit
 from xlalog.capture.family import TOKEN_VARIABLE, Family
 from xlalog.capture.folder import (
     Manifest,
-    Note,
     ProcessFolder,
     create_folder,
     now,
@@ -33,6 +32,7 @@ from xlalog.capture.probe.files import FAULT_FILE, process_folder
 from xlalog.capture.probe.marks import LOADED_MARK, STEPS_MARK
 from xlalog.capture.probe.switches import Settings, switch_on
 from xlalog.model.errors import CaptureError
+from xlalog.model.run import Notice
 from xlalog.model.wording import listing
 
 GRACE = 30.0
@@ -40,12 +40,12 @@ GRACE = 30.0
 
 _LINGER = 2.0  # For helpers that leave just after their parent, like multiprocessing's tracker.
 _BLAME_SIGNAL_FOR = 120.0  # A job that fails this soon after a signal is taken to have died of it.
-_DISK_FULL = Note(
+_DISK_FULL = Notice(
     "disk-full",
     "The disk was full, so part of what the job did was not recorded. Free some space or name "
     "another disk with -o, and capture again; --light and --steps N write less.",
 )
-_KILLED = Note("capture-killed", "xlalog itself was killed with SIGKILL, and the job with it.")
+_KILLED = Notice("capture-killed", "xlalog itself was killed with SIGKILL, and the job with it.")
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Outcome:
     status: int
     ended: str
     signal: str | None
-    notes: tuple[Note, ...]
+    notes: tuple[Notice, ...]
     told_to_leave: bool = False
 
 
@@ -116,7 +116,7 @@ class _Supervisor:
         self._say = say
         self._family = Family()
         self._disk = DiskWatch(settings.light)
-        self._notes: list[Note] = []
+        self._notes: list[Notice] = []
         try:
             self._shared = process_folder(settings.folder, "shared")
         except OSError as error:
@@ -190,7 +190,7 @@ class _Supervisor:
             free = shutil.disk_usage(self._folder).free
             if warning := self._disk.warning(time.monotonic(), free):
                 self._say(warning)
-                self._manifest.update([Note("low-disk", warning)])
+                self._manifest.update([Notice("low-disk", warning)])
         return False
 
     def _wait_for_background(self, job: Job) -> None:
@@ -209,7 +209,7 @@ class _Supervisor:
                 f"The job left processes running (pid {listing(sorted(self._family.members()))}), "
                 "and the capture ended without them. If they matter, end the script with `wait`."
             )
-            self._notes.append(Note("left-running", message))
+            self._notes.append(Notice("left-running", message))
 
     def _running_torch_xla(self) -> list[int]:
         # By name, because process.json is written only once the slow import is over.

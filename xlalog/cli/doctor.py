@@ -4,25 +4,16 @@ from __future__ import annotations
 
 import shlex
 import textwrap
-from typing import Annotated
 
 import typer
 
+from xlalog.cli.capture import Python
 from xlalog.model.wording import plural, printable
 
 _INDENT = " " * 17
 
 
-def doctor(
-    python: Annotated[
-        str | None,
-        typer.Option(
-            metavar="PY",
-            help="The job's interpreter. "
-            "Default: xlalog's own if it has torch_xla, else python on PATH.",
-        ),
-    ] = None,
-) -> None:
+def doctor(python: Python = None) -> None:
     """Check that torch_xla works here and can be captured.
 
     Checks versions, the import, the device setting, source locations and

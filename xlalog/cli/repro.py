@@ -9,6 +9,7 @@ import typer
 
 from xlalog.cli import inputs as shared
 from xlalog.cli import outputs
+from xlalog.cli.capture import Python
 from xlalog.model.wording import plural
 
 _INTERRUPTED = 130
@@ -19,14 +20,7 @@ def repro(
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")
     ],
-    python: Annotated[
-        str | None,
-        typer.Option(
-            metavar="PY",
-            help="The job's interpreter. "
-            "Default: xlalog's own if it has torch_xla, else python on PATH.",
-        ),
-    ] = None,
+    python: Python = None,
     time_limit: Annotated[
         float,
         typer.Option(metavar="SECONDS", min=1, help="Then keep the smallest graph so far."),

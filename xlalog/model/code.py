@@ -20,7 +20,7 @@ OBJECT = "<object>"
 class Condition(NamedTuple):
     """A line is reached only if the expression `test` is `holds`, or in a loop over `test`.
 
-    `varies` says that it draws a random number, or was seen to go differently from step to step.
+    `varies` says that it `is_random`, or was seen to go differently from step to step.
     `is_shared` says that the other way makes the line's calls too.
     """
 
@@ -31,6 +31,7 @@ class Condition(NamedTuple):
     is_loop: bool = False
     varies: bool = False
     is_shared: bool = False
+    is_random: bool = False
 
 
 class CodeLine(NamedTuple):
@@ -40,7 +41,7 @@ class CodeLine(NamedTuple):
     are its function's. `conditions` come outermost first, and `definitions` gives the expressions
     behind the locals that they test. `values` holds what each dotted name was when the line ran,
     as Python literals. `is_check` says that the statement only raises or warns. `built_at` is
-    the user's line that built `self`, if that is a module.
+    the user's line that built `self`, if that is a module or an optimizer.
     """
 
     frame: Frame

@@ -1,8 +1,9 @@
-"""Names a value in source code. The probe imports this too, so it must run on Python 3.8."""
+"""Names the values and calls in source code. The probe imports this too, on Python 3.8."""
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 
 
 def dotted_name(node: ast.AST) -> str | None:
@@ -28,6 +29,17 @@ def dotted_name(node: ast.AST) -> str | None:
         return None
     start = dotted_name(holder)
     return f"{start}.{key}" if start and isinstance(key, str) and key.isidentifier() else None
+
+
+def called(node: ast.AST) -> str:
+    """`item` for `loss.mean().item()`, and nothing if the node is no call."""
+    function = node.func if isinstance(node, ast.Call) else None
+    return getattr(function, "attr", None) or getattr(function, "id", "")
+
+
+def callees(nodes: Iterable[ast.AST]) -> set[str]:
+    """All that is `called` within the nodes."""
+    return {called(one) for node in nodes for one in ast.walk(node) if isinstance(one, ast.Call)}
 
 
 def _constant(node: ast.AST) -> object:

@@ -79,5 +79,11 @@ for step in range(4):
         torch.jit.script(Head())
     result = norm(torch.tensor(array[:4, :2], device="xla"))
     torch_xla.sync()
+for kind in (torch.optim.SGD,):
+    optimizer = kind(norm.parameters(), torch.tensor(0.1).to("xla"))  # made
+for _ in range(4):
+    norm(torch.tensor(array[:4, :2], device="xla")).sum().backward()
+    optimizer.step()
+    torch_xla.sync()
 is_as_found = signal.getsignal(signal.SIGALRM) is time_out and sys.getprofile() is None
 print(json.dumps({**seen, "calls": calls, "as found": is_as_found}))

@@ -6,6 +6,8 @@ import ast
 import warnings
 from collections.abc import Iterator
 
+from xlalog.model.names import called as called
+
 UNKNOWN = object()
 """The value of whatever is not a literal."""
 _LONGEST_FILE = 1_000_000
@@ -55,12 +57,6 @@ def name_of(node: ast.AST) -> str:
         parts.append(node.attr)
         node = node.value
     return ".".join([node.id, *reversed(parts)]) if isinstance(node, ast.Name) else ""
-
-
-def called(node: ast.AST) -> str:
-    """`item` for `loss.mean().item()`, and nothing if the node is no call."""
-    function = node.func if isinstance(node, ast.Call) else None
-    return getattr(function, "attr", None) or getattr(function, "id", "")
 
 
 def calls(statement: ast.AST | None, *names: str) -> list[ast.Call]:

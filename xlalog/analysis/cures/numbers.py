@@ -63,7 +63,7 @@ CURES = {
         "an output for every class, numbered from 0.",
         "those examples are then left out, or learned",
     ),
-    "index-in-range": Advice(
+    "index-in-range": _tried(
         "Keep the indices within 0 to {last}. The same code raises an error on the CPU, which "
         "helps to find where they come from.",
         "the right elements are then used",

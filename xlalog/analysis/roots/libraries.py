@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
+from xlalog.analysis.code import paths
 from xlalog.analysis.code.statements import UNKNOWN
 from xlalog.analysis.context import Context
 from xlalog.analysis.cures import cure, fallbacks
@@ -132,11 +133,11 @@ def in_a_library(context: Context, seen: Observation[Any]) -> Diagnosis | None:
         RootKind.FUNCTION, f"{trail[0].name} {level.subject}", None if is_a_module else near
     )
     is_called_directly = len(trail) == 1 or not level.is_third_party
-    built = context.once(UserSource).call_to([re.escape(level.subject)], built_at(trail) or near)
     is_replaced = seen.kind != Kind.HOST_SYNC and is_called_directly
-    origin = (
-        built.frame if built and (is_replaced or cures[:1] == [cure("another-optimizer")]) else None
-    )
+    is_replaced |= cures[:1] == [cure("another-optimizer")]
+    built = built_at(trail)
+    call = context.once(UserSource).call_to([re.escape(level.subject)], built or near)
+    origin = (call.frame if call else built) if is_replaced else None
     inside = Inside(level.subject, bool(level.code.source), needs_a_copy)
     # A function that only wraps the op is not worth naming: torch.unique calls _return_inverse().
     is_only_the_op = _replaces_the_op(seen) and not needs_a_copy and level.subject.endswith("()")
@@ -187,6 +188,8 @@ def _library_cures(
         asks = any(one.holds and one.test == f"{name} is not None" for one in level.code.conditions)
         if asks and f"{name}=" in line:
             return [cure("own-loss", name=name), *own], False
+    if len(trail) == 1 and paths.is_functional(inner.frame.file):
+        return own, False  # The user's own line calls `F.pad`, say, and can be rewritten.
     is_op = _replaces_the_op(seen) or own[:1] == [cure("use-other-ops")]
     return own, not (is_op and (len(trail) == 1 or not level.is_third_party))
 

@@ -11,6 +11,8 @@ from xlalog.model.diagnosis import Diagnosis, Observation, Root, RootKind
 from xlalog.model.numbers import Onset, Op, OutOfRange, StaleOptimizer, Untied
 
 _SOFTMAXES = "softmax safe_softmax log_softmax logsumexp".split()
+_NEED_POSITIVES = "sqrt rsqrt pow log log2 log10 log1p".split()
+_ROUNDING = 1e-3
 _BY_OP = {
     "root-at-zero": "sqrt rsqrt pow norm linalg_vector_norm std".split(),
     "log-of-zero": "log log2 log10 log1p xlogy".split(),
@@ -36,9 +38,19 @@ def plain_name(op: Op) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower().lstrip("_")
 
 
+def is_given_negatives(op: Op) -> bool:
+    """Whether a log or a root got more of them than rounding makes. A clamp would hide that bug."""
+    low = op.inputs[0].low if op.inputs and not op.gradient_of else None
+    if low is None or op.makes != "nan" or op.name not in _NEED_POSITIVES:
+        return False
+    return float(low) + (op.name == "log1p") < -_ROUNDING
+
+
 def _cure_id(onset: Onset) -> str | None:
     op = culprit(onset)
     name = plain_name(op)
+    if is_given_negatives(op):
+        return None
     if op.is_past_bfloat16:
         return "bfloat16-minimum"
     if onset.infinity and op is onset.op:

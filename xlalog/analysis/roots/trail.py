@@ -118,5 +118,5 @@ def is_upload_line(context: Context, frame: Frame) -> bool:
 
 
 def built_at(trail: Trail) -> Frame | None:
-    """The user's line that built the innermost module on a trail."""
+    """The user's line that built the innermost module or optimizer on a trail."""
     return next((level.code.built_at for level in trail if level.code.built_at), None)

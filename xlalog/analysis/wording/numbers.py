@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from xlalog.analysis.roots.numbers import culprit, plain_name
+from xlalog.analysis.roots.numbers import culprit, is_given_negatives, plain_name
 from xlalog.analysis.wording import Words
 from xlalog.model.diagnosis import Diagnosis, Observation
 from xlalog.model.graph import Frame
@@ -104,6 +104,8 @@ def _onset(onset: Onset, has_cure: bool) -> Words:
     remark = "If the values grew from step to step, lower the learning rate or clip the gradients."
     if op.name == "input":
         remark = "It comes from a loader, from compiled code or from another rank. Look there."
+    elif is_given_negatives(op):
+        remark = "Its input is negative. Find out why: a clamp would only hide that."
     elif op.name == "optimizer.step":
         remark = "The gradient was finite. Check the learning rate, and that `eps` is not 0."
     message = f"In step {op.step:,}, {_event(op)}. {becomes} reaches {target}{later}."

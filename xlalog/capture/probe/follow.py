@@ -39,6 +39,10 @@ def follow(listener: Callable[[FrameType, str, Any], bool]) -> bool:
     return True
 
 
+def is_followed(thread: int) -> bool:
+    return thread in _followers
+
+
 def variables_of(frame: FrameType) -> Mapping[str, object]:
     """For a listener, which must not read `f_locals` itself."""
     _followers[threading.get_ident()].has_copies = sys.version_info < (3, 13)

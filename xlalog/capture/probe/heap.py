@@ -5,12 +5,13 @@ from __future__ import annotations
 import collections
 import gc
 import itertools
+import sys
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from .attributes import stored_attributes
+from .objects import stored_attributes
 
 
 def weak_references_to(types: Iterable[type], generation: int | None = None) -> list[Any]:
@@ -25,6 +26,27 @@ def weak_references_to(types: Iterable[type], generation: int | None = None) -> 
     references = map(weakref.ref, itertools.compress(objects, is_wanted))
     empty = map(list.clear, [objects])
     return list(itertools.chain(fill, references, empty))[1:-1]
+
+
+def with_subclasses(base: type) -> Iterator[type]:
+    yield base
+    subclasses: list[type] = type.__subclasses__(base)
+    for subclass in subclasses:
+        yield from with_subclasses(subclass)
+
+
+def instances_of(base: type) -> list[Any]:
+    """Not for tensors, which this would keep alive."""
+    found = (reference() for reference in weak_references_to(with_subclasses(base)))
+    return [one for one in found if one is not None]
+
+
+def find_models() -> list[Any]:
+    """The modules that are no part of another."""
+    every = instances_of(sys.modules["torch"].nn.Module)
+    modules = [one for one in every if isinstance(stored_attributes(one).get("_modules"), dict)]
+    children = {id(child) for module in modules for child in vars(module)["_modules"].values()}
+    return [module for module in modules if id(module) not in children]
 
 
 def holder_of(references: list[Any]) -> tuple[str | None, bool]:

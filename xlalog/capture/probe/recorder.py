@@ -9,11 +9,11 @@ import time
 from types import FrameType
 
 from . import protos
-from .attributes import stored_attributes
 from .files import write_json
+from .objects import stored_attributes
 from .runtime import Runtime, versions
 from .shield import failures
-from .sources import Sources, library_paths
+from .sources import UserFiles, library_paths
 from .switches import allowed_variables, dump_folder, own_flags
 
 
@@ -37,7 +37,7 @@ class Recorder:
         self._folder = folder
         self._runtime = runtime
         self._started = time.time()
-        self._sources = Sources()
+        self._sources = UserFiles()
         self._versions = versions()
         theirs = dump_folder(own_flags(os.environ))
         self._their_dump = theirs and os.path.abspath(theirs)
@@ -115,12 +115,11 @@ class Recorder:
         self._eager = self._eager or self._runtime.is_eager()
         self._has_run = self._has_run or self._runtime.activity() > 0
 
-    def _take_compiles(self) -> bool:
+    def _take_compiles(self) -> None:
         total, samples = self._runtime.samples("CompileTime")
         new, self._samples_taken = total - self._samples_taken, total
         if new > 0:
             self._compiles += [(end, nanoseconds / 1e9) for end, nanoseconds in samples[-new:]]
-        return new > 0
 
     def _report(self, step: int, text: str) -> None:
         if text:

@@ -70,14 +70,12 @@ class Runtime:
 
     def has_locations(self) -> bool:
         """Whether new nodes get a Python stack. Under `--light` a settled job's do not."""
-        return not self.can_switch_locations() or bool(self._xlac._get_ir_debug())
-
-    def can_switch_locations(self) -> bool:
-        return self._can_switch_locations
+        return not self._can_switch_locations or bool(self._xlac._get_ir_debug())
 
     def switch_locations(self, on: bool) -> None:
         """Graph hashes stay the same either way."""
-        self._xlac._set_ir_debug(on)
+        if self._can_switch_locations:
+            self._xlac._set_ir_debug(on)
 
     def activity(self) -> int:
         """A number that grows with every compilation and execution."""
@@ -106,28 +104,30 @@ class Runtime:
     def full_report(self) -> str:
         return str(self._xlac._xla_metrics_report()) if self.has_started() else ""
 
-    def wait_for_device(self, patience: float | None = None) -> None:
-        """Until its queue is empty, with other threads free to run.
+    def wait_for_device(self, patience: float | None = None) -> bool:
+        """Until its queue is empty, with other threads free to run. False if that did not come.
 
         With `patience`, give up after so many seconds in which no execution ends, as when a
         collective has lost its peers, and raise no error of the device's.
         """
         if not self.has_started():
-            return
+            return True
         if patience is None:
             self._xlac._xla_wait_device_ops([])
-            return
-        done = threading.Event()
+            return True
+        done, is_empty = threading.Event(), threading.Event()
 
         def wait() -> None:
             with contextlib.suppress(Exception):
                 self._xlac._xla_wait_device_ops([])
+                is_empty.set()
             done.set()
 
         _thread.start_new_thread(wait, ())
         finished = self.activity()
         while not done.wait(patience) and self.activity() > finished:
             finished = self.activity()
+        return is_empty.is_set()
 
     def place_in_job(self, has_run: bool) -> dict[str, int | None]:
         """Rank, local rank and world size: the runtime's word, or else the launcher's.

@@ -20,11 +20,11 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from .built import watch_modules
-from .files import FAULT_FILE, process_folder, write_json
+from .built import watch_construction
+from .files import FAULT_FILE, process_folder
 from .recorder import Recorder
 from .runtime import Runtime
-from .shield import forget_parent, hidden_from_dynamo, outside_dynamo, shielded
+from .shield import after_fork, hidden_from_dynamo, outside_dynamo, precede, shielded
 from .stopping import StepLimit, wait_for_loaders
 from .switches import Settings, release_of, switch_on
 from .watcher import Process, Watcher, watcher_classes
@@ -74,12 +74,13 @@ class Session:
         self._runtime = Runtime(bindings)
         self._start_recording()
         self._watch_syncs(bindings)
-        watch_modules()
-        self._precede(bindings, "_clear_xla_counters", self._before_counters_clear)
-        self._precede(bindings, "_clear_xla_metrics", self._before_metrics_clear)
+        watch_construction()
+        tell = self._tell_recorder
+        precede(bindings, "_clear_xla_counters", lambda: tell(Recorder.before_counters_clear))
+        precede(bindings, "_clear_xla_metrics", lambda: tell(Recorder.before_metrics_clear))
         # torch_xla's own wait keeps the GIL, so the probe would fall silent while a queue drains.
-        self._precede(bindings, "_prepare_to_exit", self._drain)
-        os.register_at_fork(after_in_child=self._after_fork)
+        precede(bindings, "_prepare_to_exit", self._drain)
+        after_fork(self._after_fork)
         multiprocessing.util.register_after_fork(self, Session._finish_with_worker)
         if multiprocessing.parent_process() is not None:
             self._finish_with_worker()
@@ -125,7 +126,7 @@ class Session:
             if self._limit:
                 self._run(self._limit.each_second)
             self._tell_watchers(lambda watcher: watcher.each_second())
-            self._tell_watchers(self._save_facts)
+            self._tell_watchers(Watcher.save)
 
     def _tell_recorder(self, call: Callable[[Recorder], object]) -> None:
         self._run(lambda: self._recorder and call(self._recorder))
@@ -136,11 +137,6 @@ class Session:
                 self._run(call, watcher)
 
         self._run(tell_each)
-
-    def _save_facts(self, watcher: Watcher) -> None:
-        if (facts := watcher.facts()) is not None:
-            path = os.path.join(watcher.process.folder, f"{watcher.name}.json")
-            write_json(path, {"format": f"xlalog-{watcher.name}", **facts}, indent=None)
 
     def _watch_syncs(self, bindings: Any) -> None:
         """Once a job under `--light` has settled, short steps that compile nothing skip the rest.
@@ -163,21 +159,6 @@ class Session:
                     at_sync(count, caller, is_quiet)
 
         bindings._set_all_reduce_token = hidden_from_dynamo(_set_all_reduce_token)
-
-    def _precede(self, bindings: Any, name: str, action: Callable[[], None]) -> None:
-        binding, act = getattr(bindings, name), outside_dynamo(action)
-
-        def act_then_call() -> None:
-            act()
-            binding()
-
-        setattr(bindings, name, hidden_from_dynamo(act_then_call))
-
-    def _before_counters_clear(self) -> None:
-        self._tell_recorder(Recorder.before_counters_clear)
-
-    def _before_metrics_clear(self) -> None:
-        self._tell_recorder(Recorder.before_metrics_clear)
 
     def _at_sync(self, count: int, caller: FrameType | None, is_quiet: bool) -> None:
         self._run(self._record_sync, count, caller, is_quiet)
@@ -210,7 +191,6 @@ class Session:
             self._run(self._record_sync, count, None, False)
 
     def _after_fork(self) -> None:
-        forget_parent()
         self._lock = threading.RLock()
         self._recorder = None
         self._syncs, self._last_heard, self._quiet_until = {}, 0, 0.0
@@ -232,7 +212,7 @@ class Session:
         self._tell_recorder(self._save)
         self._tell_recorder(Recorder.report_in_full)
         self._tell_watchers(lambda watcher: watcher.after_cell())
-        self._tell_watchers(self._save_facts)
+        self._tell_watchers(Watcher.save)
 
     def _finish_with_worker(self) -> None:
         # Forked multiprocessing workers leave through os._exit, which skips atexit.
@@ -257,10 +237,10 @@ class Session:
         self._run(self._save, recorder)
         self._recorder = None
         self._tell_watchers(lambda watcher: watcher.at_exit())
-        self._tell_watchers(self._save_facts)
+        self._tell_watchers(Watcher.save)
         self._run(recorder.report_in_full, True)
         self._run(recorder.save, None, True)
         self._tell_watchers(lambda watcher: watcher.after_counts())
-        self._tell_watchers(self._save_facts)
+        self._tell_watchers(Watcher.save)
         self._watchers = []
         recorder.save_failure()

@@ -3,22 +3,30 @@
 Python runs a signal handler wherever the main thread happens to be. If that were in our code, any
 `except` of ours or of the standard library's could swallow what the handler raises, such as the
 TimeoutError of an alarm. So the job's handlers wait until our code has returned.
+
+Python itself swallows what is raised in a `__del__`, a weak reference's callback or a callback of
+the collector's, so none of those may be Python code of ours.
 """
 
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` spends microseconds on each enum.
+import _thread
 import contextlib
 import ctypes
+import functools
 import itertools
+import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 _SIGNALS = range(1, _signal.NSIG)
 _SIGACTION_BYTES = 256  # More than any C library's `struct sigaction`.
+_UNTIL_FORK_RETURNS = 0.02  # Seconds.
 _sigaction = ctypes.PyDLL(None).sigaction
 
 failures: list[str] = []
@@ -89,6 +97,38 @@ def outside_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def precede(owner: object, name: str, action: Callable[..., object]) -> None:
+    """Have a private function that runs no graph first give `action` its positional arguments."""
+    original, act = getattr(owner, name), outside_dynamo(action)
+
+    @functools.wraps(original, updated=())
+    def preceded(*arguments: Any, **options: Any) -> Any:
+        act(*arguments)
+        return original(*arguments, **options)
+
+    setattr(owner, name, hidden_from_dynamo(preceded))
+
+
+def precede_method(owner: type, name: str, action: Callable[[Any], object]) -> None:
+    """`action` gets the instance when the method is looked up, so we are not on its stack."""
+
+    def bind(instance: Any, method: Any) -> Any:
+        action(instance)
+        return method
+
+    rebind(owner, name, bind)
+
+
+def rebind(owner: type, name: str, bind: Callable[[Any, Any], Any]) -> None:
+    """An instance gets `bind(instance, method)` for a method. The class still gives its own."""
+    original = getattr(owner, name)
+
+    def get(_: object, instance: Any, kind: type | None = None) -> Any:
+        return original if instance is None else bind(instance, original.__get__(instance, kind))
+
+    setattr(owner, name, type("Method", (), {"__get__": outside_dynamo(get)})())
+
+
 def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     """For what replaces a binding, at which Dynamo ends its graph. It now does so at `function`.
 
@@ -152,9 +192,24 @@ def _replace(number: int, handler: object) -> None:
         _sigaction(number, action, None)
 
 
-def forget_parent() -> None:
-    """Call this in a forked child, where another thread's hold would never end."""
-    global _is_holding
-    _is_holding = False
-    _arrived.clear()
-    failures.clear()
+def after_fork(function: Callable[[], None]) -> None:
+    """Run it in each forked child. Python swallows what is raised there too, so a signal that
+    arrives meanwhile is sent again, a moment later."""
+
+    def send_again(number: int) -> None:
+        time.sleep(_UNTIL_FORK_RETURNS)
+        os.kill(os.getpid(), number)
+
+    def run() -> None:
+        function()
+        while _arrived:
+            _thread.start_new_thread(send_again, (_arrived.popitem()[0],))
+
+    def in_child() -> None:
+        global _is_holding
+        _is_holding = False  # Another thread's hold would never end.
+        _arrived.clear()
+        failures.clear()
+        _holding_signals(run, ())
+
+    os.register_at_fork(after_in_child=in_child)

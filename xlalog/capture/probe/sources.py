@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from types import FrameType, ModuleType
 
 from ...model import paths
-from .attributes import stored_attributes
+from .objects import stored_attributes
 
 MOST_PER_FILE = 512 * 1024
 MOST_IN_ALL = 8 * 1024 * 1024
@@ -54,7 +54,7 @@ def is_user(path: str) -> bool:
     return kind_of(path) == paths.USER
 
 
-class Sources:
+class UserFiles:
     """Each file is read once, when first seen: it may be edited while the job runs."""
 
     def __init__(self) -> None:

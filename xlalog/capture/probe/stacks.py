@@ -44,11 +44,12 @@ def own_stack() -> tuple[Call, ...]:
 
 def as_json(calls: Iterable[Call]) -> list[dict[str, object]]:
     """As the model's `Stack`, without xlalog's own frames."""
-    return [
-        {"function": code.co_name, "file": code.co_filename, "line": line or 0}
-        for code, line, _ in calls
-        if not is_ours(code.co_filename)
-    ]
+    frames = ((code.co_name, code.co_filename, line) for code, line, _ in calls)
+    return [frame_json(*frame) for frame in frames if not is_ours(frame[1])]
+
+
+def frame_json(function: str, file: str, line: int | None) -> dict[str, object]:
+    return {"function": function, "file": file, "line": line or 0}
 
 
 def python_threads() -> tuple[int, ...]:

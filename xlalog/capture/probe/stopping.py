@@ -19,6 +19,7 @@ from typing import Any
 
 from .files import UNSYNCED_FILE, write_json
 from .follow import MainThreadCall, follow
+from .heap import with_subclasses
 from .marks import STEPS_MARK, leave_mark
 from .runtime import Runtime
 from .shield import shielded, torch_hook
@@ -137,7 +138,7 @@ class _RepeatedLines:
         while self.is_wanted:
             time.sleep(_POLL)
             if self._events_left <= 0 and self._runtime.graphs_started() != self._graphs:
-                self.is_wanted &= not _has_optimizer(sys.modules["torch"].optim.Optimizer)
+                self.is_wanted &= not _has_optimizer()
                 self._events_left = _MOST_EVENTS
                 self._start.request()
 
@@ -151,7 +152,7 @@ class _RepeatedLines:
             self._count(frame)
         elif event != "return" and self._has_run_a_graph():
             self._events_left = _MOST_EVENTS
-            self.is_wanted &= not _has_optimizer(sys.modules["torch"].optim.Optimizer)
+            self.is_wanted &= not _has_optimizer()
             calls = [one for one, _ in traceback.walk_stack(frame) if _is_model_call(one)]
             if calls:
                 self._model_call = id(calls[-1])
@@ -177,10 +178,10 @@ def _is_model_call(frame: FrameType) -> bool:
     return frame.f_code.co_name == "_call_impl"
 
 
-def _has_optimizer(kind: type) -> bool:
+def _has_optimizer() -> bool:
     """torch marks the `step` of a class when the first optimizer of that class is made."""
-    subclasses: list[type] = type.__subclasses__(kind)
-    return hasattr(vars(kind).get("step"), "hooked") or any(map(_has_optimizer, subclasses))
+    kinds = with_subclasses(sys.modules["torch"].optim.Optimizer)
+    return any(hasattr(vars(kind).get("step"), "hooked") for kind in kinds)
 
 
 def _silence_daemon_threads() -> None:

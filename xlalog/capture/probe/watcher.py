@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import importlib
+import json
+import os
 import pkgutil
 from types import FrameType
 from typing import Any, NamedTuple
 
 from . import watchers
+from .files import write_bytes
 from .runtime import Runtime
 from .switches import Settings
 
@@ -44,6 +47,7 @@ class Watcher:
 
     def __init__(self, process: Process) -> None:
         self.process = process
+        self._text_saved = ""
 
     def at_sync(self, count: int, caller: FrameType | None) -> None:
         """On the thread that synced, after the graph was started. The job waits for this."""
@@ -64,8 +68,15 @@ class Watcher:
         """After the closing metrics are written, so work done here is in no count."""
 
     def facts(self) -> dict[str, object] | None:
-        """JSON to replace the file with, or None to leave it. Asked each second and at the end."""
+        """JSON for the file, or None to leave it. Asked each second and at the end."""
         return None
+
+    def save(self) -> None:
+        if (facts := self.facts()) is not None:
+            text = json.dumps({"format": f"xlalog-{self.name}", **facts}, separators=(",", ":"))
+            if text != self._text_saved:
+                write_bytes(os.path.join(self.process.folder, f"{self.name}.json"), text.encode())
+                self._text_saved = text
 
 
 def watcher_classes() -> list[type[Watcher]]:

@@ -9,12 +9,14 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 from ..shield import shielded
 from ..sources import file_of
+from ..stacks import frame_json
 from ..watcher import Process, Watcher
 
 _MOST_COMPILES = 2000
@@ -90,14 +92,14 @@ class DynamoWatcher(Watcher):
     def _begin(self, frame: FrameType) -> dict[str, Any]:
         code = frame.f_locals["code"]
         callers = (
-            _place(one.f_code.co_name, one.f_code.co_filename, one.f_lineno)
-            for one in _outward(frame)
+            frame_json(one.f_code.co_name, one.f_code.co_filename, one.f_lineno)
+            for one, _ in traceback.walk_stack(frame)
             if not re.search(r"torch[/\\](?:_dynamo[/\\]|_utils_internal)", one.f_code.co_filename)
         )
         # *args and **kwargs follow the named arguments, and each has a bit in the flags.
         count = code.co_argcount + code.co_kwonlyargcount + bin(code.co_flags & 12).count("1")
         return {
-            "function": _place(code.co_name, code.co_filename, code.co_firstlineno),
+            "function": frame_json(code.co_name, code.co_filename, code.co_firstlineno),
             "callers": list(callers)[:_MOST_CALLERS],
             "arguments": code.co_varnames[:count],
             "reasons": [],
@@ -114,7 +116,7 @@ class DynamoWatcher(Watcher):
         file, line = metrics.get("fail_user_frame_filename"), metrics.get("fail_user_frame_lineno")
         failure = metrics.get("fail_type") and f"{metrics['fail_type']}: {metrics['fail_reason']}"
         record["failure"] = (failure or "")[:_MOST_CHARACTERS]
-        record["failed_at"] = _place("", file, line) if file and line else None
+        record["failed_at"] = frame_json("", file, line) if file and line else None
         record["ops"] = metrics.get("graph_op_count")
         record["seconds"] = metrics.get("entire_frame_compile_time_s")
         if len(self._compiles) < _MOST_COMPILES:
@@ -134,7 +136,7 @@ class DynamoWatcher(Watcher):
     def _count_executions(self) -> int:
         """The runtime's own count, carried over the times that the job clears it."""
         metrics = ("ExecuteTime", "ExecuteReplicatedTime")
-        count = sum(self.process.runtime.samples(metric)[0] for metric in metrics)
+        count = sum(map(self.process.runtime.sample_count, metrics))
         self._executions += count - self._last_count if count >= self._last_count else count
         self._last_count = count
         return self._executions
@@ -161,15 +163,9 @@ class DynamoWatcher(Watcher):
         }
 
 
-def _outward(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
 def _compiling_frame() -> FrameType | None:
     """The frame of Dynamo's that compiles one function, if this is called from within it."""
-    for frame in _outward(sys._getframe()):
+    for frame, _ in traceback.walk_stack(sys._getframe()):
         code = frame.f_code
         if code.co_name == "_compile" and code.co_filename.endswith("convert_frame.py"):
             return frame
@@ -180,10 +176,6 @@ def _guards_on(tensors: set[str], guards: str) -> list[str]:
     """A failed check on a tensor names no line of source. The new version's check on it does."""
     lines = (_LOCAL.sub(r"\1", line) for line in guards.split("\n") if "TENSOR_MATCH" in line)
     return [line for line in lines if any(f"check_tensor({name}, " in line for name in tensors)]
-
-
-def _place(function: str, file: str, line: int | None) -> dict[str, object]:
-    return {"function": function, "file": file, "line": line or 0}
 
 
 WATCHER = DynamoWatcher

@@ -7,15 +7,24 @@ keeps no trace of `sys.exit(1)`, so the C library writes the status down as the 
 from __future__ import annotations
 
 import ctypes
+import linecache
 import os
+import re
 import sys
 import traceback
+from collections.abc import Iterator
+from types import FrameType, TracebackType
+from typing import Any
 
-from ..files import FAULT_FILE, STATUS_FILE, write_json
-from ..traceback_tensors import named_tensors
+from ..files import FAULT_FILE, STATUS_FILE
+from ..objects import attribute, is_tensor
+from ..stacks import frame_json
 from ..watcher import Process, Watcher
 
 _ENTRY_POINTS = ("<module>", "_run_module_as_main")
+_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*")
+_MOST_FRAMES = 30
+_MOST_ITEMS = 8
 
 
 class EndingWatcher(Watcher):
@@ -23,16 +32,8 @@ class EndingWatcher(Watcher):
 
     def __init__(self, process: Process) -> None:
         super().__init__(process)
-        self._ending: dict[str, object] = {
-            "finished": False,
-            "raised": False,
-            "tensors": [],
-            "status": None,
-        }
-        self._saved = dict(self._ending)
-        # At once, since the process may be killed before the probe's thread first asks for facts.
-        path = os.path.join(process.folder, f"{self.name}.json")
-        write_json(path, {"format": f"xlalog-{self.name}", **self._ending})
+        self._ending: dict[str, object] = {"finished": False, "raised": False, "tensors": []}
+        self.save()  # The process may be killed before the probe's thread first asks.
         self._status_file = _write_status_at_exit(os.path.join(process.folder, STATUS_FILE))
 
     def in_forked_child(self) -> None:
@@ -48,17 +49,14 @@ class EndingWatcher(Watcher):
             path = os.path.join(self.process.folder, FAULT_FILE)
             with open(path, "a", encoding="utf-8", errors="replace") as file:
                 file.writelines(lines)
-            self._ending["tensors"] = named_tensors(error.__traceback__)
+            self._ending["tensors"] = list(_named_tensors(error.__traceback__))
 
     def at_exit(self) -> None:
         self._ending["finished"] = True
         self.each_second()
 
     def facts(self) -> dict[str, object] | None:
-        if self._ending == self._saved:
-            return None
-        self._saved = dict(self._ending)
-        return dict(self._ending)
+        return self._ending
 
 
 def _write_status_at_exit(path: str) -> int:
@@ -81,6 +79,32 @@ def _uncaught_error() -> Exception | None:
     if not isinstance(error, Exception) or hasattr(sys, "ps1") or not error.__traceback__:
         return None
     return error if error.__traceback__.tb_frame.f_code.co_name in _ENTRY_POINTS else None
+
+
+def _named_tensors(tail: TracebackType | None) -> Iterator[dict[str, object]]:
+    """The dtype, shape and device of those that a traceback's lines name. No value is read."""
+    for frame, line in list(traceback.walk_tb(tail))[-_MOST_FRAMES:]:
+        place = frame_json(frame.f_code.co_name, frame.f_code.co_filename, line)
+        for name, tensor in dict(_tensors_in(frame, line)).items():
+            if all(isinstance(size, int) for size in tensor.shape):
+                dtype, device = str(tensor.dtype).replace("torch.", ""), str(tensor.device)
+                found = {"dtype": dtype, "shape": list(tensor.shape), "device": device}
+                yield {"frame": place, "name": name, **found}
+
+
+def _tensors_in(frame: FrameType, line: int) -> Iterator[tuple[str, Any]]:
+    text = linecache.getline(frame.f_code.co_filename, line or 0).partition("#")[0]
+    target, assigns, expression = text.partition(" = ")
+    for dotted in _NAME.findall(expression if assigns else target):
+        name, *attributes = dotted.split(".")
+        value = frame.f_locals.get(name)
+        for inner in attributes:
+            if not is_tensor(value):
+                name, value = f"{name}.{inner}", attribute(value, inner)
+        items = list(value.items())[:_MOST_ITEMS] if type(value) is dict else []
+        named: list[tuple[str, Any]] = [(name, value)]
+        named += [(f"{name}[{key!r}]", item) for key, item in items if type(key) is str]
+        yield from (pair for pair in named if is_tensor(pair[1]) and not pair[1].is_nested)
 
 
 WATCHER = EndingWatcher

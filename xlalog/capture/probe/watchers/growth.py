@@ -91,7 +91,6 @@ class Growth(Watcher):
         self._stopped_kinds: set[_Kind | None] = set()
         self._emptied_kinds: set[_Kind | None] = set()
         self._report: dict[str, object] = {}
-        self._is_saved = True
 
     def at_sync(self, count: int, caller: FrameType | None) -> None:
         if count <= self._syncs:
@@ -149,7 +148,6 @@ class Growth(Watcher):
         ]
         self._report = {"earlier": earlier.totals(), "later": later.totals(), "piles": piles}
         self._has_stopped = not notable and None in self._emptied_kinds
-        self._is_saved = False
 
     def _check(self, trend: _Trend) -> None:
         """The count has fallen behind. Either the pile has stopped, or a loader has run low."""
@@ -161,14 +159,11 @@ class Growth(Watcher):
             if now.count(kind) < after:
                 self._emptied_kinds.add(kind)
             self._last, self._trend, self._next_walk = now, None, self._highs + _FIRST_WALK
-            self._has_stopped, self._is_saved = True, False
+            self._has_stopped = True
 
     def facts(self) -> dict[str, object] | None:
-        if self._is_saved:
-            return None
-        self._is_saved = True
         state = {"has_stopped": self._has_stopped, "counters_cleared": self._counters_cleared}
-        return {**self._report, **state}
+        return {**self._report, **state} if self._report else None
 
 
 def _device_tensors() -> tuple[dict[_Kind, list[Any]], int]:

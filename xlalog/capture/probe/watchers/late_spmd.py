@@ -2,34 +2,27 @@
 
 from __future__ import annotations
 
-import os
-
-from ..files import write_json
-from ..shield import shielded
+from ..shield import precede, shielded
 from ..stacks import as_json, own_stack
 from ..watcher import Process, Watcher
 
 
-class LateSpmdWatcher(Watcher):
+class LateSpmd(Watcher):
     name = "forewarning"
 
     def __init__(self, process: Process) -> None:
         super().__init__(process)
-        bindings = process.torch_xla._XLAC
+        self._found: dict[str, object] | None = None
         # `use_spmd` calls this only when it is late.
-        if force := getattr(bindings, "_xla_force_spmd_device", None):
+        if hasattr(process.torch_xla._XLAC, "_xla_force_spmd_device"):
+            precede(process.torch_xla._XLAC, "_xla_force_spmd_device", shielded(self._note))
 
-            def _xla_force_spmd_device() -> None:
-                shielded(self._save_now)()
-                force()
+    def _note(self) -> None:
+        self._found = {"family": "spmd-too-late", "frames": as_json(own_stack())}
+        self.save()  # The process may die before the probe's thread next asks.
 
-            bindings._xla_force_spmd_device = _xla_force_spmd_device
-
-    def _save_now(self) -> None:
-        """The process may die before the probe's thread next asks for facts."""
-        frames = as_json(own_stack())
-        fact = {"format": f"xlalog-{self.name}", "family": "spmd-too-late", "frames": frames}
-        write_json(os.path.join(self.process.folder, f"{self.name}.json"), fact)
+    def facts(self) -> dict[str, object] | None:
+        return self._found
 
 
-WATCHER = LateSpmdWatcher
+WATCHER = LateSpmd

@@ -76,8 +76,7 @@ class Light(Watcher):
 
     def _settle(self, is_settled: bool) -> None:
         self._is_settled = is_settled
-        if self.process.runtime.can_switch_locations():
-            self.process.runtime.switch_locations(not is_settled)
+        self.process.runtime.switch_locations(not is_settled)
 
     def _finished_parts(self, is_last: bool) -> list[str]:
         for packer in self._packers:

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from ..runtime import is_on
-from ..shield import shielded
+from ..shield import precede, shielded
 from ..stacks import own_stack
 from ..watcher import Process, Watcher
 
@@ -44,18 +44,9 @@ class Profile(Watcher):
             raise RuntimeError("this release of torch_xla has no start_trace")
         self._new_session = profiler.TslProfilerSessionWrapper
         for name in ("TslProfilerSessionWrapper", "trace"):
-            setattr(profiler, name, self._after_giving_way(getattr(profiler, name)))
+            precede(profiler, name, shielded(self._give_way))
 
-    def _after_giving_way(self, theirs: Callable[..., Any]) -> Callable[..., Any]:
-        give_way = shielded(self._give_way)
-
-        def start(*args: Any, **kwargs: Any) -> Any:
-            give_way()
-            return theirs(*args, **kwargs)
-
-        return start
-
-    def _give_way(self) -> None:
+    def _give_way(self, *_: object) -> None:
         session, self._session = self._session, None
         if self._outcome == "unsettled":
             self._outcome = "job-profiles"

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from ..built import built_at
-from ..heap import weak_references_to
+from ..heap import find_models
 from ..runtime import is_on
 from ..stacks import Call, as_json
 from ..watcher import Process, Watcher
@@ -71,12 +71,8 @@ class Unsharded(Watcher):
         }
 
     def _parameters(self) -> Iterator[_Parameter]:
-        references = weak_references_to(_with_subclasses(self._torch.nn.Module))
-        found = (reference() for reference in references)
-        modules = [one for one in found if one is not None and "_modules" in vars(one)]
-        children = {id(child) for module in modules for child in module._modules.values()}
         seen = set()
-        for root in (module for module in modules if id(module) not in children):
+        for root in find_models():
             for prefix, module in self._torch.nn.Module.named_modules(root):
                 for name, weight in module._parameters.items():
                     is_plain = type(weight) is self._torch.nn.Parameter
@@ -96,15 +92,7 @@ class Unsharded(Watcher):
         )
 
     def facts(self) -> dict[str, object] | None:
-        found, self._found = self._found, None
-        return found
-
-
-def _with_subclasses(base: type) -> Iterator[type]:
-    yield base
-    subclasses: list[type] = type.__subclasses__(base)
-    for subclass in subclasses:
-        yield from _with_subclasses(subclass)
+        return self._found
 
 
 WATCHER = Unsharded

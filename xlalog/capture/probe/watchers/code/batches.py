@@ -12,8 +12,9 @@ from collections.abc import Iterator
 from types import CodeType, MethodType
 from typing import Any
 
+from .....model.names import called
+from ...objects import MISSING, attribute, code_of, constructor_options, is_tensor
 from ...sources import is_user, parsed
-from .objects import MISSING, attribute, code_of, constructor_options, is_tensor
 
 MOST_TENSORS = 32
 MOST_SHAPES = 12
@@ -125,12 +126,12 @@ def _made_in(code: CodeType, is_dataset: bool) -> dict[str, Any]:
 def _sizing_line(code: CodeType) -> int:
     """The line that most likely decides the size. Which one does cannot be seen from here."""
     first, last = code.co_firstlineno, max(line or 0 for _, line in dis.findlinestarts(code))
-    nodes = [
-        n for n in ast.walk(parsed(code.co_filename)) if first <= getattr(n, "lineno", 0) <= last
+    nodes: list[ast.expr | ast.stmt] = [
+        node
+        for node in ast.walk(parsed(code.co_filename))
+        if isinstance(node, (ast.expr, ast.stmt)) and first <= node.lineno <= last
     ]
-    calls = [node for node in nodes if isinstance(node, ast.Call)]
     for pattern in _SIZING:
-        names = ((getattr(c.func, "attr", getattr(c.func, "id", "")), c.lineno) for c in calls)
-        if lines := [line for name, line in names if re.search(pattern, name)]:
+        if lines := [node.lineno for node in nodes if re.search(pattern, called(node))]:
             return min(lines)
     return min((n.lineno for n in nodes if isinstance(n, (ast.Return, ast.Yield))), default=first)

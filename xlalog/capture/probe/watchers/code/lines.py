@@ -10,12 +10,11 @@ from types import FrameType
 from typing import Any
 
 from .....model.paths import MACHINERY
-from ...attributes import stored_attributes
 from ...built import built_at
+from ...objects import config_of, constructor_options, stored_attributes, value_of
 from ...sources import file_of, is_user, kind_of, read_source
 from ...stacks import as_json
 from .logged import Frame
-from .objects import config_of, constructor_options, value_of
 from .outline import Outline, ParsedFile
 
 MOST_LINES = 3000
@@ -48,6 +47,7 @@ class Line:
                 "holds": one.holds,
                 "is_loop": one.is_loop,
                 "is_shared": one.is_shared,
+                "is_random": outline.is_random(one),
                 "varies": len(shares) > 1 or outline.is_random(one),
             }
             for one, shares in zip(outline.conditions, self.shares)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .....model.names import dotted_name
+from .....model.names import callees, dotted_name
 from ...sources import ESCAPE, parse
 
 WIDTH = 240
@@ -75,7 +75,7 @@ class ParsedFile:
         function: Any = nodes[inside[-1]] if inside else None
         steps = path[inside[-1] + 1 :] if inside else path
         statement = nodes[-1]
-        calls = _called(_own_parts(statement))
+        calls = _work_in(_own_parts(statement))
         conditions: list[Condition] = []
         for at, (node, block) in enumerate(steps):
             for earlier in block[: block.index(node)]:
@@ -119,7 +119,7 @@ class ParsedFile:
         marker = block[0].lineno
         if isinstance(node, ast.If):
             test, holds = self._text(node.test), block is node.body
-            is_shared = bool(calls) and calls <= _called(node.orelse if holds else node.body)
+            is_shared = bool(calls) and calls <= _work_in(node.orelse if holds else node.body)
             yield Condition(node.lineno, self._heading(node), test, holds, marker, False, is_shared)
         elif isinstance(node, (ast.For, ast.While)) and block is node.body:
             test = self._text(node.iter if isinstance(node, ast.For) else node.test)
@@ -135,7 +135,7 @@ class ParsedFile:
                 if isinstance(child, _EXITS):
                     whole = " and ".join([*tests, taken])
                     found = Condition(node.lineno, self._heading(node), whole, False, child.lineno)
-                    yield found._replace(is_shared=bool(calls) and calls <= _called(block))
+                    yield found._replace(is_shared=bool(calls) and calls <= _work_in(block))
                 yield from self._exits(child, [*tests, taken], calls)
 
     def _short_circuits(self, statement: ast.stmt) -> Iterator[Condition]:
@@ -215,7 +215,7 @@ def _is_check(statement: ast.AST) -> bool:
     if not isinstance(statement, ast.If) or statement.orelse:
         return isinstance(statement, ast.Assert)
     last = statement.body[-1]
-    warns = isinstance(last, ast.Expr) and any("warn" in name for name in _called([last]))
+    warns = isinstance(last, ast.Expr) and any("warn" in name for name in _work_in([last]))
     return isinstance(last, ast.Raise) or warns
 
 
@@ -224,15 +224,13 @@ def _parameters(function: Any) -> list[str]:
     return [one.arg for one in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)]
 
 
-def _called(nodes: Sequence[ast.AST]) -> set[str]:
-    """The names of the functions and methods called, but for those that touch no tensor."""
-    calls = (part for node in nodes for part in ast.walk(node) if isinstance(part, ast.Call))
-    names = {getattr(call.func, "attr", getattr(call.func, "id", "")) for call in calls}
-    return {name.rstrip("_") for name in names} - _HARMLESS_CALLS
+def _work_in(nodes: Sequence[ast.AST]) -> set[str]:
+    """The functions and methods that are called, but for those that touch no tensor."""
+    return {name.rstrip("_") for name in callees(nodes)} - _HARMLESS_CALLS
 
 
 def _does_work(node: ast.AST) -> bool:
-    return bool(_called([node]))
+    return bool(_work_in([node]))
 
 
 def _names(node: ast.AST) -> Iterator[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from types import FrameType
 
+from ...shield import precede
 from ...watcher import Process, Watcher
 from .checks import Checks
 from .device import Device
@@ -14,6 +15,8 @@ from .models import Models
 from .taps import Taps
 from .wiring import Wiring
 
+_PATIENCE = 2.0
+
 
 class Numbers(Watcher):
     name = "numbers"
@@ -21,17 +24,16 @@ class Numbers(Watcher):
     def __init__(self, process: Process) -> None:
         super().__init__(process)
         settings = process.settings
-        self.needs_every_sync = settings.results or settings.numbers
-        self._taps = Taps()
+        self.needs_every_sync = settings.results
+        self._taps = taps = Taps()
         self._device = Device(process)
         parts = self._device, self._taps, Models()
         self._wiring, self._ending = Wiring(*parts), Ending(*parts)
-        self._checks = Checks(*parts) if settings.numbers else None
-        self._digests = Digests(*parts, process) if settings.results else None
-        if self.needs_every_sync:
-            self._taps.before_function(
-                self._device.bindings, "_clear_pending_irs", self._drop_pending
-            )
+        self._digests = self._checks = None
+        if settings.results:
+            self._digests = Digests(*parts, process)
+            self._checks = Checks(*parts, self._digests.first) if settings.numbers else None
+            precede(self._device.bindings, "_clear_pending_irs", taps.guarded(self._drop_pending))
         self._extras = [part for part in (self._checks, self._digests) if part]
         self._at_sync = self._taps.guarded(self._note_sync)
         self._saved: dict[str, object] = {}
@@ -60,7 +62,8 @@ class Numbers(Watcher):
         self._taps.is_open = False
 
     def _read_last(self) -> None:
-        if self._device.is_idle():
+        """The device may still wait for a collective whose peers are gone, and so would a read."""
+        if self.process.runtime.wait_for_device(_PATIENCE):
             for at_end in [*(part.at_end for part in self._extras), self._ending.at_end]:
                 with contextlib.suppress(RuntimeError):  # The job's crash, once more.
                     at_end()
@@ -84,7 +87,7 @@ class Numbers(Watcher):
 
     def facts(self) -> dict[str, object] | None:
         found, digests = self._findings(), self._digests
-        if found == self._saved and (digests is None or digests.is_saved):
+        if found == self._saved and (digests is None or digests.first.is_saved):
             return None
         self._saved = found
         return {**found, "digests": digests and digests.facts()}

@@ -7,6 +7,7 @@ import sys
 import zlib
 from typing import Any
 
+from ...shield import precede
 from ...watcher import Process
 from .taps import Taps
 
@@ -30,7 +31,7 @@ class Chance:
         self._ticks = 0
         self._note_seed(_FIRST_SEED)
         self._first: dict[str, tuple[Any, ...]] = {}
-        taps.before_function(process.torch_xla._XLAC, "_xla_set_rng_seed", self._note_seed)
+        precede(process.torch_xla._XLAC, "_xla_set_rng_seed", taps.guarded(self._note_seed))
 
     def _draws(self) -> int:
         return sum(self._runtime.counter(f"xla::{op}") for op in _DRAWS)

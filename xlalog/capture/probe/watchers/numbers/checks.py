@@ -6,28 +6,30 @@ import sys
 import threading
 from typing import Any
 
-from ...shield import outside_dynamo
+from ...shield import outside_dynamo, precede
 from .device import Device
 from .models import Models, held_by
 from .ops import Ops
+from .replica import Replica
 from .taps import Taps, caller
 
 
 class Checks:
-    def __init__(self, device: Device, taps: Taps, models: Models) -> None:
-        self._device, self._taps, self._models = device, taps, models
+    def __init__(self, device: Device, taps: Taps, models: Models, results: Replica) -> None:
+        self._device, self._taps, self._models, self._results = device, taps, models, results
         self._local = threading.local()
         self._every: list[Ops] = []
         self.onset: dict[str, object] | None = None
         self.out_of_range: list[dict[str, object]] = []
         self._watch_thread()
         # The launchers run the job on a new thread, and begin with this.
-        taps.before_function(device.bindings, "_xla_set_default_device", self._watch_thread)
+        precede(device.bindings, "_xla_set_default_device", taps.guarded(self._watch_thread))
         taps.before_backward(self._before_backward)
-        taps.around_steps(self._before_step, self._after_step, skips_closures=True)
+        taps.before_step(self._before_step)
+        taps.after_step(self._after_step)
         dynamo = sys.modules.get("torch._dynamo.eval_frame")
         if hasattr(dynamo, "_maybe_set_eval_frame"):
-            taps.before_function(dynamo, "_maybe_set_eval_frame", self._step_aside)
+            precede(dynamo, "_maybe_set_eval_frame", taps.guarded(self._step_aside))
 
     @property
     def _ops(self) -> Any:
@@ -36,7 +38,7 @@ class Checks:
     def _watch_thread(self, *_: Any) -> None:
         """The backward pass has a thread of its own, to which torch hands the mode on."""
         if self._ops is None and self._device.torch._C._current_graph_task_id() == -1:
-            ops = self._local.ops = Ops(self._device)
+            ops = self._local.ops = Ops(self._device, self._results)
             self._every.append(ops)
             # torch's stack of modes must not hold the last reference: Dynamo pops and pushes it.
             self._local.mode = _mode(self._device.torch, self._taps.guarded(ops.note))
@@ -47,12 +49,13 @@ class Checks:
             self._end_update()  # If `step` raised an error, and the job went on.
             self._ops.note_loss(loss)
 
-    def _before_step(self, optimizer: Any) -> None:
+    def _before_step(self, optimizer: Any, arguments: Any, options: Any) -> None:
         """An update is half of a step's ops, and is checked as one op for each weight."""
-        if self._ops and self.leave():
+        has_closure = any(map(callable, (*arguments[1:], *options.values())))
+        if self._ops and not has_closure and self.leave():
             self._local.updates = self._ops.before_update(held_by(optimizer))
 
-    def _after_step(self, optimizer: Any) -> None:
+    def _after_step(self, optimizer: Any, *_: Any) -> None:
         if self._ops:
             self._end_update()
             self._ops.after_step(held_by(optimizer))
@@ -74,11 +77,9 @@ class Checks:
 
     def leave(self) -> bool:
         """Take this thread's mode off, unless one of the job's lies over it."""
-        modes = self._device.torch._C
+        modes, ours = self._device.torch._C, getattr(self._local, "mode", None)
         depth = modes._len_torch_dispatch_stack()
-        is_on_top = depth and modes._get_dispatch_stack_at(depth - 1) is vars(self._local).get(
-            "mode"
-        )
+        is_on_top = depth and modes._get_dispatch_stack_at(depth - 1) is ours
         if is_on_top:
             self._local.mode.__exit__(None, None, None)
         return bool(is_on_top)
@@ -112,7 +113,7 @@ class Checks:
         has_optimizer = ops.step[1] > 0
         if (sink := ops.onset) and sink.value.cause and not self.onset:
             paths, op = self._models.paths(), sink.value.cause
-            weights = self._models.tensors(self._models.find(), "_parameters")
+            weights = self._models.weights()
             self.onset = {
                 "op": op.describe(paths, has_optimizer),
                 "infinity": op.infinity and op.infinity.describe(paths, has_optimizer),

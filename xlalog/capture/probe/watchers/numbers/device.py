@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import dis
 import os
@@ -12,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from ...shield import precede
 from ...watcher import Process
 
 _READS = ("TransferFromDeviceTime", "TransferFromServerTime")
@@ -20,7 +20,6 @@ _REPORTED_READS = re.compile(
 )
 _NO_VALUE = re.compile(r"Data Handle: (?:None|Deleted)|NumShards: 0\n")
 _SAMPLES_KEPT = 1024
-_PATIENCE = 2.0
 
 
 class Device:
@@ -55,18 +54,6 @@ class Device:
         ):
             return None
         return int(self.bindings._xla_get_default_device().rpartition(":")[2])
-
-    def is_idle(self) -> bool:
-        """At exit it may still wait for a collective whose peers are gone, and so would a read."""
-        done = threading.Event()
-
-        def wait() -> None:
-            with contextlib.suppress(RuntimeError):
-                self.bindings._xla_wait_device_ops([])
-                done.set()
-
-        _thread.start_new_thread(wait, ())
-        return done.wait(_PATIENCE)
 
     def read(self, tensors: Sequence[Any]) -> list[Any]:
         """CPU copies, of tensors that are not pending."""
@@ -158,13 +145,7 @@ class _OwnReads:
     def __init__(self, bindings: Any) -> None:
         self._metric = bindings._xla_metric_data
         self._forget()
-        clear = bindings._clear_xla_metrics
-
-        def _clear_xla_metrics() -> None:
-            clear()
-            self._forget()
-
-        bindings._clear_xla_metrics = _clear_xla_metrics
+        precede(bindings, "_clear_xla_metrics", self._forget)
         bindings._xla_metric_data = self._jobs_metric
         for name in ("_xla_metrics_report", "_short_xla_metrics_report"):
             setattr(bindings, name, self._jobs_report(getattr(bindings, name)))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
+from ...shield import precede_method
 from ...watcher import Process
 from .chance import Chance
 from .device import Device
@@ -18,36 +18,40 @@ class Digests:
 
     def __init__(self, device: Device, taps: Taps, models: Models, process: Process) -> None:
         self._device, self._chance = device, Chance(process, taps)
-        self._new = functools.partial(Replica, device, models, process.settings.numbers)
-        self._first = self._new()
-        self._replicas = {0: self._first}
-        torch = device.torch
-        taps.around_steps(self._before_step, lambda one: self._replica().after_step(one))
+        self._models, self._plots_gradients = models, process.settings.numbers
+        self.first = Replica(device, models, self._plots_gradients)
+        self._replicas = {0: self.first}
+        taps.before_step(self._before_step)
+        taps.after_step(lambda optimizer, *_: self._replica().after_step(optimizer))
         taps.before_backward(self._before_backward)
-        taps.before_method(torch.autocast, "__enter__", self._first.note_autocast)
-        for name in ("item", "tolist", "__float__", "__int__"):
-            taps.after_method(torch.Tensor, name, self._first.note_read)
-        taps.around_method(torch.Tensor, "cpu", self._first.note_read)
+        if not process.settings.numbers:  # Otherwise the checks see every op, and tell of these.
+            taps.after_reads(self.first.note_read)
+            precede_method(device.torch.autocast, "__enter__", taps.guarded(self._note_autocast))
+
+    def _note_autocast(self, autocast: Any) -> None:
+        if autocast._enabled:
+            self.first.note_dtype(autocast.fast_dtype)
 
     def _replica(self) -> Replica:
         index = self._device.replica()
         if (replica := self._replicas.get(index or 0)) is None:
-            replica = self._replicas[index or 0] = self._new()
+            replica = Replica(self._device, self._models, self._plots_gradients)
+            self._replicas[index or 0] = replica
         replica.index = replica.index if index is None else index
         return replica
 
     def _before_backward(self, loss: Any) -> None:
-        if self._replica() is self._first:
+        if self._replica() is self.first:
             self._chance.tick()
         self._replica().before_backward(loss)
 
-    def _before_step(self, optimizer: Any) -> None:
-        if self._replica() is self._first:
+    def _before_step(self, optimizer: Any, *_: Any) -> None:
+        if self._replica() is self.first:
             self._chance.tick()
         self._replica().before_step(optimizer)
 
     def at_sync(self) -> None:
-        if self._replica() is self._first:
+        if self._replica() is self.first:
             self._chance.at_sync()
         self._replica().at_sync()
 
@@ -55,11 +59,7 @@ class Digests:
         self._replica().drop_pending()
 
     def at_end(self) -> None:
-        self._first.at_end()
-
-    @property
-    def is_saved(self) -> bool:
-        return self._first.is_saved
+        self.first.at_end()
 
     def facts(self) -> dict[str, object]:
-        return {**self._first.facts(), **self._chance.facts()}
+        return {**self.first.facts(), **self._chance.facts()}

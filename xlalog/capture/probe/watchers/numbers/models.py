@@ -1,4 +1,4 @@
-"""Finds the job's models, and names their tensors as the job would."""
+"""Names the modules and tensors of the job's models as the job would."""
 
 from __future__ import annotations
 
@@ -7,23 +7,16 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from ...attributes import stored_attributes
-from ...heap import weak_references_to
+from ...heap import find_models
+from ...objects import stored_attributes
 
 
 class Models:
-    """A model is a module that is no part of another. It keeps the name that it first got."""
+    """A model keeps the name that it first got."""
 
     def __init__(self) -> None:
         self.base = sys.modules["torch"].nn.Module
         self._names: dict[int, tuple[Any, str]] = {}
-
-    def find(self) -> list[Any]:
-        """It walks the heap, which takes a few tenths of a second."""
-        found = (reference() for reference in weak_references_to(_with_subclasses(self.base)))
-        modules = [one for one in found if isinstance(stored_attributes(one).get("_modules"), dict)]
-        children = {id(child) for module in modules for child in vars(module)["_modules"].values()}
-        return [module for module in modules if id(module) not in children]
 
     def name(self, model: Any) -> str:
         """Its global variable in the main script, or else its class."""
@@ -43,7 +36,10 @@ class Models:
 
     def paths(self) -> dict[int, str]:
         """The full name of every module, by its id."""
-        return {id(module): path for model in self.find() for path, module in self.modules(model)}
+        return {id(module): path for model in find_models() for path, module in self.modules(model)}
+
+    def weights(self) -> dict[int, tuple[str, Any]]:
+        return self.tensors(find_models(), "_parameters")
 
     def tensors(self, models: list[Any], kind: str) -> dict[int, tuple[str, Any]]:
         """By id, the name and tensor of each of the `_parameters`, or of the saved `_buffers`."""
@@ -57,11 +53,5 @@ class Models:
 
 
 def held_by(optimizer: Any) -> list[Any]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
-
-
-def _with_subclasses(base: type) -> Iterator[type]:
-    yield base
-    subclasses: list[type] = type.__subclasses__(base)
-    for subclass in subclasses:
-        yield from _with_subclasses(subclass)
+    groups = getattr(optimizer, "param_groups", ())  # None has none, nor one that is half built.
+    return [parameter for group in groups for parameter in group["params"]]

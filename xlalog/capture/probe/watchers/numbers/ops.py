@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from ...stacks import own_stack
 from .device import Device
 from .indices import INDEXING, Indices, indices_of
+from .replica import Replica
 from .trail import Op, Value, holds
 
 _TAG = "_xlalog_value"
@@ -60,8 +61,9 @@ class _Window:
 class Ops:
     """Call it with torch's modes switched off. `step` counts syncs and optimizer steps."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, results: Replica) -> None:
         self._device, self._torch = device, device.torch
+        self._results = results
         self._aten = device.torch.ops.aten
         self._window = _Window()
         self._closed: list[_Window] = []
@@ -110,6 +112,8 @@ class Ops:
             op.constants = [one for one in arguments if type(one) is float]
             op.outputs = [self._checked(one) for one in made]
             self._window.ops.append(op)
+            if len(inputs) > 1 and name != "copy":
+                self._results.note_dtype(made[0].dtype)
             is_with_itself = name in ("eq", "ne") and len(inputs) == 2 and inputs[0] is inputs[1]
             if inputs and (is_with_itself or name in ("isnan", "isinf")):
                 self._tested = self._count, op.inputs[0]
@@ -199,6 +203,7 @@ class Ops:
     def _note_read(self, tensor: Any, result: Any) -> None:
         """An infinity counts only in a single number. Masked scores hold them by design."""
         self._last_read = self._count
+        self._results.note_read(tensor, result)
         if tensor.is_floating_point():
             is_tensor = isinstance(result, self._torch.Tensor)
             is_nan = bool(result.isnan().any()) if is_tensor else math.isnan(result)

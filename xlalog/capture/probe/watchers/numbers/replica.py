@@ -11,6 +11,7 @@ import math
 import os
 from typing import Any, NamedTuple
 
+from ...heap import find_models
 from ...recorder import is_reported
 from ...runtime import is_on
 from ...sources import is_user
@@ -63,9 +64,10 @@ class Replica:
         self._half = "bfloat16" if is_on("XLA_USE_BF16") or is_on("XLA_DOWNCAST_BF16") else None
         self.index: int | None = None
 
-    def note_autocast(self, autocast: Any) -> None:
-        if autocast._enabled and _dtype(autocast.fast_dtype) in _HALVES:
-            self._half = _dtype(autocast.fast_dtype)
+    def note_dtype(self, dtype: Any) -> None:
+        """The job computes in it. If it is of half precision, more is only rounding."""
+        if not self._half and _dtype(dtype) in _HALVES:
+            self._half = _dtype(dtype)
 
     def before_backward(self, loss: Any) -> None:
         self._backwards += 1
@@ -111,7 +113,7 @@ class Replica:
     def _find_models(self) -> None:
         """They are kept alive, to be read at exit. Those that the job has dropped go first."""
         self._found = []
-        self._found = self._models.find()
+        self._found = find_models()
 
     def _weights(self) -> list[tuple[str, Any]]:
         found = self._models.tensors(self._found, "_parameters")
@@ -161,8 +163,8 @@ class Replica:
         if batch.role == "gradient":
             self._note_faint(copies, digests)
         for (name, _), copy, found in zip(batch.tensors, copies, digests):
-            if batch.role in ("weight", "gradient") and _dtype(copy.dtype) in _HALVES:
-                self._half = self._half or _dtype(copy.dtype)
+            if batch.role in ("weight", "gradient"):
+                self.note_dtype(copy.dtype)
             track = self._track((batch.role, name, copy.shape), batch.role, name, copy)
             track["digests"].append({"at": batch.at, "step": batch.step, **found})
         self.is_saved = False
@@ -182,7 +184,7 @@ class Replica:
 
     def note_read(self, tensor: Any, value: Any) -> None:
         """Reads are told apart by their own instruction, and by the user's that leads there."""
-        if not tensor.is_xla or tensor.numel() > _MOST_READ_ELEMENTS or tensor.device.index:
+        if tensor.numel() > _MOST_READ_ELEMENTS or tensor.device.index:
             return
         inner = user = caller()
         while user.f_back and not is_user(user.f_code.co_filename):
@@ -201,9 +203,7 @@ class Replica:
 
     def at_end(self) -> None:
         """Once the job's metrics are written."""
-        kept = self._found
-        self._found = self._models.find()
-        del kept
+        self._found = find_models()
         ending = [
             ("weight", self._plain(self._weights())),
             ("buffer", self._plain(self._buffers())),

@@ -1,8 +1,4 @@
-"""Sees calls into torch without being on the stack while they run.
-
-The runtime and tracebacks both show the Python stack, so a method is not wrapped. It is replaced by
-a descriptor, which takes its note when the method is looked up and then hands out the real one.
-"""
+"""Where the parts of the numbers watcher hook into torch."""
 
 from __future__ import annotations
 
@@ -11,13 +7,10 @@ import itertools
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .....model.paths import is_ours
-from ...shield import outside_dynamo, shielded, torch_hook
-
-if TYPE_CHECKING:
-    Note = Callable[[Any], None]
+from ...shield import outside_dynamo, precede, rebind, shielded, torch_hook
 
 
 class Taps:
@@ -40,71 +33,39 @@ class Taps:
 
         return torch_hook(shielded(take))
 
-    def before_method(self, owner: type, name: str, note: Note) -> None:
-        """`note` is given the instance."""
-        guarded = self.guarded(note)
+    def after_reads(self, note: Callable[[Any, Any], None]) -> None:
+        """`note` is given each device tensor that the job reads, and the result.
 
-        def bind(instance: Any, method: Any) -> Any:
-            guarded(instance)
-            return method
-
-        _replace(owner, name, bind)
-
-    def after_method(self, owner: type, name: str, note: Callable[[Any, Any], None]) -> None:
-        """`note` is given the instance and the result. The method must take no arguments."""
-        guarded = self.guarded(note)
+        This puts descriptors on `torch.Tensor`, so it is only for the trials of `xlalog fix`.
+        """
+        torch, guarded = self._torch, self.guarded(note)
 
         @outside_dynamo
-        def pass_on(instance: Any, result: Any) -> Any:
-            guarded(instance, result)
+        def pass_on(tensor: Any, result: Any) -> Any:
+            guarded(tensor, result)
             return result
 
-        def bind(instance: Any, method: Any) -> Any:
+        def bind(tensor: Any, method: Any) -> Any:
+            if not torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.XLA):
+                return method
+            if method.__name__ == "cpu":
+                call = outside_dynamo(lambda options: pass_on(tensor, method(**options)))
+                return lambda **options: call(options)
+            # Built-in iterators, so that no frame of ours is on the stack while the graph runs.
             results = itertools.starmap(method, itertools.repeat(()))
-            return functools.partial(next, map(pass_on, itertools.repeat(instance), results))
+            return functools.partial(next, map(pass_on, itertools.repeat(tensor), results))
 
-        _replace(owner, name, bind)
+        for name in ("item", "tolist", "cpu", "__float__", "__int__"):
+            rebind(torch.Tensor, name, bind)
 
-    def around_method(self, owner: type, name: str, note: Callable[[Any, Any], None]) -> None:
-        """As `after_method`, for one that takes options. This does put frames on the stack."""
-        guarded = self.guarded(note)
+    def before_step(self, note: Callable[..., None]) -> None:
+        """`note` is given the optimizer, and the arguments and options of `step`."""
+        sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(self.guarded(note))
 
-        @outside_dynamo
-        def call(instance: Any, method: Any, options: dict[str, Any]) -> Any:
-            result = method(**options)
-            guarded(instance, result)
-            return result
+    def after_step(self, note: Callable[..., None]) -> None:
+        sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(self.guarded(note))
 
-        _replace(owner, name, lambda *bound: lambda **options: call(*bound, options))
-
-    def before_function(self, module: Any, name: str, note: Callable[..., None]) -> None:
-        """For a private function that runs no graph. `note` is given its positional arguments."""
-        original, guarded = getattr(module, name), self.guarded(note)
-
-        @functools.wraps(original)
-        def noted(*arguments: Any, **options: Any) -> Any:
-            guarded(*arguments)
-            return original(*arguments, **options)
-
-        setattr(module, name, noted)
-
-    def around_steps(
-        self, before: Note | None, after: Note | None, skips_closures: bool = False
-    ) -> None:
-        """Each is given the optimizer. `before` may be spared the steps that run a closure."""
-        hooks = sys.modules["torch.optim.optimizer"]
-
-        def before_step(optimizer: Any, arguments: Any, options: Any) -> None:
-            has_closure = any(map(callable, (*arguments[1:], *options.values())))
-            if before and not (skips_closures and has_closure):
-                before(optimizer)
-
-        if before:
-            hooks.register_optimizer_step_pre_hook(self.guarded(before_step))
-        if after:
-            hooks.register_optimizer_step_post_hook(self.guarded(lambda one, *_: after(one)))
-
-    def before_backward(self, note: Note) -> None:
+    def before_backward(self, note: Callable[[Any], None]) -> None:
         """`note` is given each tensor that `backward` is called on, outside another `backward`."""
 
         def each(outputs: Any, *_: Any) -> None:
@@ -113,16 +74,7 @@ class Taps:
                 for output in filter(self._torch.is_tensor, outputs):
                     note(output)
 
-        self.before_function(self._torch.autograd, "_make_grads", each)
-
-
-def _replace(owner: type, name: str, bind: Callable[[Any, Any], Any]) -> None:
-    original = getattr(owner, name)
-
-    def get(_: object, instance: Any, kind: type | None = None) -> Any:
-        return original if instance is None else bind(instance, original.__get__(instance, kind))
-
-    setattr(owner, name, type("Method", (), {"__get__": outside_dynamo(get)})())
+        precede(self._torch.autograd, "_make_grads", self.guarded(each))
 
 
 def caller() -> FrameType:

@@ -8,6 +8,9 @@ from __future__ import annotations
 import weakref
 from typing import Any, NamedTuple
 
+from ...built import built_at
+from ...heap import instances_of
+from ...shield import precede_method
 from ...stacks import Call, as_json, own_stack
 from .device import Device
 from .models import Models, held_by
@@ -19,12 +22,8 @@ _MOST_SEARCHES = 8  # Each walks the heap, and a job may make an optimizer in ev
 
 
 class _Move(NamedTuple):
-    """A parameter on the host that was converted, and each module and name that it had then.
+    """A parameter on the host that was converted, and each module and name that it had then."""
 
-    `storage` is a weak reference, which keeps another parameter from getting the same address.
-    """
-
-    storage: Any
     stack: tuple[Call, ...]
     slots: list[tuple[Any, str]]
 
@@ -32,7 +31,6 @@ class _Move(NamedTuple):
 class _Optimizer:
     def __init__(self, optimizer: Any) -> None:
         self.reference = weakref.ref(optimizer)
-        self.made = own_stack()
         self.steps = 0
         self.idle: set[int] = set()
         self.cleared: set[int] = set()
@@ -55,27 +53,29 @@ class Wiring:
         self._searches_left = _MOST_SEARCHES
         self.untied: list[dict[str, object]] = []
         self.stale: list[dict[str, object]] = []
-        taps.before_method(torch.nn.Module, "_apply", self._note_move)
-        taps.before_method(torch.optim.Optimizer, "_patch_step_function", self._note_optimizer)
-        taps.around_steps(self._before_step, self._after_step)
+        precede_method(torch.nn.Module, "_apply", taps.guarded(self._note_move))
+        taps.before_step(self._before_step)
+        taps.after_step(self._after_step)
         hooks = torch.nn.modules.module
         hooks.register_module_parameter_registration_hook(taps.guarded(self._note_assignment))
 
-    def _key(self, parameter: Any) -> tuple[tuple[int, int], Any] | None:
-        """Neither a weak reference to it nor an attribute on it would go unnoticed by torch."""
+    def _key(self, parameter: Any) -> tuple[int, int] | None:
+        """Its address and its storage's: torch would notice a weak reference or an attribute."""
         torch = self._torch
         is_plain = type(parameter) is torch.nn.Parameter and parameter.layout == torch.strided
         if not is_plain or parameter.is_xla:
             return None
-        storage = torch.multiprocessing.reductions.StorageWeakRef(parameter.untyped_storage())
-        return (id(parameter), storage.cdata), storage
+        return id(parameter), parameter.untyped_storage()._cdata
 
     def _note_move(self, module: Any) -> None:
         for name, parameter in module._parameters.items():
-            if found := self._key(parameter):
-                earlier = self._moves.get(found[0])
-                slots = earlier.slots if earlier else []
-                move = self._moves[found[0]] = _Move(found[1], own_stack(), slots)
+            if key := self._key(parameter):
+                slots = self._moves[key].slots if key in self._moves else []
+                if key not in self._moves:
+                    # This reserves the address for good, but not the data. StorageWeakRef would
+                    # free it again, in a `__del__`.
+                    parameter.untyped_storage()._weak_ref()
+                move = self._moves[key] = _Move(own_stack(), slots)
                 if not any(other() is module and was == name for other, was in slots):
                     slots.append((weakref.ref(module), name))
                 if len(slots) > 1:
@@ -86,17 +86,16 @@ class Wiring:
         for move in self._shared:
             move.slots[:] = [one for one in move.slots if one[0]() is not module or one[1] != name]
 
-    def _note_optimizer(self, optimizer: Any) -> None:
-        self._optimizers = {k: one for k, one in self._optimizers.items() if one.reference()}
-        self._optimizers.setdefault(id(optimizer), _Optimizer(optimizer))
+    def _before_step(self, optimizer: Any, *_: Any) -> None:
+        one = self._optimizers.get(id(optimizer))
+        if one is None or one.reference() is not optimizer:
+            self._optimizers = {k: one for k, one in self._optimizers.items() if one.reference()}
+            one = self._optimizers[id(optimizer)] = _Optimizer(optimizer)
+        one.steps += 1
+        if _is_due(one.steps):
+            one.idle = self._without_gradient(optimizer)
 
-    def _before_step(self, optimizer: Any) -> None:
-        if one := self._optimizers.get(id(optimizer)):
-            one.steps += 1
-            if _is_due(one.steps):
-                one.idle = self._without_gradient(optimizer)
-
-    def _after_step(self, optimizer: Any) -> None:
+    def _after_step(self, optimizer: Any, *_: Any) -> None:
         """Gradients may be made within `step`, by a closure, or be cleared there."""
         one = self._optimizers.get(id(optimizer))
         if one and _is_due(one.steps):
@@ -106,7 +105,7 @@ class Wiring:
             if idle - one.cleared and self._searches_left:
                 self._searches_left -= 1
                 one.cleared |= idle
-                self._look_for_stale(optimizer, one, idle)
+                self._look_for_stale(optimizer, idle)
 
     def at_sync(self, count: int) -> None:
         """A job with no optimizer may update its weights by hand."""
@@ -145,23 +144,23 @@ class Wiring:
                 for move, *pair in splits[:_MOST_SPLITS]
             ]
 
-    def _look_for_stale(self, optimizer: Any, record: _Optimizer, idle: set[int]) -> None:
+    def _look_for_stale(self, optimizer: Any, idle: set[int]) -> None:
         """An unused layer is no fault, nor is one that was left out of the optimizer. It takes
         both: what it holds is no longer the model's, and what is the model's is not trained."""
         held = [one for one in held_by(optimizer) if one.requires_grad]
-        in_models = self._models.tensors(self._models.find(), "_parameters")
+        in_models = self._models.weights()
         is_all = len(idle) == len(held)
         stale = [one for one in held if id(one) in idle and (is_all or id(one) not in in_models)]
-        optimizers = filter(None, (one.reference() for one in self._optimizers.values()))
+        optimizers = instances_of(self._torch.optim.Optimizer)
         trained = {id(parameter) for one in optimizers for parameter in held_by(one)}
         untrained = [
             name
             for key, (name, one) in in_models.items()
             if key not in trained and one.requires_grad and one.is_xla and one.grad is not None
         ]
-        made = as_json(record.made)
+        made = as_json(built_at(optimizer) or own_stack())
         if stale and untrained and all(one["frames"] != made for one in self.stale):
-            keys = (found[0] for found in map(self._key, stale) if found)
+            keys = filter(None, map(self._key, stale))
             move = next((self._moves[key] for key in keys if key in self._moves), None)
             found = {
                 "optimizer": type(optimizer).__name__,

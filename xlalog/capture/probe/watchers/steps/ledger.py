@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Tuple  # noqa: UP035 - an alias is evaluated, also on Python 3.8.
 
+from ...stacks import frame_json
 from .places import Frames
 
 INPUT, HOST, UPLOAD, COMPILE, DEVICE, CAPTURE = PARTS = range(6)
@@ -15,7 +16,8 @@ Key = Tuple[Frames, str]  # noqa: UP006
 """A stack, and what it was doing: "read", a way of fetching data, or nothing special."""
 
 WARM_UP_STEPS = 3
-"""The first step is never measured, and the next ones up to this are not if they compile."""
+"""The first step is never measured. Nor are the next ones up to this, if they compile or if
+following their calls took longer than their own Python, whose time is then anyone's guess."""
 
 FEWEST_TRAINING_STEPS = 3
 """Building a model may have autograd record ops before a sync or two."""
@@ -64,13 +66,13 @@ class Trails:
         ]
 
 
-class Stretch:
+class Sums:
     """Sums over some steps. `running` is the wall time in which the thread used `cpu` seconds."""
 
     def __init__(self) -> None:
         self.steps = 0
         self.parts = [0.0 for _ in PARTS]
-        self.device_busy = self.running = self.cpu = self.uploaded = 0.0
+        self.device_busy = self.running = self.cpu = self.uploaded = self.following = 0.0
         self.compiled = False
         self.stacks: dict[Key, list[float]] = {}
         self.fetching: dict[Key, float] = {}
@@ -98,7 +100,7 @@ class Stretch:
             key = (), key[1]
         return self.stacks.setdefault(key, [0.0 for _ in PARTS])
 
-    def absorb(self, other: Stretch) -> None:
+    def absorb(self, other: Sums) -> None:
         self.steps += other.steps
         self.parts = _sum(self.parts, other.parts)
         self.device_busy += other.device_busy
@@ -135,12 +137,12 @@ class Steps:
 
     def __init__(self, most_bars: int) -> None:
         self.count = 0
-        self.quiet, self.compiling = Stretch(), Stretch()
+        self.quiet, self.compiling = Sums(), Sums()
         self.bars: list[list[float]] = []
         self._most_bars = most_bars
         self._steps_per_bar = 1
 
-    def add(self, stretch: Stretch) -> Stretch | None:
+    def add(self, stretch: Sums) -> Sums | None:
         """The sum that it went into, unless it is warm-up."""
         first = self.count + 1
         self.count += stretch.steps
@@ -150,7 +152,8 @@ class Steps:
             bars, self.bars = self.bars, []
             for bar in bars:
                 self._append_bar(bar)
-        if first == 1 or (stretch.compiled and self.count <= WARM_UP_STEPS):
+        is_unusual = stretch.compiled or stretch.following > stretch.parts[HOST]
+        if first == 1 or (is_unusual and self.count <= WARM_UP_STEPS):
             return None
         measured = self.compiling if stretch.compiled else self.quiet
         measured.absorb(stretch)
@@ -168,11 +171,11 @@ class Ledger:
     """All of one thread's time. Steps in which autograd recorded ops are kept from the others."""
 
     def __init__(self, most_bars: int) -> None:
-        self.open = Stretch()
+        self.open = Sums()
         self.most_bars = most_bars
         self.with_grad, self.without_grad = Steps(most_bars), Steps(most_bars)
         self._opening, self._unmeasured = Trails(), Trails()
-        self._last: tuple[Steps, Stretch] | None = None
+        self._last: tuple[Steps, Sums] | None = None
         self._is_interrupted = False
 
     @property
@@ -188,7 +191,7 @@ class Ledger:
 
     def close(self, steps: int, has_grad: bool = False) -> None:
         """The open stretch has ended, and held this many steps."""
-        stretch, self.open = self.open, Stretch()
+        stretch, self.open = self.open, Sums()
         kind, stretch.steps = self.with_grad if has_grad else self.without_grad, steps
         self._last = None
         if self._is_interrupted:
@@ -231,12 +234,9 @@ def saved_fetching(seconds: Mapping[Key, float]) -> list[dict[str, object]]:
     return [_saved_stack(key, [took, 0, 0, 0, 0, 0]) for key, took in costliest]
 
 
-def saved_frames(frames: Iterable[tuple[str, str, int]]) -> list[dict[str, object]]:
-    return [{"function": name, "file": file, "line": line} for name, file, line in frames]
-
-
 def _saved_stack(key: Key, parts: Sequence[float]) -> dict[str, object]:
-    return {"frames": saved_frames(key[0]), "doing": key[1], "parts": _rounded(parts)}
+    frames = [frame_json(*frame) for frame in key[0]]
+    return {"frames": frames, "doing": key[1], "parts": _rounded(parts)}
 
 
 def _work(parts: Sequence[float]) -> float:

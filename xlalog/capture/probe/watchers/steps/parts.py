@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from .ledger import CAPTURE, COMPILE, DEVICE, HOST, INPUT, UPLOAD, Key, Stretch
-from .places import OWN_CODE, Frames, Place
+from .ledger import CAPTURE, COMPILE, DEVICE, HOST, INPUT, UPLOAD, Key, Sums
+from .places import OWN_CODE, Frames, Whereabouts
 from .timers import Timer, Timers
 
 READ = "read"
@@ -23,12 +23,13 @@ class Sample(NamedTuple):
 
     In that time the thread used `cpu` seconds, the process made `new_tensors`, and the sampler used
     `own_cpu`. `fetching` is what other threads were doing if this one was waiting for data.
-    `ran_a_graph` says that one has been started since the last sync, as by a read.
+    `ran_a_graph` says that one has been started since the last sync, as by a read. The probe sees
+    each call of a thread that `is_followed`.
     """
 
     start: float
     end: float
-    place: Place
+    place: Whereabouts
     position: object
     is_running: bool
     cpu: float
@@ -37,6 +38,7 @@ class Sample(NamedTuple):
     has_locations: bool = False
     fetching: tuple[Key, ...] = ()
     ran_a_graph: bool = False
+    is_followed: bool = False
 
 
 class Reading(NamedTuple):
@@ -175,7 +177,7 @@ def _neighbours(samples: Sequence[Sample], at: int) -> list[Sample]:
     return [*samples[max(0, at - 1) : at], *samples[at + 1 : at + 2]]
 
 
-def book(stretch: Stretch, sample: Sample, reading: Reading, start: float, end: float) -> None:
+def book(stretch: Sums, sample: Sample, reading: Reading, start: float, end: float) -> None:
     """Add the piece of a sample that lies between `start` and `end`.
 
     The runtime's timers are exact, so they take their seconds first.
@@ -187,8 +189,9 @@ def book(stretch: Stretch, sample: Sample, reading: Reading, start: float, end: 
         stretch.cpu += sample.cpu * share
     for timer, part, key in reading.timed:
         seconds = min(left, timer.seconds_in(start, end))
-        stretch.add(key, part, seconds, reading.trail)
+        stretch.add(key, part, seconds, sample.place.trail if part == UPLOAD else reading.trail)
         left -= seconds
+    stretch.following += left * (sample.is_followed and sample.place.is_ours)
     ours = left * reading.our_share
     if sample.is_running:
         ours = min(left, ours + sample.own_cpu * share)

@@ -28,7 +28,7 @@ _REMEMBERED = 4096
 _LONGEST_TRAIL = 40
 
 
-class Place(NamedTuple):
+class Whereabouts(NamedTuple):
     """`frames` is as `shown` has it, and `trail` as `trail_of`.
 
     `fetch` is how data is being fetched, if it is; `frames` then ends outside the fetching code,
@@ -75,7 +75,7 @@ class Places:
     def __init__(self, upload_lines: Collection[tuple[str, int]] = ()) -> None:
         self._upload_lines = upload_lines
         self._uploads: tuple[tuple[str, int], ...] = ()
-        self._known: dict[tuple[tuple[int, int], ...], tuple[Place, Sequence[Call]]] = {}
+        self._known: dict[tuple[tuple[int, int], ...], tuple[Whereabouts, Sequence[Call]]] = {}
         self._loop_functions: set[tuple[str, str]] = set()
 
     def note_sync(self, stack: Sequence[Call]) -> None:
@@ -85,7 +85,7 @@ class Places:
             self._loop_functions |= functions
             self._known.clear()
 
-    def of(self, stack: Sequence[Call]) -> Place:
+    def of(self, stack: Sequence[Call]) -> Whereabouts:
         if len(self._known) >= _REMEMBERED or len(self._uploads) != len(self._upload_lines):
             self._uploads = tuple(self._upload_lines)
             self._known.clear()
@@ -95,9 +95,9 @@ class Places:
             self._known[key] = self._read(stack), stack
         return self._known[key][0]
 
-    def _read(self, stack: Sequence[Call]) -> Place:
+    def _read(self, stack: Sequence[Call]) -> Whereabouts:
         top, line, _ = stack[0]
-        place = Place((), (top.co_filename, line), len(stack), trail_of(stack))
+        place = Whereabouts((), (top.co_filename, line), len(stack), trail_of(stack))
         if any(is_ours(code.co_filename) for code, _, _ in stack):
             return place._replace(is_ours=True)
         is_syncing = any(

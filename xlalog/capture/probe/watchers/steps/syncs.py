@@ -9,8 +9,8 @@ from types import FrameType
 
 from .....model.paths import LIBRARY, USER
 from ...sources import kind_of
-from ...stacks import Call, own_stack
-from .ledger import FEWEST_TRAINING_STEPS, saved_frames
+from ...stacks import Call, frame_json, own_stack
+from .ledger import FEWEST_TRAINING_STEPS
 from .places import Frames, trail_of
 
 _MOST_STACKS = 1000
@@ -151,7 +151,7 @@ class Syncs:
         sites = sorted(self._sites.values(), key=lambda one: -one.with_grad - one.without_grad)
         return [
             {
-                "frames": saved_frames(site.trail),
+                "frames": [frame_json(*frame) for frame in site.trail],
                 "with_grad": site.with_grad,
                 "without_grad": site.without_grad,
                 "is_pending": bool(site.leads) and site.grad_ops != self._grad_ops,

@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
+from .....model.names import callees
 from ...sources import parsed
 
 _MADE_UP = re.compile(r"rand\w*|(?:standard_)?normal|zeros|ones|full|empty|arange|tri[lu]")
@@ -39,7 +40,7 @@ def blocks(file: str) -> list[tuple[int, int, str]]:
 
 
 def _kind(node: ast.stmt) -> str | None:
-    if isinstance(node, ast.With) and _WITHOUT_GRAD & _callees(node.items):
+    if isinstance(node, ast.With) and _WITHOUT_GRAD & callees(node.items):
         return "no_grad"
     if isinstance(node, (ast.For, ast.While)):
         return "loop"
@@ -48,7 +49,7 @@ def _kind(node: ast.stmt) -> str | None:
 
 def makes_up_data(file: str, line: int) -> bool:
     """Whether the statement fills a tensor with random or fixed numbers. That is not loading."""
-    calls = (name for one in _from(file, line)[:1] for name in _callees(one.parts))
+    calls = (name for one in _from(file, line)[:1] for name in callees(one.parts))
     return any(map(_MADE_UP.fullmatch, calls))
 
 
@@ -63,7 +64,7 @@ def feeds_an_upload(file: str, line: int, callee: str | None, uploads: Collectio
         parts, is_upload = statement.parts, any(at in statement.lines for at in uploads)
         moved = _moved(parts) if is_upload else []
         if statement is statements[0]:
-            if _callees(moved) and callee not in _callees(parts) - _callees(moved):
+            if callees(moved) and callee not in callees(parts) - callees(moved):
                 return True
             data = set() if is_upload else _written(parts)
         elif is_upload and data & _names(moved or parts, ast.Load):
@@ -107,11 +108,6 @@ def _walk(parts: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 def _names(parts: Iterable[ast.AST], use: type) -> set[str]:
     return {n.id for n in _walk(parts) if isinstance(n, ast.Name) and isinstance(n.ctx, use)}
-
-
-def _callees(parts: Iterable[ast.AST]) -> set[str]:
-    called = (node.func for node in _walk(parts) if isinstance(node, ast.Call))
-    return {getattr(one, "attr", None) or getattr(one, "id", "") for one in called}
 
 
 @functools.lru_cache(maxsize=1024)

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from .....model.names import dotted_name
+from .....model.names import called, dotted_name
 from ...follow import variables_of
+from ...objects import look_up
 from ...runtime import Runtime
 from ...shield import shielded
 from ...sources import parsed
-from ..code.objects import look_up
 
 _METHODS = ("to", "type_as")
 _MAKERS = ("tensor", "as_tensor", "asarray", "new_tensor")
@@ -75,7 +75,6 @@ def _argument_name(file: str, line: int, function: str) -> str | None:
     names = [
         dotted_name(call.args[0])
         for call in calls
-        if call.lineno <= line <= (call.end_lineno or 0)
-        and function in (getattr(call.func, "attr", None), getattr(call.func, "id", None))
+        if call.lineno <= line <= (call.end_lineno or 0) and called(call) == function
     ]
     return names[0] if len(names) == 1 else None

@@ -8,11 +8,12 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
+from ...follow import is_followed
 from ...sources import is_user
 from ...stacks import stack_of
 from .ledger import BUSY, DEVICE, Key, Ledger
 from .parts import Classifier, Reading, Sample, book, halved
-from .places import Place, Places
+from .places import Places, Whereabouts
 from .syncs import Syncs
 from .timers import Timer, Timers
 
@@ -22,7 +23,7 @@ _SLACK = 0.05  # Another thread starts a sync's graph, a moment after the sync h
 _MOST_QUEUED = 100  # A TPU takes 32 executions ahead.
 
 
-class Replica:
+class SampledThread:
     """Create it on the thread that it describes.
 
     Until several steps have ended in a sync, a second ledger counts executions, for loops that
@@ -39,7 +40,7 @@ class Replica:
         self.by_step = Ledger(most_bars)
         self.by_execution: Ledger | None = Ledger(most_bars)
         self._places = places
-        self._state_file = f"/proc/self/task/{threading.get_native_id()}/stat"
+        self._state = os.open(f"/proc/self/task/{threading.get_native_id()}/stat", os.O_RDONLY)
         self._clock = time.pthread_getcpuclockid(self.thread)
         self._cpu = time.clock_gettime(self._clock)
         self._sampled_to = self.booked_to = self.began = time.time()
@@ -53,7 +54,7 @@ class Replica:
         own_cpu: float,
         has_locations: bool,
         graphs: int,
-        fetching: Callable[[Place], tuple[Key, ...]],
+        fetching: Callable[[Whereabouts], tuple[Key, ...]],
     ) -> bool:
         """Look at the thread. False if it has ended."""
         stack, now = stack_of(self.thread), time.time()
@@ -67,20 +68,27 @@ class Replica:
             self._places.note_sync(self.syncs.new_stacks.pop())
         if stack and now > self._sampled_to:
             place, position = self._places.of(stack), (id(stack[0][0]), stack[0][2])
-            sample = Sample(self._sampled_to, now, place, position, is_running, used, new_tensors)
             self._samples.append(
-                sample._replace(
-                    own_cpu=own_cpu,
-                    has_locations=has_locations,
+                Sample(
+                    self._sampled_to,
+                    now,
+                    place,
+                    position,
+                    is_running,
+                    used,
+                    new_tensors,
+                    own_cpu,
+                    has_locations,
                     fetching=fetching(place) if place.fetch and not is_running else (),
                     ran_a_graph=graphs != self.syncs.graphs,
+                    is_followed=is_followed(self.thread),
                 )
             )
             self._sampled_to = now
             self._count_visit(place)
         return bool(stack)
 
-    def _count_visit(self, place: Place) -> None:
+    def _count_visit(self, place: Whereabouts) -> None:
         turn = self.syncs.turn
         for _, file, line in place.trail:
             if is_user(file):
@@ -88,14 +96,14 @@ class Replica:
                 self.visits[file, line] = [samples + 1, turns + (last != turn), turn]
 
     def _is_running(self, cpu: float, seconds: float) -> bool:
-        """Also true while it only waits for a core, as on a busy machine."""
+        """Also true while it only waits for a core, as on a busy machine.
+
+        It takes one system call at most. Each gives up the GIL for 5 ms, and if samples were rarer
+        in Python than elsewhere, the end of a slow line would go to whatever follows it.
+        """
         if cpu >= 0.9 * seconds:
             return True
-        descriptor = os.open(self._state_file, os.O_RDONLY)
-        try:
-            return os.read(descriptor, 200).rpartition(b") ")[2].startswith(b"R")
-        finally:
-            os.close(descriptor)
+        return os.pread(self._state, 200, 0).rpartition(b") ")[2].startswith(b"R")
 
     def book_samples(self, classifier: Classifier, timers: Timers, is_final: bool) -> None:
         """Move samples to the ledgers, but for those whose meaning may still change."""

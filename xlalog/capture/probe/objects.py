@@ -9,8 +9,6 @@ from collections.abc import Mapping
 from types import CodeType, FunctionType
 from typing import Any
 
-from ...attributes import stored_attributes
-
 MISSING = object()
 DEVICE_COUNTER = "<counter>"
 """Stands for a tensor on the device that holds one integer or flag."""
@@ -20,6 +18,14 @@ OBJECT = "<object>"
 _WORD = re.compile(r"[\w.-]{0,24}")
 _SECRET = re.compile(r"token$|secret|passw|credential|key$|auth", re.IGNORECASE)
 _MODULE_TABLES = ("_buffers", "_parameters", "_modules")
+
+
+def stored_attributes(holder: object) -> dict[str, Any]:
+    """Like `vars`, which would make a lazy module load. Empty if it has no `__dict__`."""
+    try:
+        return dict(object.__getattribute__(holder, "__dict__"))
+    except AttributeError:
+        return {}
 
 
 def attribute(holder: Any, name: str) -> Any:
@@ -68,8 +74,9 @@ def _text_of(value: Any, name: str) -> str:
 
 
 def is_tensor(value: object) -> bool:
-    """A plain one: a subclass may run code of its own when asked for its shape."""
-    return type(value) is getattr(sys.modules.get("torch"), "Tensor", None)
+    """A plain one or a parameter: a subclass may run code of its own when asked for its shape."""
+    torch = sys.modules.get("torch")
+    return torch is not None and type(value) in (torch.Tensor, torch.nn.Parameter)
 
 
 def plain_function(function: object) -> FunctionType | None:
