@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -159,7 +158,7 @@ def for_input(context: Context, facts: Variation, name: str = "") -> list[Cure]:
         return [cure("pad-sequence", name=name)]  # It is sampled a token at a time, on the host.
     cures = [cure("pad-input", name=name)]
     if len({shape.dims[1:] for shape in shapes}) == 1:
-        begins_full = shapes[0].dims == max((shape.dims for shape in shapes), key=math.prod)
+        begins_full = all(shape.elements <= shapes[0].elements for shape in shapes)
         if begins_full and (_has_a_loader(context) or not context.run.sources):
             cures.append(cure("drop-last"))
     elif shapes and all(len(shape.dims) >= 4 for shape in shapes):
