@@ -10,7 +10,7 @@ import re
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from xlalog.model.graph import Stack
+    from .graph import Stack
 
 USER = "user"
 LIBRARY = "library"
