@@ -5,6 +5,10 @@ import sys
 
 import pytest
 from capture_support import XLALOG, Capture, capture, run
+from support import block, counter, metric, user
+
+import xlalog
+from xlalog.cli.capture import steps_for_fix
 
 
 @pytest.mark.parametrize(
@@ -42,12 +46,28 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(project, words, cure):
 
 
 @pytest.mark.parametrize(
-    "words", [[], ["--"], ["-m"], ["-o"], ["--steps", "0", "show.py"], ["--ir", "x", "show.py"]]
+    "words",
+    [
+        *([], ["--"], ["-m"], ["-o"], ["--steps", "0", "show.py"], ["--ir", "x", "show.py"]),
+        ["--numbers", "--profile", "show.py"],
+    ],
 )
 def test_wrong_usage_exits_with_2(project, words):
     done = run([*XLALOG, "capture", *words], project)
     assert done.returncode == 2
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(("every", "offered"), [(1, []), (8, ["--steps", "25"])])
+def test_fix_is_offered_with_enough_steps_to_meet_the_problem(tmp_path, every, offered):
+    cause = "most likely user code trying to access tensor value before torch_xla.sync"
+    reads = block("Execution", "a" * 32, user(5), cause=cause) * 10
+    steps = (block("Execution", "b" * 32) + reads * (step % every == 0) for step in range(1, 25))
+    totals = metric("ExecuteTime", 24 + 240 // every) + counter("MarkStep", 24)
+    (tmp_path / "log.txt").write_text("".join(steps) + totals)
+    loaded = xlalog.load(tmp_path / "log.txt")
+    (problem,) = xlalog.analyze(loaded).problems
+    assert steps_for_fix(loaded, [problem]) == offered
 
 
 def test_default_folders_are_numbered(project):

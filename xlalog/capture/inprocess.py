@@ -31,6 +31,8 @@ def start_capture(
     """
     if ir not in _IR_FORMATS:
         raise CaptureError(f"ir={ir!r} is not a graph format. Use one of {', '.join(_IR_FORMATS)}.")
+    if numbers and profile:
+        raise CaptureError("profile=True would time the checks of numbers=True. Use one at a time.")
     if running := os.environ.get(FOLDER_VARIABLE):
         if dir is None or Path(dir).resolve() == Path(running):
             return Path(running)  # The same cell, run again.

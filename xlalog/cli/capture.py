@@ -20,9 +20,11 @@ from xlalog.model.wording import plural, printable
 
 if TYPE_CHECKING:
     from xlalog.capture.supervisor import Outcome
-    from xlalog.model.report import Report
+    from xlalog.model.finding import Finding
+    from xlalog.model.run import Run
 
 _OPTIONS_WITH_A_VALUE = {"-o", "--output", "--python", "--ir", "--steps", "--time-limit"}
+_STEPS_OF_FIX = 12
 
 Job = Annotated[
     list[str],
@@ -115,6 +117,8 @@ def capture(
     sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()
     if job in (["--"], ["-m"]):
         raise typer.BadParameter(f"{job[0]} must be followed by what to run.")
+    if numbers and profile:
+        raise typer.BadParameter("--profile would time the checks of --numbers. Use one at a time.")
     words = command.job_command(job, python)
     for hint in command.argument_hints(job):
         _say(hint)
@@ -142,7 +146,6 @@ def _say(message: str) -> None:
 def _summarize(outcome: Outcome, steps: int | None, job: list[str]) -> None:
     """`job` holds the words that name the job to `xlalog fix`."""
     from xlalog.capture.folder import unsynced_steps
-    from xlalog.model.fix import may_be_curable
 
     folder = shlex.quote(str(outcome.folder))
     if steps and outcome.ended == "steps":
@@ -159,34 +162,60 @@ def _summarize(outcome: Outcome, steps: int | None, job: list[str]) -> None:
     notes = {note.code: note.message for note in outcome.notes}
     silence = notes.get("no-xla-activity")
     # Whoever sends us SIGTERM or SIGHUP is waiting for us to leave, not for a report.
-    report = None if outcome.told_to_leave else _print_findings(outcome.folder, bool(silence))
-    if report and any(map(may_be_curable, report.problems)):
-        print(f"Try cures on a scratch copy: xlalog fix {shlex.join(job)}", file=sys.stderr)
-    if silence and not report:
+    printed = not outcome.told_to_leave and _print_findings(outcome.folder, bool(silence), job)
+    if silence and not printed:
         _say(f"no XLA activity. {silence}")
         print("Next: xlalog doctor", file=sys.stderr)
     else:
         print(f"Next: xlalog analyze {folder}", file=sys.stderr)
 
 
-def _print_findings(folder: Path, ran_no_graph: bool) -> Report | None:
-    """The report, if it was printed. A job that ran no graph has news only if a line failed."""
+def _print_findings(folder: Path, ran_no_graph: bool, job: list[str]) -> bool:
+    """Whether there was a report. A job that ran no graph has news only if a line is to blame."""
     try:
         import xlalog
+        from xlalog.model.fix import may_be_curable
 
-        report = xlalog.analyze(folder)
+        run = xlalog.load(folder)
+        report = xlalog.analyze(run)
         if ran_no_graph and not any(finding.line for finding in report.problems):
-            return None
+            return False
         print(file=sys.stderr)
         report.print(sys.stderr, brief=True)
         print(file=sys.stderr)
+        if curable := list(filter(may_be_curable, report.problems)):
+            words = shlex.join([*steps_for_fix(run, curable), *job])
+            print(f"Try cures on a scratch copy: xlalog fix {words}", file=sys.stderr)
     except XlalogError as error:
         _say(f"no summary: {error}")
     except Exception as error:  # Whatever went wrong here, the exit status stays the job's.
         _say(f"no summary: {type(error).__name__}: {error}")
     else:
-        return report
-    return None
+        return True
+    return False
+
+
+def steps_for_fix(run: Run, problems: list[Finding]) -> list[str]:
+    """`--steps N`, if a problem comes too late or too rarely for the few that `fix` runs."""
+    from xlalog.model.terms import STEP_CAUSES
+
+    def is_late(problem: Finding) -> bool:
+        step, steps = 0, set()
+        for event in run.timelines[0].events() if run.timelines else ():
+            if problem.cost.unit == "compilations":
+                is_there = event.compiled
+            else:
+                is_there = any(frame[1:] == (problem.file, problem.line) for frame in event.frames)
+            if is_there:
+                steps.add(step)
+            step += event.cause in STEP_CAUSES
+            if step == _STEPS_OF_FIX and 2 * len(steps) >= step:
+                return False
+        return max(steps, default=0) >= _STEPS_OF_FIX
+
+    # One more than the job took, so that what followed its last sync is run too.
+    steps = max(run.totals.syncs or 0, _STEPS_OF_FIX) + 1
+    return ["--steps", str(steps)] if any(map(is_late, problems)) else []
 
 
 def _exit_like(status: int) -> NoReturn:
