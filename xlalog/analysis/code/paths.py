@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
-
 from xlalog.model.paths import TORCH
+from xlalog.model.patterns import regex
 
 # Frames of torch and torch_xla that only pass a call on, as `file:function`.
-_DISPATCH = re.compile(
+_DISPATCH = regex(
     r"torch/(?:_\w+|overrides|library|autograd|amp/autocast_mode|nn/modules/(?:module|container)"
     r"|optim/optimizer|utils/(?:_\w+|checkpoint)|nn/parallel|fx|jit)[/.]"
     r"|torch_xla(?:_py)?/(?:_(?!patched)\w+|torch_xla|core|utils|debug|distributed/parallel_loader)[/.]"
@@ -15,7 +14,7 @@ _DISPATCH = re.compile(
 )
 _THIN_FUNCTIONS = ("torch/nn/functional.py", "torch/functional.py")
 
-_LAUNCHERS = re.compile(
+_LAUNCHERS = regex(
     r"/(?:torch_xla/(?:_internal|experimental)/pjrt|xla_multiprocessing|torch/multiprocessing/spawn"
     r"|multiprocessing/(?:process|spawn|popen_\w+)|concurrent/futures/(?:thread|process)|threading"
     r"|runpy|accelerate/utils/launch|strategies/launchers/\w+|IPython/core/interactiveshell"
@@ -24,7 +23,7 @@ _LAUNCHERS = re.compile(
 
 # Text IR gives only a file's name. These are the ones that make nodes in torch, torch_xla and
 # transformers; a user's file of the same name is recognised if any stack passes through it.
-_FRAMEWORK_NAMES = re.compile(
+_FRAMEWORK_NAMES = regex(
     r"(?:__init__|_tensor\w*|_ops|_functional|_patched_functions|_contextlib|_foreach_utils|module"
     r"|functional|linear|conv|activation|batchnorm|normalization|dropout|sparse|rnn|flatten|pooling"
     r"|init|parameter|optimizer|sgd|adamw?|adagrad|adadelta|adamax|nadam|radam|rmsprop|clip_grad"
@@ -34,11 +33,11 @@ _FRAMEWORK_NAMES = re.compile(
     r"|constraints|independent|transformed_distribution)\.py"
 )
 # People call their own files this too, so the function must be torch's as well.
-_FRAMEWORK_FUNCTIONS = re.compile(
+_FRAMEWORK_FUNCTIONS = regex(
     r"transformer\.py:_(?:(?:sa|ff|mha)_block|generate_square_subsequent_mask|detect_is_\w+)"
     r"|utils\.py:(?:broadcast_all|logits_to_probs|probs_to_logits|clamp_probs|_standard_normal)"
 )
-_LIBRARY_NAMES = re.compile(
+_LIBRARY_NAMES = regex(
     r"(?:modeling_\w+|(?:masking|cache|pytorch|loss|trainer_pt)_utils|activations|\w+_attention"
     r"|stopping_criteria|logits_process|loss_\w+_detection|scheduling_\w+|attention_processor"
     r"|unet_[123]d\w*|einops|_backends)\.py"

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import re
-
 from xlalog.analysis.context import Context
 from xlalog.analysis.diff.align import Indexed
 from xlalog.analysis.roots.trail import is_upload_line, recorded
 from xlalog.model.code import Code
 from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Node, Stack
+from xlalog.model.patterns import regex
 from xlalog.model.terms import SYNC_CAUSES
 
 _MOST_GRAPHS = 12
-_WEIGHT = re.compile(r"weight|bias|param")
+_WEIGHT = regex(r"weight|bias|param")
 _INDEX_TYPES = ("s64", "s32", "pred")
 
 

@@ -20,12 +20,11 @@ from xlalog.analysis.roots.user_source import Setting, UserSource
 from xlalog.model.code import Condition
 from xlalog.model.graph import Frame
 from xlalog.model.names import dotted_name
+from xlalog.model.patterns import regex
 
 # These say what the job is doing, not how, so no one would change them to save a read.
-_NOT_OPTIONS = re.compile(
-    r"training|train|do_train|is_(?:encoder_)?decoder|self|device|dtype|inplace"
-)
-_OF_A_CONFIG = re.compile(r"(?:^|[._])(?:config|args)\.\w+$")
+_NOT_OPTIONS = regex(r"training|train|do_train|is_(?:encoder_)?decoder|self|device|dtype|inplace")
+_OF_A_CONFIG = regex(r"(?:^|[._])(?:config|args)\.\w+$")
 _OTHER_RATES = ("lr", "learning_rate", "weight_decay")
 
 

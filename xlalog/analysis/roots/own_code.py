@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,11 +15,12 @@ from xlalog.analysis.roots.trail import trail_of
 from xlalog.model.code import Code
 from xlalog.model.diagnosis import Cure, Edit, Observation
 from xlalog.model.graph import Frame, Stack
+from xlalog.model.patterns import regex
 from xlalog.model.terms import SYNC_CAUSES, Cause, Kind, Reason
 
 _READS = ("item", "cpu", "numpy", "tolist", "print", "float", "int", "bool", "format")
-_LOSSES = re.compile(r"\w+_loss|\w*cross_entropy\w*")
-_TAKES_AN_INDEX = re.compile("slice|select|narrow|roll|pad")
+_LOSSES = regex(r"\w+_loss|\w*cross_entropy\w*")
+_TAKES_AN_INDEX = regex("slice|select|narrow|roll|pad")
 _MOST_OP_CURES = 3
 
 

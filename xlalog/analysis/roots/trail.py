@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,8 +11,9 @@ from xlalog.model.code import UPLOAD, Code, CodeLine, Condition
 from xlalog.model.diagnosis import Diagnosis
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.origin import LibraryLine
+from xlalog.model.patterns import regex
 
-_UNTELLING = re.compile(r"(?:wrap\w*|inner|forward|__call__)\(\)")
+_UNTELLING = regex(r"(?:wrap\w*|inner|forward|__call__)\(\)")
 _HANDS_ON = "(*args, **kwargs)"
 
 

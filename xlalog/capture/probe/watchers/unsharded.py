@@ -92,7 +92,8 @@ class Unsharded(Watcher):
         )
 
     def facts(self) -> dict[str, object] | None:
-        return self._found
+        found, self._found = self._found, None
+        return found
 
 
 WATCHER = Unsharded

@@ -52,14 +52,18 @@ class Numbers(Watcher):
             self._taps.guarded(self._checks.catch_up)()
 
     def in_forked_child(self) -> None:
-        self._taps.is_open = False
+        self._close()
         if self._checks:
             self._checks.leave()
 
     def after_counts(self) -> None:
         if self.process.runtime.has_started():
             self._taps.guarded(self._read_last)()
+        self._close()
+
+    def _close(self) -> None:
         self._taps.is_open = False
+        self._ending.close()
 
     def _read_last(self) -> None:
         """The device may still wait for a collective whose peers are gone, and so would a read."""

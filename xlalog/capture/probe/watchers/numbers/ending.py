@@ -55,6 +55,7 @@ class Ending:
         checked: list[Any] = []
         no_modes = self._device.torch._C.DisableTorchFunction()
         weights, again = tee(chain.from_iterable(map(itemgetter("params"), groups)))
+        # `chain` puts off reading `kept` until it has been filled.
         gradients = filter(partial(is_not, None), map(attrgetter("grad"), chain(kept)))
         pending = map(self._device.bindings._check_tensor_need_materialization, [checked])
         steps = chain(
@@ -67,6 +68,10 @@ class Ending:
             map(list.clear, [checked]),
         )
         return partial(next, filter(None, steps))
+
+    def close(self) -> None:
+        """No callback may reach the runtime once it has shut down, or in a forked child."""
+        self._optimizers.clear()
 
     def _smallest(self, tensors: list[Any], room: int) -> list[Any]:
         plain = [one for one in map(self._device.plain, tensors) if one is not None and one.is_xla]

@@ -123,8 +123,7 @@ class Ops:
     def _op(self, name: str, is_given: bool = False) -> Op:
         torch, window = self._torch, self._window
         self._count += 1
-        op = Op(name, self._count, self.step)
-        op.stack, op.module, op.is_given = own_stack(), _running_module(), is_given
+        op = Op(name, self._count, self.step, own_stack(), _running_module(), is_given)
         node, task = torch._C._current_autograd_node(), torch._C._current_graph_task_id()
         if node is None:
             window.forward.setdefault(torch.autograd._get_sequence_nr() - 1, op)
@@ -233,8 +232,8 @@ class Ops:
         for weight, inputs in updates:
             if (inner := self._inner(weight)) is not None and len(self._window.ops) < _MOST_OPS:
                 self._count += 1
-                op = Op("optimizer.step", self._count, self.step)
-                op.stack, op.inputs, op.outputs = stack, inputs, [self._checked(inner)]
+                op = Op("optimizer.step", self._count, self.step, stack, inputs=inputs)
+                op.outputs = [self._checked(inner)]
                 self._window.ops.append(op)
 
     def after_step(self, weights: list[Any]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, field
 from typing import Any
 
 from ...stacks import Call, as_json
@@ -45,40 +46,26 @@ def _text(number: float) -> str:
     return str(number) if isinstance(number, int) else f"{number:.3g}"
 
 
+@dataclass(eq=False)
 class Op:
     """One call. `forward` is the op whose gradient it works out, and `gradient_of` that one's name.
 
     It `is_given` if it only brings values in, as an upload does.
     """
 
-    __slots__ = (
-        "constants",
-        "forward",
-        "gradient_of",
-        "infinity",
-        "inputs",
-        "is_given",
-        "makes",
-        "module",
-        "name",
-        "number",
-        "outputs",
-        "stack",
-        "step",
-    )
-
-    def __init__(self, name: str, number: int, step: tuple[int, int]) -> None:
-        self.name, self.number, self.step = name, number, step
-        self.stack: tuple[Call, ...] = ()
-        self.module: Any = None
-        self.inputs: list[Any] = []
-        self.outputs: list[Value] = []
-        self.constants: list[float] = []
-        self.forward: Op | None = None
-        self.gradient_of: str | None = None
-        self.is_given = False
-        self.makes: str | None = None
-        self.infinity: Op | None = None
+    name: str
+    number: int
+    step: tuple[int, int]
+    stack: tuple[Call, ...]
+    module: Any = None
+    is_given: bool = False
+    inputs: list[Any] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+    constants: list[float] = field(default_factory=list)
+    forward: Op | None = None
+    gradient_of: str | None = None
+    makes: str | None = None
+    infinity: Op | None = None
 
     def settle(self) -> None:
         """Once the statistics are in, and earlier ops have settled."""
