@@ -1,7 +1,5 @@
 """What the probe learnt about the code that a job ran."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """What is recorded about whether a job computes the right thing."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 from xlalog.model.facts import Name, fact

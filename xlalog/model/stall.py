@@ -1,7 +1,5 @@
 """A process that has stopped making progress: no sync, and no graph started or finished."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from xlalog.model.facts import fact

@@ -1,7 +1,5 @@
 """Rules for what happens inside a library, whose code the user cannot simply rewrite."""
 
-from __future__ import annotations
-
 import re
 from typing import Any, NamedTuple
 

@@ -4,8 +4,6 @@ Another value may well skip the line by leaving out what the user came for. So a
 the option as a fact, and the other value is a guess that nothing but a trial may recommend.
 """
 
-from __future__ import annotations
-
 import ast
 import itertools
 import re

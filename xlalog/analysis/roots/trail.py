@@ -1,7 +1,5 @@
 """The library code between the user's line and the line at which something happens."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Finds where the user sets an option or builds an object, and how that line would be edited."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import re
