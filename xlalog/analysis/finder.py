@@ -1,7 +1,5 @@
 """What a module in `analysis/findings` declares. Adding one touches no list."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import pkgutil

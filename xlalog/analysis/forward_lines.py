@@ -4,8 +4,6 @@ The backward pass runs on a thread with no Python stack, and the compiler adds o
 A backward op reads tensors that its forward op saved, which is how the two are matched here.
 """
 
-from __future__ import annotations
-
 import functools
 from collections import defaultdict, deque
 from collections.abc import Iterator

@@ -3,8 +3,6 @@
 None of these holds a sentence. `analysis/wording` turns them into a `Finding`.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 

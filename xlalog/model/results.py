@@ -1,7 +1,5 @@
 """Digests of what a job computed, and whether two runs computed the same."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """Every cure, by id. Each module here has a table called `CURES`; adding one touches no list."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import pkgutil

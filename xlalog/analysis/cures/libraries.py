@@ -1,7 +1,5 @@
 """Cures for lines of libraries. tests/advice applies each known one to a real job."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

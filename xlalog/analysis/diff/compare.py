@@ -4,8 +4,6 @@ Every graph is counted by label, which is cheap. A pair whose censuses differ as
 pair do has that pair's changes, with values from its own censuses.
 """
 
-from __future__ import annotations
-
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Hashable

@@ -1,7 +1,5 @@
 """Finds a changing Python number that no node shows."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Ops that torch_xla cannot lower, and so runs on the CPU."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator

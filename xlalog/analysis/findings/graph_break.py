@@ -1,7 +1,5 @@
 """Lines at which torch.compile stops tracing, runs Python, and starts another graph."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple

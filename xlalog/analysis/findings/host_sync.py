@@ -1,7 +1,5 @@
 """Findings for reads: from the timelines, the tracker's stacks, or the totals alone."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 from collections import Counter, defaultdict

@@ -1,7 +1,5 @@
 """The device idles while the loop waits for data."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Ranks that stop doing the same thing. With collectives on a TPU, that is a hang."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator

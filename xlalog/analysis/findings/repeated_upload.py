@@ -1,7 +1,5 @@
 """The same large tensor goes to the device in every step."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Single compiles that take minutes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

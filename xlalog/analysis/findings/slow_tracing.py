@@ -1,7 +1,5 @@
 """One line, or one loop, makes very many small ops, and the host is the bottleneck."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Tells a graph's weights from its other inputs. The runtime does not."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from xlalog.analysis.forward_lines import LOOKUPS, PRODUCTS, is_view, op_name

@@ -1,7 +1,5 @@
 """One graph's memory at its peak, by part and by source line."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence, Set

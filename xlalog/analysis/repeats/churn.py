@@ -1,7 +1,5 @@
 """The recompiles of one function that have one cause, and the XLA graphs that they led to."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections import defaultdict

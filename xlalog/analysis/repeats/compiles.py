@@ -1,7 +1,5 @@
 """Explains each new graph of each rank by comparing it with its nearest earlier relative."""
 
-from __future__ import annotations
-
 import bisect
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator

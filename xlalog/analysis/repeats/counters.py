@@ -1,7 +1,5 @@
 """Compilations that no difference between graphs explains: repeats, and those only counted."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Functions that torch.compile compiles again and again, because a guard keeps failing."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -4,8 +4,6 @@ A dump folder mixes unrelated programs: transfers, single ops and every jitted f
 versions of one function only if they have the same name and are called from the same line.
 """
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections import Counter, defaultdict

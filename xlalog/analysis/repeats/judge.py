@@ -1,7 +1,5 @@
 """The one definition of warm-up, settled and growing, for all that is compiled more than once."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The compilations of lazy graphs that have one cause, as a series of variants."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """What is known about a repeat of lazy graphs: what changes, and what makes it change."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Says whether two runs computed the same, within what rounding explains."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

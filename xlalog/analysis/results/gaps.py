@@ -1,7 +1,5 @@
 """How far apart two runs' digests are, tensor by tensor."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """How far apart the numbers are that two runs printed. A job also prints how long it took."""
 
-from __future__ import annotations
-
 import decimal
 import math
 from collections.abc import Iterator

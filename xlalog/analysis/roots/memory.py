@@ -1,7 +1,5 @@
 """The line to change and the cures, where memory runs out."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from xlalog.analysis.context import Context

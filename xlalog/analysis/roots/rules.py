@@ -1,7 +1,5 @@
 """The ordered rules for recompiles, reads and fallbacks. The first that answers is taken."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from xlalog.analysis.code import statements

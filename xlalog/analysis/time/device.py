@@ -1,7 +1,5 @@
 """The device's time by op and by the user's line, from a profile."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

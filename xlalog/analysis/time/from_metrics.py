@@ -4,8 +4,6 @@ An execution is timed from the moment that it is queued, and a TPU queues up to 
 the device's work only while there is no queue.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context

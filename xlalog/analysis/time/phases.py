@@ -1,7 +1,5 @@
 """Says which phase of a run a stack belongs to, from where it parts with the main loop's sync."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Sequence

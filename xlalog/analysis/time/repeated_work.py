@@ -4,8 +4,6 @@ A read computes all that leads to its value, and keeps only that value. The next
 computes the rest of it again.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The last step of an analysis, and the only one that writes English: a diagnosis to a Finding."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Finds the graph that a job died of. Execution is lazy, so a traceback shows only its trigger."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 from typing import NamedTuple

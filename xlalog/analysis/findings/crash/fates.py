@@ -1,7 +1,5 @@
 """Which of the errors in a log ended the job, and which it survived."""
 
-from __future__ import annotations
-
 import enum
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Why the job died. Out-of-memory errors start here too, and are explained in their own folder."""
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator

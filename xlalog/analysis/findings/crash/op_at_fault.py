@@ -1,7 +1,5 @@
 """Finds the op that a graph failed on: the one that the error names, or the one that is new."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple

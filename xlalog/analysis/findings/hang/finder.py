@@ -1,7 +1,5 @@
 """Finds the rank of a hung job that holds up the rest, and what it waits for."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Picks, from the stalls that the probe recorded, those that are no mere pause."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

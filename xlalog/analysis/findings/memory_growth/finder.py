@@ -1,7 +1,5 @@
 """Decides from the probe's counts of live tensors whether they grow without a bound."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Finds the line that makes the tensors of a pile, and the line that keeps them."""
 
-from __future__ import annotations
-
 import ast
 from collections import Counter
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The graphs that an SPMD job ran again and again, and how their inputs are split."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Large inputs of which every device holds a whole copy, while those beside them are split."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple

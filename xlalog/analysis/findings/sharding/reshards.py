@@ -1,7 +1,5 @@
 """Tensors that move between devices in every step because two of the job's shardings disagree."""
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator

@@ -4,8 +4,6 @@ The compiler reshards in healthy jobs too, so its collectives alone prove nothin
 mistake is two of the job's own shardings that disagree about one tensor.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
