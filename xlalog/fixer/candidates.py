@@ -161,7 +161,9 @@ class Candidates:
         else:
             spot = self._stack[-1]
             step = [spot.statement]
-        yield from _apply(wrapping.around_statements, [spot], step, names, self._module)
+        for file, found in _apply(wrapping.around_statements, [spot], step, names, self._module):
+            change = f"put {', '.join(found.helpers)} around more of the step"
+            yield file, found._replace(change=change)
 
     def _around_calls(self, name: str, most: int) -> Found:
         for spot in self._stack[:2]:

@@ -35,9 +35,6 @@ class SourceFile:
         """A new statement, with the file's own indents and line ends."""
         return cst.parse_statement(code, self.module.config_for_parsing)
 
-    def first_line(self, statement: Statement) -> str:
-        return self.code(statement.with_changes(leading_lines=())).splitlines()[0]
-
     def line(self, node: cst.CSTNode) -> int:
         return self._positions[node].start.line
 

@@ -24,7 +24,7 @@ def set_option(source: SourceFile, statement: Statement, cure: Cure) -> Iterator
             rewrite, setting = Rewrite(source), f"{edit.option}={edit.value}"
             given = _with_option(call, edit.option, expression(edit.value, source))
             rewrite.swap(call, call.with_changes(args=given))
-            rewrite.explain(statement, f"With {setting}, XLA can run each step as one fixed graph.")
+            rewrite.explain(statement, f"With {setting}, XLA needs fewer graphs.")
             change = f"give {called(call)} {setting}"
             yield Candidate(cure.id, change, rewrite.text(), keeps_results=cure.keeps_results)
             return

@@ -21,7 +21,6 @@ from xlalog.fixer.source import (
     receiver,
     walk,
 )
-from xlalog.model.wording import shorten
 
 _NO_OBJECTS = frozenset(dir(builtins)).union(HELPERS)
 
@@ -50,9 +49,7 @@ def around_statements(
         rewrite.swap(owner, owner.with_changes(items=[*owner.items, *items]))
     else:
         rewrite.enclose(statements, cst.With(items, cst.IndentedBlock(statements)))
-    where = f"{len(statements)} statements"
-    if len(statements) == 1:
-        where = f"`{shorten(source.first_line(statements[0]), 40)}`"
+    where = "the statement" if len(statements) == 1 else f"{len(statements)} statements"
     yield _candidate(rewrite, first, new, where)
 
 
