@@ -15,6 +15,7 @@ from xlalog.fixer.edits import (
     reads,
     scalars,
     syncs,
+    totals,
     uploads,
     weights,
     wrapping,
@@ -121,6 +122,19 @@ EXACT = {
         reads.read_after_sync,
         in_loop("assert not v.isnan().any(), step  # here", "w = w + 1", "sync()", "out.append(w)"),
     ),
+    "read after the loop": (
+        totals.read_after_loop,
+        "class xm:\n    mark_step = list\nxm.mark_step\n"
+        + in_loop(
+            "total += v.sum().item() * step / 2  # here",
+            "u = v.max()",
+            "out.append(w[0].item())",
+            "w += 1",
+            "if step == 1:",
+            "    break",
+        )
+        + "\nout.append(total)",
+    ),
     "before the upload": (
         uploads.work_before_upload,
         "y = y.to(device)\nz = y.flip(0)  # here\nout += [y, z]",
@@ -192,6 +206,18 @@ REFUSED = {
     "check that saves": (
         reads.read_after_sync,
         in_loop("if v.isnan():  # here", "    keep(model)", "    raise E", "opt.step()", "sync()"),
+    ),
+    "total is shown": (
+        totals.read_after_loop,
+        in_loop("total += v.item()  # here", "print(total)"),
+    ),
+    "total of a function": (
+        totals.read_after_loop,
+        "def show():\n    print(total)\n" + in_loop("total += v.item()  # here", "show()"),
+    ),
+    "changes between": (
+        totals.read_after_loop,
+        in_loop("total += v.item()  # here", "v = v * 2", "out.append(v.item())"),
     ),
     "scheduler": (reads.read_after_sync, in_loop("scheduler.step(v.item())  # here", "sync()")),
     "average of weights": (
@@ -326,6 +352,29 @@ def test_a_branch_that_does_more_stays_as_it_is(body):
     assert edited(both_ways.as_function, text, "h") is None
 
 
+def test_an_evaluation_syncs_in_each_turn_and_reads_after_its_loop():
+    text = "for b in data:\n    loss = f(b)\n    total += loss.item() * len(b)  # here\n"
+    assert code_of(edited(totals.read_after_loop, text))[1:] == [
+        "unread = []",
+        "for b in data:",
+        "    loss = f(b)",
+        "    unread.append((loss.detach(), len(b)))",
+        "    torch_xla.sync()",
+        "for value, factor in unread:",
+        "    total += value.item() * factor",
+    ]
+
+
+def test_a_read_shows_which_helpers_cannot_apply():
+    source = SourceFile(
+        "net.eval()\nout = net(x)\nloss = f(out)\nlog(loss.item())\n"
+        "if y.max().item():\n    run(net)\n"
+    )
+    of_model, of_labels = source.statement_at(4), source.statement_at(5)
+    assert wrapping.follows_a_model(source, of_model) and not wrapping.may_branch(of_model)
+    assert wrapping.may_branch(of_labels) and not wrapping.follows_a_model(source, of_labels)
+
+
 def test_output_far_from_the_sync_goes_in_a_closure():
     text = (
         "def f(x):\n    for i in r:\n        while x:\n            print(i, x.sum().item())  # here"
@@ -420,3 +469,5 @@ def test_a_trained_model_and_its_optimizer_are_never_sent_to_the_cpu():
     )
     calls = wrapping.calls_to_wrap(source, source.statement_at(3), ["forward", "step"])
     assert [source.code(call.func) for call in calls] == ["criterion"]
+    source = SourceFile("o = SGD(net.parameters())\nevaluate(net, data)\n")
+    assert wrapping.calls_to_wrap(source, source.statement_at(2), ["evaluate"]) == []

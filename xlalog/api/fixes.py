@@ -128,6 +128,7 @@ def fix(
         stopped.detail if stopped else "",
         proved.draft.helper_file if proved.draft.helpers else None,
         steps_before,
+        not proved.was_stopped,
     )
     _write(result, patch)
     return result

@@ -17,6 +17,7 @@ from xlalog.fixer.edits import (
     reads,
     scalars,
     syncs,
+    totals,
     uploads,
     weights,
     wrapping,
@@ -24,6 +25,7 @@ from xlalog.fixer.edits import (
 from xlalog.fixer.rewrite import Candidate
 from xlalog.fixer.source import Statement, holds_the_step
 from xlalog.fixer.spots import Spot, Spots
+from xlalog.fixer.trials import Trial
 from xlalog.model.diagnosis import Cure
 from xlalog.model.finding import Finding
 from xlalog.model.run import SCALAR_READ
@@ -41,18 +43,13 @@ Found = Iterator[tuple[str, Candidate]]
 
 
 class Candidates:
-    """`problem` is a finding with its symptoms, and `others` all the findings of that run.
+    """`problem` is a finding of the trial's, with its symptoms."""
 
-    `module` is the name by which the job would import the helpers.
-    """
-
-    def __init__(
-        self, problem: Sequence[Finding], others: Sequence[Finding], spots: Spots, module: str
-    ) -> None:
+    def __init__(self, problem: Sequence[Finding], trial: Trial, spots: Spots) -> None:
         self._problem = problem
-        self._others = others
+        self._trial = trial
         self._spots = spots
-        self._module = module
+        self._module = trial.draft.helper_module
         self._stack = spots.of(problem[0])
         self._errors_are_final = not any(s.source.is_in_a_try(s.statement) for s in self._stack)
         self._ops = {op for finding in problem for op in finding.ops} - {SCALAR_READ}
@@ -90,6 +87,7 @@ class Candidates:
             yield from _apply(options.unchecked_distributions, inner)
         if self._has(Kind.HOST_SYNC):
             yield from _apply(branches.branch_as_where, own)
+            yield from _apply(totals.read_after_loop, own)
         if self._has(Kind.HOST_SYNC, Kind.CPU_FALLBACK):
             yield from _apply(reads.metric_on_cpu, inner)
             yield from _apply(reads.read_after_sync, inner, self._errors_are_final)
@@ -129,10 +127,14 @@ class Candidates:
             yield from self._around_step([decomposed], "backward", from_its_start=False)
         if self._has(Kind.CRASH):
             return
+        # Where the user's own line reads, it shows what from and what for.
+        own = [] if self._ops or self._problem[0].library_frame else inner
+        is_of_the_model = any(wrapping.follows_a_model(s.source, s.statement) for s in own)
+        is_no_branch = any(not wrapping.may_branch(spot.statement) for spot in own)
         fitting = {
             "fixed_bincount": "aten::bincount" in self._ops,
             "deferred_masks": any(op.startswith(_SELECTING_OPS) for op in self._ops),
-            "host_copies": self._has(Kind.HOST_SYNC, Kind.CPU_FALLBACK),
+            "host_copies": self._has(Kind.HOST_SYNC, Kind.CPU_FALLBACK) and not is_of_the_model,
             "numbers_as_inputs": self._has(Reason.CONSTANT),
         }
         names = [name for name, fits in fitting.items() if fits]
@@ -142,7 +144,7 @@ class Candidates:
         for name in names:
             yield from _apply(wrapping.around_statements, inner, near, [name], self._module)
         # It raises an error only at the sync, where no handler is waiting for it.
-        if self._has(Kind.HOST_SYNC) and self._errors_are_final:
+        if self._has(Kind.HOST_SYNC) and self._errors_are_final and not is_no_branch:
             yield from _apply(both_ways.as_function, inner, self._module)
             yield from self._around_calls("both_branches", most=1)
         if names:
@@ -176,7 +178,11 @@ class Candidates:
         """The innermost statement, and on to those nearby that have the same problem."""
         first, spot = self._problem[0], self._stack[0]
         sign = first.kind, first.ops, first.library_frame
-        alike = [one for one in self._others if (one.kind, one.ops, one.library_frame) == sign]
+        alike = [
+            one
+            for one in self._trial.report.problems
+            if (one.kind, one.ops, one.library_frame) == sign
+        ]
         alike += [one for one in self._problem if one.reason != Reason.SHAPE]
         found = [s.statement for one in alike for s in self._spots.of(one)[:1]]
         block = spot.source.block(spot.statement)

@@ -134,8 +134,9 @@ class Search:
         trial, seen = state.trial, set()
         if trial.failure and not (trouble.kind == Kind.CRASH and trial.may_have_failed_in_xla):
             return
-        spots, module = Spots(trial.draft, state.own_file), trial.draft.helper_module
-        for file, candidate in Candidates(trouble.findings, trial.report.problems, spots, module):
+        for file, candidate in Candidates(
+            trouble.findings, trial, Spots(trial.draft, state.own_file)
+        ):
             if candidate.text in seen or candidate.text == trial.draft.text(file):
                 continue
             if (trouble.key, candidate.change) in self._useless:
@@ -177,12 +178,14 @@ class Search:
                 keeps_results = False
             else:
                 ending = Ending.DIFFERS if results.verdict == Agreement.DIFFER else Ending.UNCHECKED
-        if results and before.never_syncs and not trial.never_syncs and trial.draws_on_device:
+        lines = written_lines(before.draft.text(file), candidate.text)
+        adds_a_sync = any(line.endswith(("sync()", "mark_step()")) for line in lines)
+        if results and adds_a_sync and trial.draws_on_device:
             results = results._replace(message=f"{results.message} {_OTHER_DRAWS}")
         attempt = Attempt(
             candidate.cure,
             candidate.change,
-            written_lines(before.draft.text(file), candidate.text),
+            lines,
             keeps_results,
             ending,
             before.counts,

@@ -35,6 +35,7 @@ _TICK = 0.1
 # A cure that makes the job hang must not use up all the time that there is.
 _PATIENCE, _LEAST_PATIENCE = 10, 300.0
 _PRODUCT = re.compile(r"xla::(?:b?mm|\w*addb?mm|matmul|einsum|convolution\w*)")
+_DRAW = re.compile(r"xla::(?:bernoulli|native_dropout|uniform|normal|rand|multinomial|exponential)")
 _FATAL = (Kind.CRASH, Kind.OUT_OF_MEMORY, Kind.HANG)
 _STACKS = StackOptions(True, None, (), (f"*/{helpers.MODULE}*.py",))
 
@@ -78,7 +79,7 @@ class Trial:
 
     @property
     def draws_on_device(self) -> bool:
-        return any(one.digests and one.digests.follows_syncs for one in self.run.facts(Numbers))
+        return any(map(_DRAW.match, self.run.counters))
 
     @property
     def was_stopped(self) -> bool:
@@ -129,12 +130,10 @@ class Trials:
         self._say = say
         self._deadline = time.monotonic() + time_limit
         self._patience = float("inf")
-        self._never_synced = False
 
     def first(self, draft: Draft, steps: int) -> Trial:
         """The job as it is, which also settles how long the other runs are."""
         first = self.run(draft, steps, "the job as it is")
-        self._never_synced = first.never_syncs
         if first.never_syncs and first.was_stopped:  # Early, if each step compiles a larger graph.
             return replace(
                 first, syncs=min([steps, *(one.steps for one in first.run.facts(Unsynced))])
@@ -223,7 +222,6 @@ class Trials:
             | {
                 "PWD": str(scratch.path),
                 "XLALOG_PYTHONPATH": environ.get("PYTHONPATH", ""),
-                "XLALOG_NEVER_SYNCED": "1" * self._never_synced,
                 "XLALOG_SCRATCH": str(scratch.root),
                 "XLALOG_PROJECT": str(scratch.project),
             }

@@ -120,6 +120,7 @@ class Fix:
     stop_detail: str = ""
     new_file: str | None = None
     steps_before: int | None = None
+    ran_to_its_end: bool = False
 
     @property
     def left(self) -> tuple[Problem, ...]:

@@ -133,6 +133,22 @@ def test_random_numbers_are_the_same_ones():
     assert_same(results(helpers.on_cpu(function)), results(function))
 
 
+def test_a_shuffling_loader_inside_draws_as_it_did():
+    def results(wrap):
+        torch.manual_seed(0)
+        model = nn.Linear(3, 1).to(XLA)
+
+        @torch.no_grad()
+        def evaluate(rows):
+            loader = torch.utils.data.DataLoader(rows, batch_size=2, shuffle=True)
+            return [model(batch.to(XLA)).sum().item() for batch in loader]
+
+        return wrap(evaluate)(torch.randn(6, 3)), torch.rand(1)
+
+    (got, after), (wanted, after_plain) = results(helpers.on_cpu), results(lambda f: f)
+    assert got == pytest.approx(wanted, abs=1e-5) and after == after_plain
+
+
 def test_an_optimizer_step():
     def results(wrap, device):
         x = data(device)

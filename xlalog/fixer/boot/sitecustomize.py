@@ -48,17 +48,6 @@ def _note_rules(helpers):  # type: ignore[no-untyped-def]
     helpers.RULES = Noting(getattr(helpers, "RULES", {}))
 
 
-def _draw_as_without_syncs(xm):  # type: ignore[no-untyped-def]
-    """A sync reseeds the device. Undo that, so that dropout drops what it did with no sync."""
-    from torch.optim.optimizer import register_optimizer_step_post_hook
-
-    def after_step(*_):  # type: ignore[no-untyped-def]
-        xm.add_step_closure(xm.set_rng_state, [xm.get_rng_state()])
-
-    if os.environ["XLALOG_NEVER_SYNCED"]:
-        register_optimizer_step_post_hook(after_step)
-
-
 def _prepare(root, project):
     # type: (str, str) -> None
     import random
@@ -77,7 +66,6 @@ def _prepare(root, project):
         ("numpy.random", lambda module: module.seed(_SEED)),
         ("torch", lambda torch: torch.default_generator.manual_seed(_SEED)),
         ("torch", guard.watch_torch_save),
-        ("torch_xla.core.xla_model", _draw_as_without_syncs),
         (os.environ["XLALOG_HELPERS"], _note_rules),
     ):
         sys.meta_path.insert(0, _AfterImport(name, act))  # type: ignore[no-untyped-call]

@@ -56,7 +56,8 @@ def as_function(source: SourceFile, branch: Statement, module: str) -> Iterator[
     body.append(source.parse(f"return {returned}"))
     made = source.parse(f"@{rewrite.helper(module, 'both_branches')}\ndef {call}: pass")
     rewrite.enclose(span, made.with_changes(body=cst.IndentedBlock(body)))
-    rewrite.insert_after(branch, f"\n{returned} = {call}")
+    use = source.parse(f"{returned} = {call}")
+    rewrite.insert_after(branch, use.with_changes(leading_lines=[cst.EmptyLine(indent=False)]))
     rewrite.explain(branch, HELPERS["both_branches"].comment)
     change = "trace both ways of the `if`"
     yield Candidate("both-branches", change, rewrite.text(), ("both_branches",))

@@ -10,8 +10,10 @@ import libcst as cst
 from xlalog.fixer.helpers import HELPERS
 from xlalog.fixer.rewrite import Candidate, Rewrite, expression
 from xlalog.fixer.source import (
+    CONDITIONAL,
     SourceFile,
     Statement,
+    assignments,
     called,
     dotted,
     find,
@@ -19,6 +21,7 @@ from xlalog.fixer.source import (
     is_sync,
     only,
     receiver,
+    variables,
     walk,
 )
 
@@ -82,15 +85,15 @@ def calls_to_wrap(
 
     An optimizer and a model that it trains are left out: the device is there to run them.
     """
-    calls = list(find(source.module, cst.Call))
-    trained = {dotted(receiver(call)) for call in calls if called(call) == "parameters"}
-    trained |= {dotted(receiver(call)) for call in calls if called(call) == "zero_grad"}
+    trained = _receivers(source, "parameters", "zero_grad")
     head = getattr(statement, "test", statement if only(statement) else None)
     calls = [
         call
         for call in (find(head, cst.Call) if head else ())
         if dotted(call.func)
-        and trained.isdisjoint({dotted(call.func), dotted(receiver(call)) or None})
+        and trained.isdisjoint(
+            map(dotted, (call.func, receiver(call), *(a.value for a in call.args)))
+        )
     ]
     if named := [call for call in calls if called(call) in inside]:
         return named
@@ -102,6 +105,37 @@ def calls_to_wrap(
         and called(call) not in _NO_OBJECTS
         and not called(call)[0].isupper()  # That makes an object, and does not call it.
     ]
+
+
+def follows_a_model(source: SourceFile, statement: Statement) -> bool:
+    """Whether the statement needs a model's output, which the host cannot work out."""
+    models = _receivers(source, "parameters", "eval", "train")
+    head = getattr(statement, "test", statement)
+    if not (
+        read := [t for c in find(head, cst.Call) if called(c) == "item" and (t := receiver(c))]
+    ):
+        return False
+    needed = variables(*read)
+    for one in (s for holder in source.outward(statement) for s in source.before(holder)[::-1]):
+        for target, value in assignments(one):
+            if variables(target) & needed:
+                if any(dotted(call.func) in models for call in find(value, cst.Call)):
+                    return True
+                needed |= variables(value)
+    return False
+
+
+def may_branch(statement: Statement) -> bool:
+    """False for a line that reads with `.item()` and tests nothing."""
+    nodes = list(walk(statement))
+    tests = any(isinstance(node, (*CONDITIONAL, cst.While, cst.Assert)) for node in nodes)
+    return tests or "item" not in map(called, nodes)
+
+
+def _receivers(source: SourceFile, *methods: str) -> set[str]:
+    """The names on which the file calls one of these methods."""
+    calls = (call for call in find(source.module, cst.Call) if called(call) in methods)
+    return {dotted(receiver(call)) for call in calls} - {""}
 
 
 def step_up_to(source: SourceFile, statement: Statement, last: str) -> list[Statement]:

@@ -26,15 +26,17 @@ _STOPS = {
     Stop.RUN_LIMIT: "The limit on runs was reached. Apply any patch, and run this again to go on.",
     Stop.NO_PROOF: "No cure can be proved, since the job's results cannot be compared.",
 }
+_UNREACHED = "Code that those steps do not reach, such as an evaluation, needs a higher --steps."
 
 
 def print_fix(fix: Fix, file: TextIO) -> None:
     screen = Screen(file)
     length = f" of {plural(fix.steps, 'step')}" if fix.steps else ""
     ran = f"{plural(fix.runs, 'run')}{length} on {_device(fix)}"
+    unreached = "" if fix.ran_to_its_end else _UNREACHED
     if not fix.problems:
         screen.paragraph(fix.headline, style="bold")
-        screen.paragraph(f"Nothing to fix, by {ran}.")
+        screen.paragraph(f"Nothing to fix, by {ran}. {unreached}")
         return
     cured = f"{len(fix.problems) - len(fix.left)} of {plural(len(fix.problems), 'problem')} cured"
     if eased := sum(problem.status == Status.EASED for problem in fix.problems):
