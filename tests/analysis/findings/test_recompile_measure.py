@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 from built_logs import (
     STEADY,
+    VECTOR,
     chain,
     context_of,
     dump,
@@ -29,6 +30,7 @@ from support import (
 import xlalog
 from xlalog.analysis.over_limits import Allowance, explain
 from xlalog.analysis.repeats.judge import VariantSeries
+from xlalog.model.code import Code, CodeLine, Condition
 from xlalog.model.graph import Frame
 from xlalog.model.run import Recorded
 from xlalog.model.samples import Unsynced
@@ -308,3 +310,28 @@ def test_optimizer_steps_with_no_sync_are_one_problem(tmp_path, steps, lengths, 
     report = with_facts(tmp_path, log, Unsynced(steps, (at(18),)))
     found = [(lead.reason, lead.line, lead.cure.id) for lead, *_ in report.groups]
     assert found == [("growth", line, "add-sync") for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("layers", "is_random", "verdict"),
+    [
+        ([4, 3, 4, 2, *[4] * 6], True, "inconclusive"),
+        ([4, 3, 4, 2, *[4] * 6], False, "healthy"),
+        ([4, 3, 4, 2, *[4] * 24], True, "inconclusive"),
+        ([4, 3, 4, 2, *[4] * 25], True, "healthy"),
+        ([1, 0, 1, 0, *[1] * 6], True, "healthy"),
+    ],
+    ids=["skips layers", "by a schedule", "24 runs since", "25", "one coin"],
+)
+def test_a_random_branch_that_has_made_few_graphs(tmp_path, layers, is_random, verdict):
+    def step(count):
+        rest = [(VECTOR, "aten::abs(%0)", 12)] * 6
+        return ir(
+            (VECTOR, "xla::device_data()", 9), *rest, *[(VECTOR, "aten::tanh(%0)", 11)] * count
+        )
+
+    branch = Condition(10, "if keep:", "keep", varies=True, is_random=is_random)
+    line = CodeLine(Frame("main", "train.py", 11), conditions=(branch,))
+    report = with_facts(tmp_path, dump(map(step, layers)), Code((line,)))
+    assert report.verdict == verdict
+    assert ("random branch at train.py:10" in report.headline) == (verdict != "healthy")

@@ -9,6 +9,8 @@ from xlalog.analysis.context import Context
 from xlalog.analysis.repeats import judge
 from xlalog.analysis.repeats.compiles import Explained
 from xlalog.analysis.repeats.graphs import grows
+from xlalog.analysis.roots.trail import recorded
+from xlalog.model.graph import Frame
 from xlalog.model.terms import STEP_CAUSES, Cause, Reason
 
 _RECORD_MORE = "Record more steps, to see whether that stops"
@@ -25,6 +27,8 @@ def doubt(context: Context, everything: Iterable[Explained]) -> str | None:
             line = site.user or site.library
             where = f" at {line.place}" if line else ""
             return f"the latest graphs{where} still compile. {_RECORD_MORE}"
+        if line := _random_branch(context, compiles):
+            return f"a random branch at {line.place} may make more graphs. {_RECORD_MORE}"
     if _repeats_to_the_end(context):
         return (
             "the same graphs are compiled again to the end. Either the log mixes runs, or "
@@ -52,6 +56,29 @@ def _still_compiles(context: Context, before: Explained, last: Explained) -> boo
     # Reads that begin after the last step are the job's results.
     ends = (group.positions[site][-1] for site in group.runs if site.cause in STEP_CAUSES)
     return is_latest and max(ends) >= positions[0] and not _is_short_batch(last)
+
+
+def _random_branch(context: Context, compiles: list[Explained]) -> Frame | None:
+    """One that has made new graphs lately, and has more than the two ways that were seen.
+
+    A line that runs either once or not at all has no other.
+    """
+    last = compiles[-1].compile
+    series = judge.VariantSeries(
+        Reason.STRUCTURE, len(compiles), last.runs, last.cached_after, is_random=True
+    )
+    changes = [change for one in compiles if one.is_a_variant for change in one.changes]
+    lines = context.once(recorded).lines
+    branches = (
+        frame._replace(line=condition.line)
+        for change in changes
+        if change.reason == Reason.STRUCTURE and "0" not in (change.before, change.after)
+        for frame in change.node.frames
+        if frame in lines
+        for condition in lines[frame].conditions
+        if condition.is_random
+    )
+    return None if series.has_settled else next(branches, None)
 
 
 def _is_short_batch(explained: Explained) -> bool:
