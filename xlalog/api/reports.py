@@ -85,9 +85,11 @@ class Report(model.Report):
         return tables.device(self).frame()
 
     def _shown(self, source: bool) -> Report:
+        if source:
+            return self
         from xlalog.report.copier import without_source
 
-        return self if source else without_source(self)
+        return without_source(self)
 
     def _with_masked_command(self) -> Report:
         if len(self.environment.command) < 2:

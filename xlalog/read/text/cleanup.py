@@ -5,10 +5,12 @@ A line's shape is the line with every digit as 0, and where to cut is decided on
 A tag is the part of a prefix that says which rank wrote the line.
 """
 
+from __future__ import annotations
+
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from operator import getitem, itemgetter
+from operator import getitem
 from typing import Any, NamedTuple
 
 from ahocorasick_rs import BytesAhoCorasick, MatchKind
@@ -18,7 +20,7 @@ from xlalog.read import limits
 from xlalog.read.records import FileSummary
 from xlalog.read.text import prefixes
 from xlalog.read.text.anchors import Anchors
-from xlalog.read.text.prefixes import Cut, Decorations
+from xlalog.read.text.prefixes import Decorations
 
 ANSI = regex(rb"\x1b(?:\[[0-9;?]{0,40}[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)")
 # What is left of a colour code when a browser or an editor drops or replaces its escape byte.
@@ -58,7 +60,9 @@ class Cleaner:
         self._has_error_lines = False
         self._ranks = {b""}
         self._lines_to_learn_from = _FIRST_LINES
-        self._cuts: dict[bytes, Cut] = {}
+        self._keep: dict[bytes, slice] = {}
+        self._tag: dict[bytes, slice] = {}
+        self._split_tags: dict[bytes, tuple[slice, ...]] = {}
 
     def without_colours(self, text: bytes) -> bytes:
         if b"\x1b" in text:
@@ -102,31 +106,40 @@ class Cleaner:
         """Each line without its decorations, and each line's tag."""
         shapes = b"\n".join(lines).translate(ZERO_DIGITS).split(b"\n")
         unknown = self._decide(shapes)
-        cuts = list(map(self._cuts.__getitem__, shapes))
-        kept: list[bytes] = list(map(_part, lines, map(itemgetter(0), cuts)))
-        tags: list[bytes] = list(map(_part, lines, map(itemgetter(1), cuts)))
-        for at in itertools.compress(itertools.count(), map(itemgetter(2), cuts)):
-            tags[at] = b" ".join([tags[at], *(lines[at][part] for part in cuts[at].more_tags)])
-        for shape in unknown:
-            if len(shape) > _REMEMBERED_WIDTH:
-                del self._cuts[shape]
+        kept: list[bytes] = list(map(_part, lines, map(self._keep.__getitem__, shapes)))
+        tags: list[bytes] = list(map(_part, lines, map(self._tag.__getitem__, shapes)))
+        if self._split_tags:
+            for at, shape in enumerate(shapes):
+                if parts := self._split_tags.get(shape):
+                    tags[at] = b" ".join([lines[at][part] for part in parts])
+        self._forget([shape for shape in unknown if len(shape) > _REMEMBERED_WIDTH])
         return kept, tags
 
     def _decide(self, shapes: list[bytes]) -> list[bytes]:
         """Make sure that every shape has a cut. Returns those that were new."""
-        if len(self._cuts) > _REMEMBERED:
-            self._cuts.clear()
-        unknown = sorted(set(shapes).difference(self._cuts))
+        if len(self._keep) > _REMEMBERED:
+            self._forget(list(self._keep))
+        unknown = sorted(set(shapes).difference(self._keep))
         text = b"\n".join([*unknown, b""])
         if b" across cluster]" in text:
             self._summary.note("lines-dropped", _RAY_NOTICE)
         if not self._has_error_lines and b"]" in text:
             self._has_error_lines = any(_error_thread(shape).isdigit() for shape in unknown)
         if self._decorations.learn([unknown[at] for at in self._anchors.lines(text)]):
-            self._cuts.clear()
+            self._forget(list(self._keep))
             unknown = list(set(shapes))
-        self._cuts.update(zip(unknown, map(self._decorations.cut, unknown), strict=True))
+        for shape in unknown:
+            cut = self._decorations.cut(shape)
+            self._keep[shape] = cut.keep
+            self._tag[shape] = cut.tags[0] if cut.tags else slice(0, 0)
+            if len(cut.tags) > 1:
+                self._split_tags[shape] = cut.tags
         return unknown
+
+    def _forget(self, shapes: list[bytes]) -> None:
+        for shape in shapes:
+            del self._keep[shape], self._tag[shape]
+            self._split_tags.pop(shape, None)
 
 
 def _by_rank(lines: list[bytes], tags: list[bytes], numbers: Sequence[int]) -> Iterator[RankLines]:

@@ -19,6 +19,7 @@ _BAR = (
     r"(?:0+%(?:\|[^|]{0,200}\|)? +[0.]+[kMG]?/[0.]+[kMG]?|0+it) "
     r"\[0+:00[^\]]{0,200}\]"
 )
+# Fatal log lines keep their prefix, which is all that marks them as fatal.
 _NATIVE_LOG = (
     rf"0000-00-00 {_CLOCK}: [IWE] +(?:0+ )?{_SOURCE}\]|\[?[IWE]0000 [0:.]+ +(?:0+ +)?{_SOURCE}\]"
 )
@@ -26,10 +27,8 @@ _RANK_WORD = (
     r"(?:(?:local|global)[ _]?)?(?:rank|default|worker|host|node|proc(?:ess)?|replica|task)"
 )
 
-# Fatal log lines keep their prefix, which is all that marks them as fatal.
 _PLAIN = "|".join(
     [
-        _NATIVE_LOG,
         rf"\[?(?:{_DATE}[T ])?{_CLOCK}(?:Z|[+-]00:?00| UTC)?\]?:?(?: std(?:out|err) [FP])?",
         rf"\[ *0+\.0+\]|0+\.0s\s+0+(?=\s|$)|[A-Z][a-z][a-z] [ 0]0 {_CLOCK}",
         r"[A-Z][a-z][a-z] 00?, 0000, 00?:00:00(?:.{1,3}[AP]M)?",  # Colab's runtime log
@@ -90,8 +89,7 @@ class Cut(NamedTuple):
     """The part of a line to keep, and the parts that say which rank wrote it."""
 
     keep: slice
-    tag: slice
-    more_tags: list[slice]
+    tags: tuple[slice, ...]
 
 
 def is_only_a_bar(shape: bytes) -> bool:
@@ -195,7 +193,7 @@ class Decorations:
             elif pattern and not start and pattern.fullmatch(b" " + line[: min(end, _REACH)]):
                 tags += [slice(*m.span()) for m in _RANK_TAG.finditer(line, 0, end)]
                 end = 0
-        return Cut(slice(start, end), tags[0] if tags else slice(0, 0), tags[1:])
+        return Cut(slice(start, end), tuple(tags))
 
     def _start(self, line: bytes, at: int, tags: list[slice], end: int | None = None) -> int:
         end = min(len(line) if end is None else end, at + 2 * _REACH)
