@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from xlalog.analysis.context import Context
 from xlalog.analysis.diff.change import Change, with_values
-from xlalog.analysis.diff.contrast import Contrast, Slot, Survey
+from xlalog.analysis.diff.contrast import CensusTotals, Contrast, Slot
 from xlalog.analysis.diff.describe import Differ
 from xlalog.model.census import Label, label_of
 from xlalog.model.errors import InputError
@@ -75,7 +75,7 @@ class Comparer:
     def __init__(self, context: Context) -> None:
         self.differ = Differ(context.graphs, context.stacks)
         self._graphs = context.graphs
-        self._surveys: dict[int, Survey | None] = {}
+        self._surveys: dict[int, CensusTotals | None] = {}
         self._digests: dict[int, _Digest | None] = {}
         self._op_counts: list[Counter[str]] = []
         self._op_positions: dict[frozenset[tuple[str, int]], int] = {}
@@ -103,12 +103,12 @@ class Comparer:
         survey = self._survey(body) if body else None
         return survey.outline if survey else key
 
-    def _survey(self, body: GraphBody) -> Survey | None:
+    def _survey(self, body: GraphBody) -> CensusTotals | None:
         if id(body) in self._surveys:
             survey = self._surveys.pop(id(body))
         else:
             try:
-                survey = Survey(census) if (census := body.census()) else None
+                survey = CensusTotals(census) if (census := body.census()) else None
             except InputError:
                 survey = None
                 self._graphs.parse(body, keep=False)  # Counts the loss.

@@ -21,7 +21,7 @@ Slot = tuple[str, int]
 _MOST_INDEPENDENT = 8
 
 
-class Survey:
+class CensusTotals:
     """A census, and the totals that follow from it. `family` is a digest of its slots."""
 
     def __init__(self, census: Census) -> None:
@@ -74,7 +74,7 @@ def _values(label: Label) -> str:
 class Contrast:
     """`gone` and `come` hold the labels that the old and the new graph have more of, by slot."""
 
-    def __init__(self, old: Survey, new: Survey) -> None:
+    def __init__(self, old: CensusTotals, new: CensusTotals) -> None:
         self.old, self.new = old, new
         self.gone = _surplus(old.census, new.census)
         self.come = _surplus(new.census, old.census)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -81,6 +80,8 @@ def _sampled(
 
 def _noise(bars: Sequence[StepBar]) -> float | None:
     """The spread of the usual step between the quarters of the run."""
+    import statistics  # Slow to import, and only a capture gets here.
+
     steps = [Seconds(*(part or 0 for part in bar.parts)) for bar in bars[1:]]
     times = [step.steady for step in steps if not step.compile]
     if len(times) < _PIECES or not statistics.median(times):
