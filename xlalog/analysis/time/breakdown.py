@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -129,6 +128,8 @@ def _straggler(context: Context) -> Straggler | None:
     if slowest is None or not others:
         return None
     step = slowest.settled
+    import statistics  # Slow to import, and only a capture gets here.
+
     leads = {
         part: getattr(step.parts, part) - statistics.median(getattr(o.parts, part) for o in others)
         for part in _OWN_WORK

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -140,6 +139,8 @@ def _named(
 
 def _executions_per_step(context: Context, rank: str) -> float:
     """In a loop that never syncs most graphs run once a step, and some more often."""
+    import statistics  # Slow to import, and only a capture gets here.
+
     for group in context.groups_of([rank])[:1]:
         # One line may run several graphs in a step. If graphs keep changing, only lines repeat.
         by_graph = [times for event, times in group.counts if event.executed]
@@ -185,6 +186,8 @@ def _batch_seconds(each: Sequence[float]) -> float:
     half = len(each) // 2
     if half < FEWEST_TIMED_STEPS:
         return 0
+    import statistics  # Slow to import, and only a capture gets here.
+
     return min(statistics.fmean(each[:half]), statistics.fmean(each[half:]))
 
 
