@@ -67,7 +67,8 @@ def test_the_example_is_cured_as_the_manual_shows(project):
     kept = [cure for one in record["problems"] for cure in one["cures"]]
     assert {(cure["outcome"], cure["results"]["verdict"]) for cure in kept} == {("kept", "same")}
     subprocess.run("patch -p1 < xlalog-fix/fix.patch", shell=True, check=True)
-    assert xlalog.fix("train.py").problems == ()
+    again = xlalog.fix("train.py")
+    assert again.problems == () and "needs a higher --steps" in words(str(again))
     assert os.listdir("xlalog-fix") == ["fix.json"]
 
 

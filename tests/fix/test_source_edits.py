@@ -325,6 +325,9 @@ def test_a_check_that_ends_the_job_moves_unless_a_caller_catches_it(check, early
     text = edited(reads.read_after_sync, in_loop(*check, *update))
     assert code_of(text) == code_of(in_loop(*early, *update, *late))
     assert edited(reads.read_after_sync, in_loop(*check, *update), False) is None
+    tried = f"try:\n{textwrap.indent(in_loop(*check, *update), '    ')}\nexcept "
+    assert edited(reads.read_after_sync, tried + "KeyboardInterrupt:\n    pass")
+    assert edited(reads.read_after_sync, tried + "Exception:\n    pass") is None
 
 
 @pytest.mark.parametrize(

@@ -111,10 +111,11 @@ class SourceFile:
         for holder in self.around(node):
             if isinstance(holder, cst.FunctionDef):
                 break
-            if isinstance(holder, cst.Try) or (
-                isinstance(holder, cst.With)
-                and any(called(i.item) == "suppress" for i in holder.items)
-            ):
+            if isinstance(holder, cst.Try):
+                caught = {dotted(handler.type) for handler in holder.handlers}
+                if holder.finalbody or caught != {"KeyboardInterrupt"}:
+                    return True
+            elif any(called(one.item) == "suppress" for one in getattr(holder, "items", ())):
                 return True
         return False
 

@@ -108,7 +108,7 @@ def calls_to_wrap(
 
 
 def follows_a_model(source: SourceFile, statement: Statement) -> bool:
-    """Whether the statement needs a model's output, which the host cannot work out."""
+    """Whether the statement reads a model's output before any sync. The host cannot know that."""
     models = _receivers(source, "parameters", "eval", "train")
     head = getattr(statement, "test", statement)
     if not (
@@ -117,6 +117,8 @@ def follows_a_model(source: SourceFile, statement: Statement) -> bool:
         return False
     needed = variables(*read)
     for one in (s for holder in source.outward(statement) for s in source.before(holder)[::-1]):
+        if is_sync(one):
+            break
         for target, value in assignments(one):
             if variables(target) & needed:
                 if any(dotted(call.func) in models for call in find(value, cst.Call)):
