@@ -15,7 +15,7 @@ from pathlib import Path
 import xlalog
 from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.context import Context
-from xlalog.analysis.forward_lines import Attribution, attributions, with_products_located
+from xlalog.analysis.graph.forward_lines import Attribution, attributions, with_products_located
 from xlalog.analysis.memory import peak_memory
 from xlalog.analysis.memory.peak import peak_of
 from xlalog.model.run import GraphRecord, Run

@@ -7,7 +7,7 @@ from support import FIXTURES, analyze_text, ir, logs, section
 
 import xlalog
 from xlalog.analysis.findings.memory_growth.finder import GROWTH_BYTES_PER_STEP
-from xlalog.analysis.forward_lines import attributions
+from xlalog.analysis.graph.forward_lines import attributions
 from xlalog.analysis.memory.peak import Held, Peak
 from xlalog.analysis.roots.memory import (
     DOMINANT_PART_SHARE,

@@ -8,7 +8,7 @@ from capture_support import XLALOG, Capture, capture, run
 from support import block, counter, metric, user
 
 import xlalog
-from xlalog.cli.capture import steps_for_fix
+from xlalog.api.fixes import options_to_offer
 
 
 @pytest.mark.parametrize(
@@ -66,8 +66,26 @@ def test_fix_is_offered_with_enough_steps_to_meet_the_problem(tmp_path, every, o
     totals = metric("ExecuteTime", 24 + 240 // every) + counter("MarkStep", 24)
     (tmp_path / "log.txt").write_text("".join(steps) + totals)
     loaded = xlalog.load(tmp_path / "log.txt")
-    (problem,) = xlalog.analyze(loaded).problems
-    assert steps_for_fix(loaded, [problem]) == offered
+    assert options_to_offer(loaded, xlalog.analyze(loaded)) == offered
+
+
+@pytest.mark.parametrize(
+    ("error", "syncs", "offered"),
+    [
+        ("Cannot set version_counter for inference tensor", 3, []),
+        ("Cannot set version_counter for inference tensor", 30, ["--steps", "31"]),
+        ("mat1 and mat2 shapes cannot be multiplied (4x3 and 2x5)", 30, None),
+    ],
+)
+def test_fix_is_offered_for_a_crash_that_it_can_cure(tmp_path, error, syncs, offered):
+    steps = block("Execution", "b" * 32) * syncs
+    totals = metric("ExecuteTime", syncs) + counter("MarkStep", syncs)
+    crash = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n'
+    (tmp_path / "log.txt").write_text(f"{steps}{totals}{crash}    f(x)\nRuntimeError: {error}\n")
+    loaded = xlalog.load(tmp_path / "log.txt")
+    report = xlalog.analyze(loaded)
+    assert report.verdict == "crashed"
+    assert options_to_offer(loaded, report) == offered
 
 
 def test_default_folders_are_numbered(project):

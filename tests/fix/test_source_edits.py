@@ -296,6 +296,17 @@ def test_a_sync_is_added_after_the_update_in_the_files_own_spelling():
     assert "xm.mark_step()" in edited(syncs.add_sync, f"d = xm.xla_device()\n{loop}")
 
 
+def test_a_sync_follows_a_scalers_update_and_comes_before_a_meters():
+    calls = ["scaler.step(opt)", "scaler.update()", "opt.zero_grad(set_to_none=True)"]
+    lines = [f"    {call}" for call in (*calls, "meter.update(loss.item())  # here")]
+    loop = "\n".join(["for b in data:", *lines, ""])
+    assert code_of(edited(syncs.add_sync, loop))[-3:] == [
+        "    opt.zero_grad(set_to_none=True)",
+        "    torch_xla.sync()",
+        "    meter.update(loss.item())",
+    ]
+
+
 def test_a_read_in_a_loop_that_a_loader_syncs_gets_a_sync_to_follow():
     loop = "for b in loader:\n    loss = f(b)\n    total += loss.item()  # here\n    opt.step()\n"
     assert code_of(edited(reads.read_after_sync, loop))[-3:] == [

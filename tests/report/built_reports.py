@@ -14,7 +14,7 @@ from xlalog.model.metrics import Metric, Series
 from xlalog.model.numbers import Curve, Values
 from xlalog.model.origin import LibraryLine, Origin
 from xlalog.model.report import (
-    Activity,
+    EventBuckets,
     GraphProfile,
     Lane,
     RankGroup,
@@ -219,7 +219,7 @@ FULL = Report(
         exit_status=0,
     ),
     rank_groups=(RankGroup(("0", "1"), 10), RankGroup(("rack9/2",), 9)),
-    activity=Activity(
+    activity=EventBuckets(
         1, (Lane(0, 0, (1, 1, 1, 1), (1, 0, 0, 0)), Lane(1, 1, (1,) * 4, (1,) * 4)), 2
     ),
     series=(Series("CompileTime", ((0, 1.0), (1, 70.0), (2, 140.5))),),

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from xlalog.analysis.context import Context, SiteKey
 from xlalog.model.graph import Frame, Node
 from xlalog.model.numbers import Curve, Numbers, Values
-from xlalog.model.report import Activity, GraphProfile, Lane, Site, SourceLine
+from xlalog.model.report import EventBuckets, GraphProfile, Lane, Site, SourceLine
 from xlalog.model.results import Role
 from xlalog.model.run import Run
 
@@ -39,7 +39,7 @@ def sites(context: Context) -> dict[SiteKey, Site]:
     }
 
 
-def activity(context: Context, order: list[SiteKey]) -> Activity:
+def activity(context: Context, order: list[SiteKey]) -> EventBuckets:
     """`order` is that of the report's sites."""
     index = {key: at for at, key in enumerate(order)}
     groups = context.groups[:_GROUPS_DRAWN]
@@ -61,7 +61,7 @@ def activity(context: Context, order: list[SiteKey]) -> Activity:
     lanes.sort(key=lambda lane: (-sum(lane.compilations), -sum(lane.executions)))
     unexamined = sum(len(set(group.sites)) for group in context.groups[len(groups) :])
     shown = sorted(lanes[:_LANES], key=lambda lane: (lane.group, lane.site))
-    return Activity(bucket, tuple(shown), len(lanes) + unexamined)
+    return EventBuckets(bucket, tuple(shown), len(lanes) + unexamined)
 
 
 def profile(context: Context, key: str) -> GraphProfile | None:

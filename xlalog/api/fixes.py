@@ -11,10 +11,13 @@ import tempfile
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
+from xlalog.analysis.lateness import is_missed_by
 from xlalog.api.common import Path, Printable
 from xlalog.capture.command import job_command
 from xlalog.model import fix as model
 from xlalog.model.errors import CaptureError, OutputError, XlalogError
+from xlalog.model.report import Report
+from xlalog.model.run import Run
 from xlalog.model.terms import Verdict
 from xlalog.model.wording import duration, plural
 from xlalog.report import fix_json
@@ -132,6 +135,15 @@ def fix(
     )
     _write(result, patch)
     return result
+
+
+def options_to_offer(run: Run, report: Report) -> list[str] | None:
+    """Those with which `xlalog fix` would meet the report's problems. None if it can cure none."""
+    curable = list(filter(model.may_be_curable, report.problems))
+    if not any(is_missed_by(STEPS, run, problem) for problem in curable):
+        return [] if curable else None
+    # One more than the job took, so that what followed its last sync is run too.
+    return ["--steps", str(max(run.totals.syncs or 0, STEPS) + 1)]
 
 
 def _import_folder(words: Sequence[str], project: pathlib.Path) -> str | None:

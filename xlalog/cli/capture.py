@@ -20,11 +20,8 @@ from xlalog.model.wording import plural, printable
 
 if TYPE_CHECKING:
     from xlalog.capture.supervisor import Outcome
-    from xlalog.model.finding import Finding
-    from xlalog.model.run import Run
 
 _OPTIONS_WITH_A_VALUE = {"-o", "--output", "--python", "--ir", "--steps", "--time-limit"}
-_STEPS_OF_FIX = 12
 
 Job = Annotated[
     list[str],
@@ -174,7 +171,7 @@ def _print_findings(folder: Path, ran_no_graph: bool, job: list[str]) -> bool:
     """Whether there was a report. A job that ran no graph has news only if a line is to blame."""
     try:
         import xlalog
-        from xlalog.model.fix import may_be_curable
+        from xlalog.api.fixes import options_to_offer
 
         run = xlalog.load(folder)
         report = xlalog.analyze(run)
@@ -183,8 +180,8 @@ def _print_findings(folder: Path, ran_no_graph: bool, job: list[str]) -> bool:
         print(file=sys.stderr)
         report.print(sys.stderr, brief=True)
         print(file=sys.stderr)
-        if curable := list(filter(may_be_curable, report.problems)):
-            words = shlex.join([*steps_for_fix(run, curable), *job])
+        if (options := options_to_offer(run, report)) is not None:
+            words = shlex.join([*options, *job])
             print(f"Try cures on a scratch copy: xlalog fix {words}", file=sys.stderr)
     except XlalogError as error:
         _say(f"no summary: {error}")
@@ -193,29 +190,6 @@ def _print_findings(folder: Path, ran_no_graph: bool, job: list[str]) -> bool:
     else:
         return True
     return False
-
-
-def steps_for_fix(run: Run, problems: list[Finding]) -> list[str]:
-    """`--steps N`, if a problem comes too late or too rarely for the few that `fix` runs."""
-    from xlalog.model.terms import STEP_CAUSES
-
-    def is_late(problem: Finding) -> bool:
-        step, steps = 0, set()
-        for event in run.timelines[0].events() if run.timelines else ():
-            if problem.cost.unit == "compilations":
-                is_there = event.compiled
-            else:
-                is_there = any(frame[1:] == (problem.file, problem.line) for frame in event.frames)
-            if is_there:
-                steps.add(step)
-            step += event.cause in STEP_CAUSES
-            if step == _STEPS_OF_FIX and 2 * len(steps) >= step:
-                return False
-        return max(steps, default=0) >= _STEPS_OF_FIX
-
-    # One more than the job took, so that what followed its last sync is run too.
-    steps = max(run.totals.syncs or 0, _STEPS_OF_FIX) + 1
-    return ["--steps", str(steps)] if any(map(is_late, problems)) else []
 
 
 def _exit_like(status: int) -> NoReturn:

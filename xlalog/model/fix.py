@@ -14,11 +14,13 @@ JSON_FILE = "fix.json"
 
 _CURABLE_KINDS = (Kind.RECOMPILE, Kind.CPU_FALLBACK, Kind.HOST_SYNC, Kind.REPEATED_UPLOAD)
 _CURABLE_REASONS = (Reason.UNTIED, Reason.NOT_LEARNING)
+_CURABLE_CRASHES = ("crash-inference-mode",)
 
 
 def may_be_curable(finding: Finding) -> bool:
     """Whether `xlalog fix` has cures for this kind of problem, and a line to try them on."""
     is_known = finding.kind in _CURABLE_KINDS or finding.reason in _CURABLE_REASONS
+    is_known |= any(cure.id in _CURABLE_CRASHES for cure in finding.cures)
     return is_known and finding.is_problem and finding.line is not None
 
 

@@ -66,7 +66,7 @@ class Lane(NamedTuple):
     """One site's activity over the run, on the first rank of one group.
 
     `site` indexes `Report.sites` and `group` indexes `Report.rank_groups`. Each entry of
-    `executions` and `compilations` counts `Activity.bucket` consecutive events of that rank.
+    `executions` and `compilations` counts `EventBuckets.bucket` consecutive events of that rank.
     """
 
     site: int
@@ -75,7 +75,7 @@ class Lane(NamedTuple):
     compilations: tuple[int, ...]
 
 
-class Activity(NamedTuple):
+class EventBuckets(NamedTuple):
     """The timeline: the busiest `lanes` of `total_lanes`, on one shared axis."""
 
     bucket: int = 1
@@ -146,7 +146,7 @@ class Report:
     inputs: tuple[str, ...] = ()
     environment: Environment = field(default_factory=Environment)
     rank_groups: tuple[RankGroup, ...] = ()
-    activity: Activity = field(default_factory=Activity)
+    activity: EventBuckets = field(default_factory=EventBuckets)
     series: tuple[Series, ...] = ()
     profile: GraphProfile | None = None
     blind_to: tuple[str, ...] = ()

@@ -21,7 +21,7 @@ from xlalog.model.metrics import Metric
 from xlalog.model.numbers import Values
 from xlalog.model.origin import LibraryLine, Origin
 from xlalog.model.report import (
-    Activity,
+    EventBuckets,
     GraphProfile,
     Lane,
     RankGroup,
@@ -133,7 +133,7 @@ _OBJECTS: dict[type, Callable[[Any], Object]] = {
         frames_cut=it.cut,
     ),
     RankGroup: lambda it: _object(it, "ranks", executions_per_rank=it.executions),
-    Activity: lambda it: _object(it, "total_lanes lanes", events_per_bucket=it.bucket),
+    EventBuckets: lambda it: _object(it, "total_lanes lanes", events_per_bucket=it.bucket),
     Lane: lambda it: _object(it, "site executions compilations", rank_group=it.group),
     GraphProfile: lambda it: _object(it, "lines", graph_hash=it.key),
     SourceLine: lambda it: _object(it, "location source nodes bytes", ops=dict(it.ops)),

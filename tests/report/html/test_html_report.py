@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xlalog.model.metrics import Series
-from xlalog.model.report import Activity, Lane, Report
+from xlalog.model.report import EventBuckets, Lane, Report
 from xlalog.report import html, markdown
 from xlalog.report.html import diagram
 from xlalog.report.view.findings import NodeView
@@ -104,7 +104,7 @@ def test_the_timeline_tells_warm_up_from_a_storm_in_a_long_run():
     steps = 16_000
     warm_up = Lane(0, 0, (1,) * steps, (1,) + (0,) * (steps - 1))
     storm = Lane(1, 0, (1,) * steps, (1,) * steps)
-    text = changed(activity=Activity(2, (warm_up, storm), 7))
+    text = changed(activity=EventBuckets(2, (warm_up, storm), 7))
     paths = [it["d"] for it in Page(text).having("class", "compilations")]
     assert [path.count("M") for path in paths] == [1, 160]
     assert "200 graph runs to a bar" in text

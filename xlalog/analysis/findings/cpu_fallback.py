@@ -11,7 +11,7 @@ from xlalog.analysis.cures import cure
 from xlalog.analysis.cures.fallbacks import forward_op
 from xlalog.analysis.diff.align import Indexed
 from xlalog.analysis.finder import Finder
-from xlalog.analysis.forward_lines import op_name
+from xlalog.analysis.graph.forward_lines import op_name
 from xlalog.analysis.repeats.judge import severity
 from xlalog.analysis.roots.rules import FOR_ROUND_TRIPS
 from xlalog.analysis.wording import round_trips

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from xlalog.analysis.context import Context
-from xlalog.analysis.forward_lines import Attribution, attributions, with_products_located
+from xlalog.analysis.graph.forward_lines import Attribution, attributions, with_products_located
 from xlalog.model.graph import Graph, Node
 from xlalog.model.sharding import Collective
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from xlalog.analysis.forward_lines import LOOKUPS, PRODUCTS, is_view, op_name
+from xlalog.analysis.graph.forward_lines import LOOKUPS, PRODUCTS, is_view, op_name
 from xlalog.model.graph import Graph, Node
 
 _FLOATS = ("f", "bf")

@@ -11,7 +11,7 @@ import functools
 import operator
 from collections import Counter
 
-from xlalog.analysis.forward_lines import is_view, op_name
+from xlalog.analysis.graph.forward_lines import is_view, op_name
 from xlalog.model.graph import Assignment, Buffer, Graph, Node, Shape
 from xlalog.model.sharding import sharding_of
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context
-from xlalog.analysis.forward_lines import Attribution, attributions, with_products_located
+from xlalog.analysis.graph.forward_lines import Attribution, attributions, with_products_located
 from xlalog.analysis.graph.weights import weights
 from xlalog.analysis.memory.estimate import estimate
 from xlalog.model.diagnosis import Place

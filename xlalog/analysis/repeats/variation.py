@@ -10,7 +10,7 @@ from xlalog.analysis.cpu_calls import CpuCall
 from xlalog.analysis.diff.align import Indexed
 from xlalog.analysis.diff.change import Change, size_moves
 from xlalog.analysis.diff.changes import Changes
-from xlalog.analysis.forward_lines import op_name
+from xlalog.analysis.graph.forward_lines import op_name
 from xlalog.analysis.repeats.judge import VALUE_REASONS
 from xlalog.analysis.repeats.repeat import Repeat
 from xlalog.analysis.roots.trail import is_upload_line

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context
-from xlalog.analysis.forward_lines import (
+from xlalog.analysis.graph.forward_lines import (
     PRODUCTS,
     Attribution,
     attributions,

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xlalog.analysis.context import Context, Group
-from xlalog.analysis.forward_lines import PRODUCTS, is_view, op_name
+from xlalog.analysis.graph.forward_lines import PRODUCTS, is_view, op_name
 from xlalog.analysis.time.breakdown import shown_rank
 from xlalog.analysis.time.means import Seconds
 from xlalog.model.graph import Graph, Node

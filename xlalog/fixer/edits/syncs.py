@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 import libcst as cst
 
@@ -10,7 +11,8 @@ from xlalog.fixer.rewrite import Candidate, Rewrite
 from xlalog.fixer.source import SourceFile, Statement, called, dotted, find, is_sync, lone_call
 
 WHY = "End the step here, so that XLA runs it as one graph and can reuse that graph."
-_UPDATES = ("step", "optimizer_step", "zero_grad")
+_UPDATES = ("step", "optimizer_step")
+_AFTER_AN_UPDATE = ("zero_grad", "update")  # The second is a gradient scaler's.
 
 
 def add_sync(source: SourceFile, statement: Statement) -> Iterator[Candidate]:
@@ -32,13 +34,19 @@ def end_of_step(source: SourceFile, statement: Statement) -> Statement | None:
             return None
         is_loop_body = source.parent(source.parent(holder)) is loop if loop else False
         updates = [one for one in block if called(lone_call(one)) in _UPDATES]
-        steps = [one for one in updates if called(lone_call(one)) != "zero_grad"]
-        if steps and (loop or source.function(statement)):
-            following = source.after(steps[-1])
-            return following[0] if following and following[0] in updates else steps[-1]
+        if updates and (loop or source.function(statement)):
+            return [updates[-1], *takewhile(_finishes_the_update, source.after(updates[-1]))][-1]
         if is_loop_body:
             return block[-1]
     return None
+
+
+def _finishes_the_update(statement: Statement) -> bool:
+    """`bar.update(1)` and `meter.update(loss.item())` do not."""
+    call = lone_call(statement)
+    if call is None or called(call) not in _AFTER_AN_UPDATE:
+        return False
+    return called(call) == "zero_grad" or not call.args
 
 
 def sync_call(source: SourceFile, rewrite: Rewrite) -> str:

@@ -25,7 +25,7 @@ HELPERS = {
     ),
     "host_copies": Helper(
         "host_copies",
-        "Work out values from uploaded data on the host, so that reading them runs no graph.",
+        "Work out on the host what follows from data at hand, so that reading it runs no graph.",
     ),
     "decomposed": Helper(
         "decomposed",

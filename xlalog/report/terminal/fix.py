@@ -105,8 +105,10 @@ def _print_cure(screen: Screen, attempt: Attempt) -> None:
     if attempt.results is None:
         gain, results = "The crash is gone from these steps.", "It left no results to compare with."
     else:
-        gain = _counts(attempt.before, attempt.after or attempt.before)
-        results = attempt.results.message
+        after = attempt.after or attempt.before
+        gain, results = _counts(attempt.before, after), attempt.results.message
+        if attempt.cure == "add-sync" and after.executions > attempt.before.executions:
+            gain = f"Each step is now a graph of its own: {gain}"
     if attempt.keeps_results:
         screen.paragraph(f"{gain} {results}", 2)
     else:

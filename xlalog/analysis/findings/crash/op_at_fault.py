@@ -7,7 +7,7 @@ from typing import NamedTuple
 from xlalog.analysis.context import Context
 from xlalog.analysis.findings.crash.failing_graph import FailingGraph
 from xlalog.analysis.findings.crash.root_errors import RootError
-from xlalog.analysis.forward_lines import Attribution, attributions
+from xlalog.analysis.graph.forward_lines import Attribution, attributions
 from xlalog.model.diagnosis import Place
 from xlalog.model.error_family import Family
 from xlalog.model.graph import Frame, Graph, Node, Stack

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xlalog.analysis.code import statements
 from xlalog.analysis.context import Context
-from xlalog.analysis.forward_lines import attributions
+from xlalog.analysis.graph.forward_lines import attributions
 from xlalog.model.diagnosis import Place
 from xlalog.model.graph import Frame, Graph, Node, Shape
 from xlalog.model.memory import Pile
