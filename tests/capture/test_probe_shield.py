@@ -19,7 +19,7 @@ from xlalog.capture import supervisor
 from xlalog.capture.probe import follow, shield
 from xlalog.capture.probe.marks import STEPS_MARK
 from xlalog.capture.probe.runtime import Runtime
-from xlalog.capture.probe.traffic import Traffic
+from xlalog.capture.probe.traffic import FileTraffic
 
 
 @pytest.fixture
@@ -149,7 +149,7 @@ def test_another_thread_can_have_the_main_thread_raise():
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/io"), reason="this kernel counts no bytes")
 def test_saving_is_traffic_and_printing_is_not(tmp_path):
-    traffic, job = Traffic(str(tmp_path)), [threading.get_native_id()]
+    traffic, job = FileTraffic(str(tmp_path)), [threading.get_native_id()]
 
     def is_flowing_after(name):
         with open(tmp_path / name, "a") as file:

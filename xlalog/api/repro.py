@@ -20,8 +20,8 @@ from xlalog.capture.command import interpreter
 from xlalog.capture.repro import lowering, script, worker
 from xlalog.capture.repro.pieces import Program
 from xlalog.capture.repro.same_error import Failure
-from xlalog.capture.repro.search import NoDevice, OutOfTime, Progress, Reproduction, Search
-from xlalog.capture.repro.trials import Outcome, Trial
+from xlalog.capture.repro.search import NoDevice, OutOfTime, Progress, Reproduction, ReproSearch
+from xlalog.capture.repro.trials import Try, TryOutcome
 from xlalog.model.errors import OutputError, XlalogError
 from xlalog.model.graph import Frame, Stack
 from xlalog.model.run import Environment, GraphRecord
@@ -122,7 +122,9 @@ def repro(
     failure = Failure(message, crash.signal or environment.signal)
     stopped = None
     with tempfile.TemporaryDirectory(prefix="xlalog-repro-") as scratch:
-        search = Search(failure, environment, python, pathlib.Path(scratch), time_limit, progress)
+        search = ReproSearch(
+            failure, environment, python, pathlib.Path(scratch), time_limit, progress
+        )
         try:
             _search(search, record, message, redactor, blamed)
         except OutOfTime:
@@ -156,7 +158,7 @@ def repro(
 
 
 def _search(
-    search: Search,
+    search: ReproSearch,
     record: GraphRecord,
     message: str,
     redactor: Redactor | None,
@@ -195,22 +197,22 @@ def _stacks_of(hlo_proto: bytes) -> list[Stack]:
     return [node.frames for node in proto.parse(hlo_proto).nodes]
 
 
-def _why_not(trial: Trial | None, python: str, time_limit: float) -> str:
-    if trial is None or trial.outcome is Outcome.TIMED_OUT:
+def _why_not(trial: Try | None, python: str, time_limit: float) -> str:
+    if trial is None or trial.outcome is TryOutcome.TIMED_OUT:
         return f"the graph had not failed after {duration(time_limit)}. Raise --time-limit."
-    if trial.outcome is Outcome.PASSED:
+    if trial.outcome is TryOutcome.PASSED:
         return (
             "the error did not come back: the graph runs here, on zeros. It may need the job's "
             "own device, versions, data or other processes."
         )
     said = shorten(trial.printed.summary, 200).rstrip(".")
-    if trial.outcome is Outcome.NO_DEVICE:
+    if trial.outcome is TryOutcome.NO_DEVICE:
         said = said if trial.printed.text.strip() else "it gave no answer"
         return (
             f"the device did not start ({said}), so the graph was not tried. End any process that "
             "holds the TPU. A sharded graph needs all its chips on this one host."
         )
-    if trial.outcome is Outcome.NOT_RUN:
+    if trial.outcome is TryOutcome.NOT_RUN:
         return f"{python} cannot run the graph ({said}). Name the job's interpreter with --python."
     return f"the error did not come back: the graph fails here in another way ({said})."
 

@@ -98,14 +98,14 @@ def is_named_by(names: Sequence[str], file: str) -> bool:
     return any(os.path.samefile(file, name) for name in named)
 
 
-def _events(run: model.Run, options: StackOptions) -> tables.Rows:
+def _events(run: model.Run, options: StackOptions) -> tables.TableRows:
     stacks = Stacks(options, run.environment.library_paths, ())
     return tables.events(run, lambda frames: stacks.place(frames).user)
 
 
 def table(
     name: str, run: model.Run, report: Report, user_code: Globs, library: Globs
-) -> tables.Rows:
+) -> tables.TableRows:
     """What `xlalog export NAME` writes."""
     if name == "events":
         return _events(run, stack_options(False, None, user_code, library))

@@ -16,7 +16,7 @@ from pathlib import Path
 TOKEN_VARIABLE = "XLALOG_JOB"
 
 
-class Family:
+class ProcessFamily:
     """The processes that carry this job's token, and their descendants."""
 
     def __init__(self) -> None:

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from xlalog.capture.family import Family, send
+from xlalog.capture.family import ProcessFamily, send
 from xlalog.capture.probe.files import write_json
 from xlalog.capture.probe.heartbeat import (
     HEARTBEAT_FILE,
@@ -33,7 +33,7 @@ _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 
 
 class FrozenProcesses:
-    def __init__(self, capture: Path, family: Family) -> None:
+    def __init__(self, capture: Path, family: ProcessFamily) -> None:
         self._capture = capture
         self._family = family
         self._looked_at = 0.0

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from xlalog.capture.console import Console
-from xlalog.capture.family import Family, send
+from xlalog.capture.family import ProcessFamily, send
 from xlalog.model.errors import CaptureError
 
 _TICK = 0.25
@@ -26,7 +26,9 @@ class Job:
     work as they always do. Elsewhere it has its own, so that it gets each signal exactly once.
     """
 
-    def __init__(self, process: subprocess.Popen[bytes], family: Family, console: Console) -> None:
+    def __init__(
+        self, process: subprocess.Popen[bytes], family: ProcessFamily, console: Console
+    ) -> None:
         self._process = process
         self._family = family
         self.console = console
@@ -85,7 +87,7 @@ class Job:
 
 @contextlib.contextmanager
 def running(
-    command: Sequence[str], environ: Mapping[str, str], family: Family, log: Path
+    command: Sequence[str], environ: Mapping[str, str], family: ProcessFamily, log: Path
 ) -> Iterator[Job]:
     """Start the job. Signals are held back inside this block, for `Job.wait_until` to take."""
     console = Console(log)

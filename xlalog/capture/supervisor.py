@@ -15,7 +15,7 @@ from typing import Any
 
 from xlalog.capture import printed_numbers
 from xlalog.capture.disk import DiskWatch, FullDisk, reached_size_limit
-from xlalog.capture.family import TOKEN_VARIABLE, Family
+from xlalog.capture.family import TOKEN_VARIABLE, ProcessFamily
 from xlalog.capture.folder import (
     Manifest,
     ProcessFolder,
@@ -114,7 +114,7 @@ class _Supervisor:
         self._folder = Path(settings.folder)
         self._settings = settings
         self._say = say
-        self._family = Family()
+        self._family = ProcessFamily()
         self._disk = DiskWatch(settings.light)
         self._notes: list[Notice] = []
         try:

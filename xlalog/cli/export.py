@@ -11,7 +11,7 @@ from xlalog.cli import inputs as shared
 from xlalog.cli import outputs
 
 
-class Table(str, enum.Enum):
+class TableName(str, enum.Enum):
     nodes = "nodes"
     events = "events"
     sites = "sites"
@@ -21,7 +21,7 @@ class Table(str, enum.Enum):
 
 def export(
     table: Annotated[
-        Table, typer.Argument(metavar="TABLE", help="nodes, events, sites, metrics or device.")
+        TableName, typer.Argument(metavar="TABLE", help="nodes, events, sites, metrics or device.")
     ],
     inputs: shared.Inputs,
     output: Annotated[
@@ -56,8 +56,8 @@ def export(
             text = io.TextIOWrapper(file, "utf-8", "replace", newline="")
             rows.write_csv(text)
             text.detach()
-    if table is Table.nodes and report.summary.nodes is None:
+    if table is TableName.nodes and report.summary.nodes is None:
         outputs.say("the input holds no graphs. `xlalog capture train.py` records them.")
-    if table is Table.device and report.device_time is None:
+    if table is TableName.device and report.device_time is None:
         outputs.say("the input holds no profile. `xlalog capture --profile train.py` takes one.")
     outputs.say_warnings(report.warnings)

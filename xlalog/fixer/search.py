@@ -13,7 +13,7 @@ from xlalog.fixer.rewrite import Candidate
 from xlalog.fixer.spots import Spots
 from xlalog.fixer.state import Line, State, Trouble
 from xlalog.fixer.trials import Stopped, Trial, Trials
-from xlalog.model.fix import Attempt, Ending, Problem, Status, Stop
+from xlalog.model.fix import Attempt, Problem, Status, Stop, TrialEnding
 from xlalog.model.results import Agreement, Results
 from xlalog.model.terms import Kind, Reason
 from xlalog.model.wording import shorten
@@ -111,9 +111,9 @@ class Search:
     def _judge(self, base: State, after: State, trouble: Trouble, is_on_cpu: bool) -> bool:
         """Keep a state that is the best so far. True if it leaves nothing to do at this line."""
         if fresh := after.new_since(base):
-            self._close(after, Ending.NEW_PROBLEM, shorten(fresh[0].findings[0].message, 200))
+            self._close(after, TrialEnding.NEW_PROBLEM, shorten(fresh[0].findings[0].message, 200))
         elif not after.is_better_than(base, trouble, is_on_cpu):
-            self._close(after, Ending.NO_GAIN, "")
+            self._close(after, TrialEnding.NO_GAIN, "")
         elif after.uncovers_all(base) or not after.at(trouble.line):
             self.proved = after
             return True
@@ -161,15 +161,15 @@ class Search:
         trial = self._trials.as_far_as(
             before, draft, f"{line.file}:{line.number}: {candidate.change}"
         )
-        ending, results = Ending.OUTDONE, None
+        ending, results = TrialEnding.OUTDONE, None
         keeps_results, is_on_host = candidate.keeps_results, candidate.cure in ON_HOST
         if trial.failure or not trial.counts.executions:
-            ending = Ending.FAILED
+            ending = TrialEnding.FAILED
         elif is_on_host and 2 * trial.products < before.products:
-            ending = Ending.OFF_DEVICE
+            ending = TrialEnding.OFF_DEVICE
         elif reference.failure:  # It may have got far enough to show a difference.
             if (partly := compare_results(reference.run, trial.run)).verdict == Agreement.DIFFER:
-                ending, results = Ending.DIFFERS, partly
+                ending, results = TrialEnding.DIFFERS, partly
         elif not keeps_results:
             results = compare_results(reference.run, trial.run)
         elif (results := self._compare(reference, trial)).verdict != Agreement.SAME:
@@ -177,7 +177,11 @@ class Search:
             if self._allow_changes and is_on_host:
                 keeps_results = False
             else:
-                ending = Ending.DIFFERS if results.verdict == Agreement.DIFFER else Ending.UNCHECKED
+                ending = (
+                    TrialEnding.DIFFERS
+                    if results.verdict == Agreement.DIFFER
+                    else TrialEnding.UNCHECKED
+                )
         lines = written_lines(before.draft.text(file), candidate.text)
         adds_a_sync = any(line.endswith(("sync()", "mark_step()")) for line in lines)
         if results and adds_a_sync and trial.draws_on_device:
@@ -194,7 +198,7 @@ class Search:
             shorten(trial.failure or "", 200),
         )
         self._attempts.append((trouble, attempt))
-        if ending != Ending.OUTDONE:
+        if ending != TrialEnding.OUTDONE:
             return None
         kept = (*state.kept, len(self._attempts) - 1)
         return State(trial, reference if results and keeps_results else trial, state.own_file, kept)
@@ -219,7 +223,7 @@ class Search:
             self._repeats[reference] = again
         return compare_results(reference.run, trial.run, self._repeats[reference].run)
 
-    def _close(self, state: State, ending: Ending, detail: str) -> None:
+    def _close(self, state: State, ending: TrialEnding, detail: str) -> None:
         trouble, attempt = self._attempts[state.kept[-1]]
         self._attempts[state.kept[-1]] = trouble, attempt._replace(ending=ending, detail=detail)
 
@@ -235,14 +239,16 @@ class Search:
 
     def _problem(self, trouble: Trouble) -> Problem:
         attempts = tuple(
-            attempt._replace(ending=Ending.KEPT, detail="") if at in self.proved.kept else attempt
+            attempt._replace(ending=TrialEnding.KEPT, detail="")
+            if at in self.proved.kept
+            else attempt
             for at, (tried_on, attempt) in enumerate(self._attempts)
             if tried_on.line == trouble.line
         )
         remains = next(
             (t.findings[0] for t in self.proved.troubles if t.line == trouble.line), None
         )
-        is_eased = any(attempt.ending == Ending.KEPT for attempt in attempts)
+        is_eased = any(attempt.ending == TrialEnding.KEPT for attempt in attempts)
         status = Status.CURED if remains is None else Status.EASED if is_eased else Status.LEFT
         withheld = tuple(dict.fromkeys(self._withheld.get(trouble.line, ())))
         return Problem(trouble.findings[0], *trouble.line, status, attempts, remains, withheld)

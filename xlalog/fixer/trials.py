@@ -14,7 +14,7 @@ from pathlib import Path
 from xlalog.analysis.build import build_report
 from xlalog.analysis.code.stacks import StackOptions
 from xlalog.analysis.results import compare_results
-from xlalog.capture.family import TOKEN_VARIABLE, Family
+from xlalog.capture.family import TOKEN_VARIABLE, ProcessFamily
 from xlalog.fixer import helpers, mounts
 from xlalog.fixer.draft import Draft
 from xlalog.fixer.scratch import Scratch
@@ -178,7 +178,7 @@ class Trials:
 
     def _capture(self, capture: Path, syncs: int, variables: dict[str, str]) -> bool:
         """False if the job had to be ended because it was about to write to a linked file."""
-        family, started = Family(), time.monotonic()
+        family, started = ProcessFamily(), time.monotonic()
         errors = self._folder / "errors.txt"
         with errors.open("wb") as stderr:
             runner = subprocess.Popen(

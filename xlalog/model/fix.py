@@ -32,7 +32,7 @@ class Counts(NamedTuple):
     fallbacks: int
 
 
-class Ending(Term):
+class TrialEnding(Term):
     """How the trial of a cure ended."""
 
     KEPT = "kept"
@@ -57,7 +57,7 @@ class Attempt(NamedTuple):
     change: str
     lines: tuple[str, ...]
     keeps_results: bool
-    ending: Ending
+    ending: TrialEnding
     before: Counts
     after: Counts | None = None
     results: Results | None = None

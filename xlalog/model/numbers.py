@@ -43,7 +43,7 @@ class BadEnd(NamedTuple):
     frames: Stack
 
 
-class Operand(NamedTuple):
+class OpInput(NamedTuple):
     """An op's input. Its range is measured only for ops that some values are illegal for."""
 
     dtype: Name
@@ -68,7 +68,7 @@ class Op(NamedTuple):
     module: Name | None = None
     gradient_of: Name | None = None
     makes: NotFinite | None = None
-    inputs: tuple[Operand, ...] = ()
+    inputs: tuple[OpInput, ...] = ()
     constants: tuple[str, ...] = ()
     is_given: bool = False
     is_on_purpose: bool = False

@@ -26,7 +26,7 @@ _NOWHERE = (None, None, None)
 _FORMULA_START = regex(r'(^|;)([\s"]*[-=+@\uff1d\uff0b\uff0d\uff20])')
 
 
-class Rows(NamedTuple):
+class TableRows(NamedTuple):
     """The rows are made as they are read, once."""
 
     columns: Sequence[str]
@@ -53,10 +53,10 @@ def _cell(value: object) -> object:
     return _FORMULA_START.sub(r"\1'\2", text)
 
 
-def nodes(run: Run) -> Rows:
+def nodes(run: Run) -> TableRows:
     """Every node of every distinct graph. One graph is held at a time."""
     columns = "graph id op shape dtype bytes operands attributes scope function file line root"
-    return Rows(columns.split(), _node_rows(run))
+    return TableRows(columns.split(), _node_rows(run))
 
 
 def _node_rows(run: Run) -> Iterator[Row]:
@@ -86,7 +86,7 @@ def _node_rows(run: Run) -> Iterator[Row]:
             )
 
 
-def events(run: Run, user_frame: Callable[[Stack], Frame | None]) -> Rows:
+def events(run: Run, user_frame: Callable[[Stack], Frame | None]) -> TableRows:
     """Every execution and compilation, in each rank's order."""
 
     def rows() -> Iterator[Row]:
@@ -98,10 +98,10 @@ def events(run: Run, user_frame: Callable[[Stack], Frame | None]) -> Rows:
             for index, kind in enumerate(timeline.order):
                 yield (timeline.rank, index, *kinds[kind])
 
-    return Rows("rank index graph cause executed compiled function file line".split(), rows())
+    return TableRows("rank index graph cause executed compiled function file line".split(), rows())
 
 
-def sites(report: Report) -> Rows:
+def sites(report: Report) -> TableRows:
     def row(site: Site) -> Row:
         library = (site.library_frame or _NOWHERE)[1:]
         counts = site.executions, site.compilations, site.graphs, site.compile_seconds
@@ -109,20 +109,20 @@ def sites(report: Report) -> Rows:
 
     place = "function file line library_file library_line"
     columns = f"{place} cause executions compilations graphs compile_seconds"
-    return Rows(columns.split(), map(row, report.sites))
+    return TableRows(columns.split(), map(row, report.sites))
 
 
-def device(report: Report) -> Rows:
+def device(report: Report) -> TableRows:
     columns = "op made_of function file line backward collective seconds peak_share bound"
     rows = (
         (op.name, op.made_of, *(op.location or _NOWHERE), op.backward, op.is_collective, *op.work)
         for op in (report.device_time.ops if report.device_time else ())
     )
-    return Rows(columns.split(), rows)
+    return TableRows(columns.split(), rows)
 
 
-def metrics(report: Report) -> Rows:
+def metrics(report: Report) -> TableRows:
     """A counter's value is its `total`."""
     timed = [(name, "metric", m.samples, m.total, m.unit) for name, m in report.metrics.items()]
     counted = [(name, "counter", None, value, "") for name, value in report.counters.items()]
-    return Rows("name kind samples total unit".split(), [*timed, *counted])
+    return TableRows("name kind samples total unit".split(), [*timed, *counted])

@@ -66,13 +66,13 @@ class Process(NamedTuple):
     seen: float | None = None
 
 
-class Sources(NamedTuple):
+class StoredSources(NamedTuple):
     """sources.json: the text of the user's files, by path."""
 
     files: Mapping[str, str] = {}
 
 
-File = TypeVar("File", Manifest, Process, Sources)
+File = TypeVar("File", Manifest, Process, StoredSources)
 
 _OPTIONAL = {"in_process", "program", "started", "seen"}
 """Keys that not every file has. `in_process` is written by `start_capture` alone."""

@@ -11,7 +11,7 @@ from support import SYNC, block
 import xlalog
 from xlalog.analysis.code.statements import UNKNOWN, literal
 from xlalog.capture.probe.watchers.code.lines import Lines
-from xlalog.capture.probe.watchers.code.logged import Frame
+from xlalog.capture.probe.watchers.code.logged import LoggedFrame
 from xlalog.capture.probe.watchers.code.tracer import StepTracer
 
 READ = "most likely user code trying to access tensor value before torch_xla.sync"
@@ -45,7 +45,9 @@ class Value:
     def item(self):
         frame, self.stack = sys._getframe(1), []
         while "runpy" not in frame.f_code.co_filename:
-            self.stack.append(Frame(frame.f_code.co_name, frame.f_code.co_filename, frame.f_lineno))
+            self.stack.append(
+                LoggedFrame(frame.f_code.co_name, frame.f_code.co_filename, frame.f_lineno)
+            )
             frame = frame.f_back
         return 1
 

@@ -16,9 +16,9 @@ from xlalog.capture.repro import lowering, script
 from xlalog.capture.repro.builder import Input
 from xlalog.capture.repro.pieces import Piece, Program
 from xlalog.capture.repro.same_error import Failure, is_same
-from xlalog.capture.repro.search import NoDevice, Search
+from xlalog.capture.repro.search import NoDevice, ReproSearch
 from xlalog.capture.repro.shrink import shrink
-from xlalog.capture.repro.trials import Outcome, Trial, Trials
+from xlalog.capture.repro.trials import Tries, Try, TryOutcome
 from xlalog.model.run import Environment
 from xlalog.store.hlo_schema import DTYPES, message_class
 
@@ -86,7 +86,7 @@ def test_a_silent_death_is_known_by_its_signal():
 
 
 def test_tries_go_on_after_one_aborts_or_hangs_and_leave_no_process(tmp_path, monkeypatch):
-    trials = Trials(sys.executable, tmp_path)
+    trials = Tries(sys.executable, tmp_path)
 
     def trial(run, inputs="pass", device="pass", seconds=120):
         text = f"import os, time\ndef make_inputs(): {inputs}\ndef run(inputs): {run}\n"
@@ -95,17 +95,17 @@ def test_tries_go_on_after_one_aborts_or_hangs_and_leave_no_process(tmp_path, mo
 
     try:
         assert trial("os.abort()").printed.signal == "SIGABRT"
-        assert trial("time.sleep(600)", seconds=0.2).outcome is Outcome.TIMED_OUT
-        assert trial("pass", inputs="1 / 0").outcome is Outcome.NOT_RUN
-        assert trial("pass", device="raise OSError('busy')").outcome is Outcome.NO_DEVICE
-        assert trial("pass", device="os.abort()").outcome is Outcome.NO_DEVICE
+        assert trial("time.sleep(600)", seconds=0.2).outcome is TryOutcome.TIMED_OUT
+        assert trial("pass", inputs="1 / 0").outcome is TryOutcome.NOT_RUN
+        assert trial("pass", device="raise OSError('busy')").outcome is TryOutcome.NO_DEVICE
+        assert trial("pass", device="os.abort()").outcome is TryOutcome.NO_DEVICE
         with monkeypatch.context() as patch:
             patch.setattr("xlalog.capture.repro.trials.SECONDS_TO_START", 0.2)
-            assert trial("pass", device="time.sleep(600)").outcome is Outcome.NO_DEVICE
+            assert trial("pass", device="time.sleep(600)").outcome is TryOutcome.NO_DEVICE
         outcome, printed = trial("raise ValueError('no')")
-        assert (outcome, printed.summary) == (Outcome.FAILED, "ValueError: no")
+        assert (outcome, printed.summary) == (TryOutcome.FAILED, "ValueError: no")
         outcome, printed = trial("print(os.getppid(), flush=True)")
-        assert outcome is Outcome.PASSED
+        assert outcome is TryOutcome.PASSED
     finally:
         trials.stop()
     with pytest.raises(ProcessLookupError):
@@ -186,10 +186,12 @@ def test_a_piece_holds_no_collective_since_it_has_no_peers():
 def test_a_try_that_never_ran_does_not_acquit_its_ops(tmp_path, monkeypatch, busy_tries):
     """Every piece fails, but after the first try the device is busy for a while."""
     failure = Failure("no such op")
-    outcomes = iter([Outcome.FAILED, *[Outcome.NO_DEVICE] * busy_tries, *[Outcome.FAILED] * 9])
-    monkeypatch.setattr(Trials, "run", lambda *_: Trial(next(outcomes), failure))
+    outcomes = iter(
+        [TryOutcome.FAILED, *[TryOutcome.NO_DEVICE] * busy_tries, *[TryOutcome.FAILED] * 9]
+    )
+    monkeypatch.setattr(Tries, "run", lambda *_: Try(next(outcomes), failure))
     monkeypatch.setattr("xlalog.capture.repro.search._PAUSES_FOR_THE_DEVICE", (0, 0))
-    search = Search(failure, Environment(), sys.executable, tmp_path, 600, None)
+    search = ReproSearch(failure, Environment(), sys.executable, tmp_path, 600, None)
     program = program_of(b"tanh", b"erf", b"sine", b"cosine")
 
     def stacks_of(proto):

@@ -5,12 +5,12 @@ import io
 
 import pytest
 
-from xlalog.report.tables import Rows
+from xlalog.report.tables import TableRows
 
 
 def written(*cells):
     file = io.StringIO()
-    Rows(["name"] * len(cells), [cells]).write_csv(file)
+    TableRows(["name"] * len(cells), [cells]).write_csv(file)
     header, row = csv.reader(io.StringIO(file.getvalue()))
     assert header == ["name"] * len(cells)
     return row
@@ -42,5 +42,5 @@ def test_control_characters_are_spelled_out():
 
 def test_each_row_is_written_before_the_next_is_made():
     file = io.StringIO()
-    Rows(["lines"], ([file.getvalue().count("\n")] for _ in range(3))).write_csv(file)
+    TableRows(["lines"], ([file.getvalue().count("\n")] for _ in range(3))).write_csv(file)
     assert file.getvalue() == "lines\n1\n2\n3\n"

@@ -14,7 +14,7 @@ from xlalog.model.numbers import (
     LoggedNan,
     Onset,
     Op,
-    Operand,
+    OpInput,
     OutOfRange,
     StaleOptimizer,
     Untied,
@@ -121,7 +121,7 @@ def _inputs(op: Op) -> Iterator[str]:
         yield f"{whose} inputs were: {'; '.join(inputs)}."
 
 
-def _operand(one: Operand) -> str:
+def _operand(one: OpInput) -> str:
     text = f"{one.dtype}[{', '.join(map(str, one.dims))}]"
     if one.low is not None:
         text += f" of {one.low}" if one.low == one.high else f" from {one.low} to {one.high}"

@@ -10,7 +10,7 @@ _BULK_BYTES = 1 << 20
 """Between two looks. A thread that only logs or reports in the background moves less."""
 
 
-class Traffic:
+class FileTraffic:
     """Use it on the probe's thread, whose own reads and writes it leaves out."""
 
     def __init__(self, capture: str) -> None:

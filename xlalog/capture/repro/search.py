@@ -14,7 +14,7 @@ from xlalog.capture.repro.pieces import Piece, Program
 from xlalog.capture.repro.same_error import Failure, is_same
 from xlalog.capture.repro.script import OpCall
 from xlalog.capture.repro.shrink import shrink
-from xlalog.capture.repro.trials import SECONDS_TO_START, Outcome, Trial, Trials
+from xlalog.capture.repro.trials import SECONDS_TO_START, Tries, Try, TryOutcome
 from xlalog.model.graph import Stack
 from xlalog.model.run import Environment
 
@@ -46,7 +46,7 @@ class Reproduction(NamedTuple):
     hlo_text: str
 
 
-class Search:
+class ReproSearch:
     """`first` and `smallest` stay valid whenever the search is interrupted."""
 
     def __init__(
@@ -60,12 +60,12 @@ class Search:
     ) -> None:
         self.first: Reproduction | None = None
         self.smallest: Reproduction | None = None
-        self.last_trial: Trial | None = None
+        self.last_trial: Try | None = None
         self.tries = 0
         self._failure = failure
         self._environment = environment
         self._folder = scratch / "try"
-        self._trials = Trials(python, scratch)
+        self._trials = Tries(python, scratch)
         self._deadline = time.monotonic() + seconds
         self._patience = seconds
         self._progress = progress
@@ -106,14 +106,14 @@ class Search:
                 break
         return True
 
-    def _try(self) -> Trial:
+    def _try(self) -> Try:
         """A device that has worked may take a moment to be free again after the last try."""
         for pause in (0, *_PAUSES_FOR_THE_DEVICE) if self.first else (0,):
             time.sleep(pause)
             seconds = min(self._patience, self._deadline - time.monotonic())
             trial = self.last_trial = self._trials.run(self._folder, seconds)
             self.tries += 1
-            if trial.outcome is not Outcome.NO_DEVICE:
+            if trial.outcome is not TryOutcome.NO_DEVICE:
                 return trial
         raise NoDevice
 
@@ -126,7 +126,7 @@ class Search:
             (self._folder / name).write_bytes(data)
         started = time.monotonic()
         trial = self._try()
-        if trial.outcome is not Outcome.FAILED or not is_same(self._failure, trial.printed):
+        if trial.outcome is not TryOutcome.FAILED or not is_same(self._failure, trial.printed):
             if time.monotonic() >= self._deadline:
                 raise OutOfTime
             return False

@@ -22,7 +22,7 @@ SECONDS_TO_START = 120.0
 """A device that has not started by then is in use, or waits for other hosts."""
 
 
-class Outcome(enum.Enum):
+class TryOutcome(enum.Enum):
     """NO_DEVICE says nothing about the graph. NOT_RUN says that it could not be loaded or fed."""
 
     PASSED = enum.auto()
@@ -32,12 +32,12 @@ class Outcome(enum.Enum):
     NO_DEVICE = enum.auto()
 
 
-class Trial(NamedTuple):
-    outcome: Outcome
+class Try(NamedTuple):
+    outcome: TryOutcome
     printed: Failure
 
 
-class Trials:
+class Tries:
     """The child is started on demand, and again after a try that hangs."""
 
     def __init__(self, python: str, scratch: Path) -> None:
@@ -46,7 +46,7 @@ class Trials:
         self._log = scratch / "output.txt"
         self._child: subprocess.Popen[bytes] | None = None
 
-    def run(self, folder: Path, seconds: float) -> Trial:
+    def run(self, folder: Path, seconds: float) -> Try:
         """Try the repro.py in `folder`."""
         started = folder / worker.STARTED
         started.unlink(missing_ok=True)
@@ -62,16 +62,16 @@ class Trials:
         if not has_answered:
             self.stop()
             is_stuck = first == SECONDS_TO_START and not started.exists()
-            return Trial(Outcome.NO_DEVICE if is_stuck else Outcome.TIMED_OUT, self._printed())
+            return Try(TryOutcome.NO_DEVICE if is_stuck else TryOutcome.TIMED_OUT, self._printed())
         answer = child.stdout.readline().strip()
         if not answer.lstrip(b"-").isdigit():
             self.stop()
-            return Trial(Outcome.NOT_RUN, self._printed())
+            return Try(TryOutcome.NOT_RUN, self._printed())
         status = int(answer)
-        outcome = {worker.PASSED: Outcome.PASSED, worker.NOT_RUN: Outcome.NOT_RUN}.get(status)
-        outcome = outcome if started.exists() else Outcome.NO_DEVICE
+        outcome = {worker.PASSED: TryOutcome.PASSED, worker.NOT_RUN: TryOutcome.NOT_RUN}.get(status)
+        outcome = outcome if started.exists() else TryOutcome.NO_DEVICE
         name = next((one.name for one in signal.Signals if one == -status), None)
-        return Trial(outcome or Outcome.FAILED, self._printed()._replace(signal=name))
+        return Try(outcome or TryOutcome.FAILED, self._printed()._replace(signal=name))
 
     def stop(self) -> None:
         """End the child, with any compiler that it started."""

@@ -21,7 +21,7 @@ _LINE = (
 NEXT_KEY = ", (?=<KEY>)"
 
 
-class Tail(NamedTuple):
+class NodeTail(NamedTuple):
     """What follows a node's operands, in the order of Node's last fields."""
 
     attributes: tuple[tuple[str, str], ...]
@@ -30,7 +30,7 @@ class Tail(NamedTuple):
     root: int | None
 
 
-def tail_of(items: Iterable[tuple[str, Any]]) -> Tail:
+def tail_of(items: Iterable[tuple[str, Any]]) -> NodeTail:
     """Sort parsed attributes into a node's fields. `xla_shape` only repeats the shape."""
     fields: dict[str, Any] = {"scope": None, "location": (), "ROOT": None, "xla_shape": None}
     attributes = []
@@ -39,7 +39,7 @@ def tail_of(items: Iterable[tuple[str, Any]]) -> Tail:
             fields[key] = value
         else:
             attributes.append((key, value))
-    return Tail(tuple(attributes), fields["scope"], fields["location"], fields["ROOT"])
+    return NodeTail(tuple(attributes), fields["scope"], fields["location"], fields["ROOT"])
 
 
 def _operand(reference: str) -> Operand:
@@ -77,7 +77,7 @@ SHAPES = GRAMMAR.pieces("shape")
 ATTRIBUTES = GRAMMAR.pieces("attribute")
 
 
-def _tail(text: str) -> Tail:
+def _tail(text: str) -> NodeTail:
     before, *pieces = GRAMMAR.pattern(NEXT_KEY).split(text.rstrip())
     if before:
         raise ParseError("text between the operands and the first attribute")

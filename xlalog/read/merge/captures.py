@@ -10,7 +10,7 @@ from xlalog.model.wording import listing
 from xlalog.read.dynamo.messages import from_probe
 from xlalog.read.records import FileSummary
 from xlalog.store import capture, codec
-from xlalog.store.capture import File, Manifest, Process, Sources
+from xlalog.store.capture import File, Manifest, Process, StoredSources
 
 
 def compile_times(process: Process | None) -> list[tuple[float, float]]:
@@ -40,7 +40,7 @@ class Captures:
                 capture.refuse_newer(document, summary.folder)
         self.manifests = self._files(capture.MANIFEST, Manifest)
         self.processes = self._files(capture.PROCESS, Process)
-        self._sources = self._files(capture.SOURCES, Sources)
+        self._sources = self._files(capture.SOURCES, StoredSources)
         for summary, document in self._documents:
             if document["format"] not in (capture.MANIFEST, capture.PROCESS, capture.SOURCES):
                 try:

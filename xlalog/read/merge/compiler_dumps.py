@@ -9,7 +9,7 @@ from xlalog.model.wording import listing, plural
 from xlalog.read.merge import modules
 from xlalog.read.merge.captures import compile_times
 from xlalog.read.merge.hosts import Host, Rank
-from xlalog.read.merge.joining import Track
+from xlalog.read.merge.joining import TimelineDraft
 from xlalog.read.records import Module, Stream
 
 
@@ -104,7 +104,7 @@ class _Dump:
 
     def stand_in_for_logs(self) -> None:
         """With nothing else to go by, each module is one compile from an unknown line."""
-        track = Track()
+        track = TimelineDraft()
         for module in self._ours:
             key = self._known.find(module)
             if key is None:

@@ -8,7 +8,7 @@ from xlalog.model.terms import Cause
 from xlalog.model.wording import plural
 from xlalog.read.files.inputs import natural
 from xlalog.read.merge import joining
-from xlalog.read.merge.joining import Join, Track
+from xlalog.read.merge.joining import Join, TimelineDraft
 from xlalog.read.merge.ranks import Identity, numbers_in_name, rank_of
 from xlalog.read.records import FileSummary, Log, MetricsReport, Stream
 from xlalog.store.capture import Process
@@ -26,7 +26,7 @@ _EAGER_SHARE = 0.8
 
 class Rank(NamedTuple):
     identity: Identity
-    track: Track
+    track: TimelineDraft
     complete: bool
 
 
@@ -108,7 +108,7 @@ class Host:
             name = rank_of(summary, stream)
             for event in join.leftovers(stream.blocks):
                 if name is not None and name not in by_name:
-                    ranks.append(Rank(self.identity(summary, stream), Track(), False))
+                    ranks.append(Rank(self.identity(summary, stream), TimelineDraft(), False))
                     by_name[name] = ranks[-1]
                 by_name.get(name, ranks[0]).track.add(event)
                 extra += event.executed

@@ -20,7 +20,7 @@ _PART = regex(r"analysis-([0-9]{1,9})\.part")
 _RUNS = ("execute", "replay")
 
 
-class Track:
+class TimelineDraft:
     """A timeline being built."""
 
     def __init__(self) -> None:
@@ -33,12 +33,12 @@ class Track:
     def add(self, event: Event) -> None:
         self.order.append(self.index(event))
 
-    def not_compiling(self, graphs: set[str | None]) -> Track:
+    def not_compiling(self, graphs: set[str | None]) -> TimelineDraft:
         """The same timeline, had these graphs needed no compile."""
         events = [
             one._replace(compiled=False) if one.graph in graphs else one for one in self.kinds
         ]
-        track = Track()
+        track = TimelineDraft()
         indexes = [track.index(one) if one.executed or one.compiled else None for one in events]
         track.order.extend(at for at in map(indexes.__getitem__, self.order) if at is not None)
         return track
@@ -107,9 +107,9 @@ def compiles_in_order(log: Log) -> Iterator[Entry]:
                 compiling = max(0, compiling - 1)
 
 
-def from_blocks(blocks: Log, executor: Log) -> Track:
+def from_blocks(blocks: Log, executor: Log) -> TimelineDraft:
     """A timeline without a dump. A compile and the execution that follows it are one event."""
-    track = Track()
+    track = TimelineDraft()
     log = blocks or executor
     plain = [track.index(_event(entry, True, False)) for entry in log.entries]
     waiting: dict[str | None, int] = {}
@@ -168,7 +168,7 @@ class Join:
         left = sum(min(n, self._executions[g] - self._matched[g]) for g, n in runs.items())
         return self._first or self._one_process or left * 2 > sum(runs.values())
 
-    def track(self, dump: Log) -> Track:
+    def track(self, dump: Log) -> TimelineDraft:
         """One rank's timeline. Call this for the lowest rank first."""
         runs = tally([dump], *_RUNS)
         covered = self._is_covered(runs)
@@ -176,7 +176,7 @@ class Join:
         if covered:
             self._matched.update(runs)
             self._unnamed += sum(n for graph, n in runs.items() if graph not in self._hashed)
-        track = Track()
+        track = TimelineDraft()
         seen: set[str | None] = set()
         for entry in dump:
             runs[entry.graph] -= entry.role in _RUNS

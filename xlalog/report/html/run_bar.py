@@ -12,7 +12,7 @@ from xlalog.report.view.run_time import phase_name
 _LEAST_SHARE = 0.002
 
 
-class Piece(NamedTuple):
+class BarPiece(NamedTuple):
     """`left` and `width` are percentages, and `colour` ends a CSS class."""
 
     colour: str
@@ -22,14 +22,14 @@ class Piece(NamedTuple):
     width: float
 
 
-def draw(time: RunTime | None, limits: Limits) -> list[Piece]:
+def draw(time: RunTime | None, limits: Limits) -> list[BarPiece]:
     pieces, left = [], 0.0
     for phase in time.phases[: limits.items] if time else ():
         if time and phase.seconds > _LEAST_SHARE * time.seconds > 0:
             width = 100 * phase.seconds / time.seconds
             name, took = phase_name(phase, limits), quantity(phase.seconds, "s")
             pieces.append(
-                Piece(phase.name.name.lower(), name, took, round(left, 2), round(width, 2))
+                BarPiece(phase.name.name.lower(), name, took, round(left, 2), round(width, 2))
             )
             left += width
     return pieces

@@ -18,7 +18,7 @@ _HEIGHT = 20
 _LOWEST_BAR = 5
 
 
-class Row(NamedTuple):
+class LaneRow(NamedTuple):
     """One lane. `executions` and `compilations` are SVG paths, one unit of width to a bar."""
 
     ranks: str
@@ -31,16 +31,16 @@ class Row(NamedTuple):
     compilations: str
 
 
-class Timeline(NamedTuple):
+class TimelineChart(NamedTuple):
     """Rows on one axis of `bars` bars, each of which stands for `per_bar` events."""
 
-    rows: Part[Row]
+    rows: Part[LaneRow]
     bars: int
     per_bar: int
     height: int = _HEIGHT
 
 
-def draw(report: Report, limits: Limits) -> Timeline:
+def draw(report: Report, limits: Limits) -> TimelineChart:
     """The busiest lanes, ordered by rank group."""
     activity = report.activity
     lanes = sorted(activity.lanes[: limits.items], key=lambda lane: lane.group)
@@ -50,14 +50,14 @@ def draw(report: Report, limits: Limits) -> Timeline:
     merge = max(1, math.ceil(length / _MOST_BARS))
     has_ranks = report.has_many_ranks
 
-    def row(lane: Lane) -> Row:
+    def row(lane: Lane) -> LaneRow:
         site = report.sites[lane.site]
         executions, compilations = (
             _merged(lane.executions, merge),
             _merged(lane.compilations, merge),
         )
         tallest = max([1, *executions, *compilations])
-        return Row(
+        return LaneRow(
             ranks=_ranks(report.rank_groups[lane.group].ranks, limits) if has_ranks else "",
             site=lane.site,
             name=site_name(site, limits),
@@ -70,7 +70,7 @@ def draw(report: Report, limits: Limits) -> Timeline:
 
     total = max(activity.total_lanes, len(activity.lanes))
     rows = Part([row(lane) for lane in lanes], total, "rows")
-    return Timeline(rows, max(1, math.ceil(length / merge)), activity.bucket * merge)
+    return TimelineChart(rows, max(1, math.ceil(length / merge)), activity.bucket * merge)
 
 
 def _ranks(names: tuple[str, ...], limits: Limits) -> str:

@@ -5,20 +5,20 @@ from __future__ import annotations
 import shlex
 from typing import TextIO
 
-from xlalog.model.fix import Attempt, Counts, Ending, Fix, Problem, Status, Stop
+from xlalog.model.fix import Attempt, Counts, Fix, Problem, Status, Stop, TrialEnding
 from xlalog.model.wording import plural
 from xlalog.report.terminal.screen import Screen
 
 _MOST_LINES = 6
 _STYLES = {Status.CURED: "bold green", Status.EASED: "bold yellow", Status.LEFT: "bold red"}
 _ENDINGS = {
-    Ending.FAILED: "the job failed.",
-    Ending.DIFFERS: "it changed the results.",
-    Ending.UNCHECKED: "the results could not be compared.",
-    Ending.NO_GAIN: "it did not help enough.",
-    Ending.NEW_PROBLEM: "it brought a new problem.",
-    Ending.OFF_DEVICE: "it took most of the model's work off the device.",
-    Ending.OUTDONE: "it helped less than another cure.",
+    TrialEnding.FAILED: "the job failed.",
+    TrialEnding.DIFFERS: "it changed the results.",
+    TrialEnding.UNCHECKED: "the results could not be compared.",
+    TrialEnding.NO_GAIN: "it did not help enough.",
+    TrialEnding.NEW_PROBLEM: "it brought a new problem.",
+    TrialEnding.OFF_DEVICE: "it took most of the model's work off the device.",
+    TrialEnding.OUTDONE: "it helped less than another cure.",
 }
 _STOPS = {
     Stop.INTERRUPTED: "Interrupted, so some cures were not tried.",
@@ -69,7 +69,7 @@ def _device(fix: Fix) -> str:
 
 
 def _kept(problem: Problem) -> list[Attempt]:
-    return [attempt for attempt in problem.attempts if attempt.ending == Ending.KEPT]
+    return [attempt for attempt in problem.attempts if attempt.ending == TrialEnding.KEPT]
 
 
 def _print_problem(screen: Screen, problem: Problem) -> None:
@@ -87,7 +87,7 @@ def _print_problem(screen: Screen, problem: Problem) -> None:
     if problem.status == Status.EASED:
         screen.paragraph(f"Still there: {problem.remains.message}", 2)
     for attempt in problem.attempts:
-        if attempt.ending != Ending.KEPT:
+        if attempt.ending != TrialEnding.KEPT:
             screen.paragraph(f"- Tried to {attempt.change}: {_why_not(attempt)}", 2, hang=2)
     for change in problem.withheld:
         screen.paragraph(
@@ -117,7 +117,7 @@ def _print_cure(screen: Screen, attempt: Attempt) -> None:
 
 
 def _why_not(attempt: Attempt) -> str:
-    is_about_results = attempt.ending in (Ending.DIFFERS, Ending.UNCHECKED)
+    is_about_results = attempt.ending in (TrialEnding.DIFFERS, TrialEnding.UNCHECKED)
     detail = attempt.results.message if attempt.results and is_about_results else attempt.detail
     return f"{_ENDINGS[attempt.ending]} {detail}"
 

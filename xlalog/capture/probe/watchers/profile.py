@@ -19,7 +19,7 @@ _PATIENCE = 30.0
 _FILE = "profile.xplane.pb"
 
 
-class Profile(Watcher):
+class ProfileWatcher(Watcher):
     """A step may sync at several lines, so it is counted from one sync to that sync's next turn."""
 
     name = "profile"
@@ -115,4 +115,4 @@ class Profile(Watcher):
         }
 
 
-WATCHER = Profile
+WATCHER = ProfileWatcher

@@ -16,7 +16,7 @@ from typing import Any
 from ..heartbeat import STALL_FILE, STALL_SECONDS, Heartbeat
 from ..runtime import Runtime
 from ..stacks import as_json, python_threads, stack_of
-from ..traffic import Traffic
+from ..traffic import FileTraffic
 from ..watcher import Process, Watcher
 
 _MOST_THREADS = 32
@@ -72,7 +72,7 @@ class StallWatcher(Watcher):
             ["ExecuteTime", "ExecuteReplicatedTime", "EagerOpExecuteTime"],
         )
         self._heartbeat = Heartbeat(process.folder)
-        self._traffic = Traffic(process.settings.folder)
+        self._traffic = FileTraffic(process.settings.folder)
         self._syncing_threads: set[int] = set()
         self._has_synced = False
         self._graphs_ended: int | None = None

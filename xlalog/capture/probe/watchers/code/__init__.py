@@ -15,7 +15,7 @@ from types import FrameType
 from ...watcher import Process, Watcher
 from .batches import Batches
 from .lines import Lines
-from .logged import Frame, LoggedFrames
+from .logged import LoggedFrame, LoggedFrames
 from .tracer import StepTracer
 
 WARM_UP_STEPS = 2
@@ -69,7 +69,9 @@ class CodeWatcher(Watcher):
         self._read_logs()
         # The frames of an uncaught error still have their variables.
         raised = list(traceback.walk_tb(getattr(sys, "last_traceback", None)))
-        self._lines.add(Frame(f.f_code.co_name, f.f_code.co_filename, line) for f, line in raised)
+        self._lines.add(
+            LoggedFrame(f.f_code.co_name, f.f_code.co_filename, line) for f, line in raised
+        )
         for frame, line in raised:
             self._lines.look_at(frame, {line})
             self._has_news = True
@@ -82,7 +84,7 @@ class CodeWatcher(Watcher):
         return {
             "lines": list(filter(None, (line.fact() for line in self._lines.all))),
             "options": dict(self._lines.options),
-            "uploads": [Frame(*one)._asdict() for one in uploads],
+            "uploads": [LoggedFrame(*one)._asdict() for one in uploads],
             "loaders": self._batches.facts(),
             "versions": dict(self._lines.versions),
         }

@@ -14,7 +14,7 @@ from ...built import built_at
 from ...objects import config_of, constructor_options, stored_attributes, value_of
 from ...sources import file_of, is_user, kind_of, read_source
 from ...stacks import as_json
-from .logged import Frame
+from .logged import LoggedFrame
 from .outline import Outline, ParsedFile
 
 MOST_LINES = 3000
@@ -23,10 +23,10 @@ MOST_VALUES = 4
 _CALLS_ONLY = "torch/nn/modules/module.py"
 
 
-class Line:
+class FollowedLine:
     """`shares` holds, for each condition, how often it went this line's way in each traced step."""
 
-    def __init__(self, frame: Frame, outline: Outline) -> None:
+    def __init__(self, frame: LoggedFrame, outline: Outline) -> None:
         self.frame = frame
         self.outline = outline
         self.is_library = not is_user(frame.file)
@@ -77,14 +77,14 @@ class Lines:
     """
 
     def __init__(self) -> None:
-        self.all: list[Line] = []
-        self.functions: dict[tuple[str, int], list[Line]] = {}
+        self.all: list[FollowedLine] = []
+        self.functions: dict[tuple[str, int], list[FollowedLine]] = {}
         self.options: dict[str, dict[str, str]] = {}
         self.versions: dict[str, str] = {}
 
-    def add(self, frames: Iterable[Frame]) -> bool:
+    def add(self, frames: Iterable[LoggedFrame]) -> bool:
         """Was any of them worth recording? Syntax trees are large, so none is kept."""
-        by_file: dict[str, list[Frame]] = {}
+        by_file: dict[str, list[LoggedFrame]] = {}
         for frame in frames:
             if kind_of(frame.file) != MACHINERY and not frame.file.endswith(_CALLS_ONLY):
                 by_file.setdefault(frame.file, []).append(frame)
@@ -96,13 +96,13 @@ class Lines:
                     self._add_file(ParsedFile(read_source(file)), cited, modules.get(file))
         return len(self.all) > before
 
-    def _add_file(self, parsed: ParsedFile, frames: list[Frame], module: object) -> None:
+    def _add_file(self, parsed: ParsedFile, frames: list[LoggedFrame], module: object) -> None:
         names = stored_attributes(module)
         if not is_user(frames[0].file):
             self._add_version(str(names.get("__name__")).partition(".")[0])
         for frame in frames:
             if outline := parsed.outline(frame.line):
-                line = Line(frame, outline)
+                line = FollowedLine(frame, outline)
                 self.all.append(line)
                 self.functions.setdefault((frame.file, outline.start), []).append(line)
                 owner: Any = names.get(outline.owner or "")
@@ -134,7 +134,7 @@ class Lines:
             if "self" in variables:
                 self._take_owner(line, variables["self"])
 
-    def _take_owner(self, line: Line, owner: object) -> None:
+    def _take_owner(self, line: FollowedLine, owner: object) -> None:
         """The class of the object, which is often a subclass of the one that holds the line."""
         line.owner = type(owner).__name__
         users = as_json(call for call in built_at(owner) if is_user(call[0].co_filename))

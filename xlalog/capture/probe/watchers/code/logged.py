@@ -21,7 +21,7 @@ _MODULE, _FRAME_INDEX = 1, 17
 _FILES, _FUNCTIONS, _PLACES = 1, 2, 3
 
 
-class Frame(NamedTuple):
+class LoggedFrame(NamedTuple):
     function: str
     file: str
     line: int
@@ -35,21 +35,21 @@ class LoggedFrames:
         self._blocks = Tail(os.path.join(folder, "analysis.log"))
         self._tracked = Tail(os.path.join(folder, "fallbacks.txt"))
         self._protos: set[str] = set()
-        self._seen: set[Frame] = set()
+        self._seen: set[LoggedFrame] = set()
         self.has_reads = False
 
-    def new(self) -> list[Frame]:
+    def new(self) -> list[LoggedFrame]:
         """Those not returned before."""
         blocks, tracked = self._blocks.read(), self._tracked.read()
         self.has_reads = bool(tracked) or _EARLY_EXECUTION in blocks
         matches = map(_FRAME.fullmatch, {*blocks.split("\n"), *tracked.split("\n")})
-        frames = {Frame(m[1], m[2], int(m[3])) for m in matches if m}
+        frames = {LoggedFrame(m[1], m[2], int(m[3])) for m in matches if m}
         frames.update(self._from_protos())
         fresh = sorted(frames - self._seen)
         self._seen |= frames
         return fresh
 
-    def _from_protos(self) -> Iterator[Frame]:
+    def _from_protos(self) -> Iterator[LoggedFrame]:
         folder = os.path.join(self._folder, "hlo")
         names = {
             name for name in os.listdir(folder) if name.endswith("before_optimizations.hlo.pb")
@@ -63,7 +63,7 @@ class LoggedFrames:
                 self._protos.discard(name)  # The compiler is still writing it.
 
 
-def frames_in_proto(data: bytes) -> list[Frame]:
+def frames_in_proto(data: bytes) -> list[LoggedFrame]:
     """The frames of all the ops of an HloProto, from its table of stack frames."""
     frames = []
     for module in messages(memoryview(data), _MODULE):
@@ -73,5 +73,5 @@ def frames_in_proto(data: bytes) -> list[Frame]:
             for place in messages(index, _PLACES):
                 numbers = integers(place)
                 file, function = files[numbers[1] - 1], functions[numbers[2] - 1]
-                frames.append(Frame(function, file, numbers.get(3, 0)))
+                frames.append(LoggedFrame(function, file, numbers.get(3, 0)))
     return frames

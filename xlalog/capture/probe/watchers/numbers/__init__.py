@@ -10,7 +10,7 @@ from ...watcher import Process, Watcher
 from .checks import Checks
 from .device import Device
 from .digests import Digests
-from .ending import Ending
+from .ending import LastValues
 from .models import Models
 from .taps import Taps
 from .wiring import Wiring
@@ -18,7 +18,7 @@ from .wiring import Wiring
 _PATIENCE = 2.0
 
 
-class Numbers(Watcher):
+class NumbersWatcher(Watcher):
     name = "numbers"
 
     def __init__(self, process: Process) -> None:
@@ -28,7 +28,7 @@ class Numbers(Watcher):
         self._taps = taps = Taps()
         self._device = Device(process)
         parts = self._device, self._taps, Models()
-        self._wiring, self._ending = Wiring(*parts), Ending(*parts)
+        self._wiring, self._ending = Wiring(*parts), LastValues(*parts)
         self._digests = self._checks = None
         if settings.results:
             self._digests = Digests(*parts, process)
@@ -97,4 +97,4 @@ class Numbers(Watcher):
         return {**found, "digests": digests and digests.facts()}
 
 
-WATCHER = Numbers
+WATCHER = NumbersWatcher

@@ -24,7 +24,7 @@ _NAMES_KEPT = 4
 _LOSS = re.compile(r"(?!.*(?:val|test|best)).*loss.*", re.IGNORECASE)
 
 
-class Ending:
+class LastValues:
     """NaN soon spreads to every weight, so the smallest tell as much as all. -inf may be a mask."""
 
     def __init__(self, device: Device, taps: Taps, models: Models) -> None:
