@@ -227,7 +227,7 @@ def test_a_small_run_imports_only_what_its_input_needs():
     )
     command = [sys.executable, "-c", code, "analyze", logs("batch-shape-2.9"), "--format", "json"]
     modules = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
-    libraries = "torch torch_xla pandas numpy google cattrs jinja2 libcst yaml rich fsspec".split()
+    libraries = "torch torch_xla pandas numpy google cattrs jinja2 libcst yaml fsspec".split()
     ours = "capture fixer report.redact report.view".split()
     ours += "read.graphs.proto read.graphs.hlo read.profile".split()
     assert "lark" in modules

@@ -1,6 +1,8 @@
 """Whatever a trial writes under its working directory, the user's files stay as they are."""
 
+import dataclasses
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -8,7 +10,7 @@ import time
 
 import pytest
 
-from xlalog.fixer import mounts, scratch
+from xlalog.fixer import helpers, mounts, scratch
 from xlalog.fixer.draft import Draft
 from xlalog.fixer.trials import Stopped, Trials
 
@@ -173,3 +175,17 @@ def test_the_patch_applies_to_files_as_people_save_them(tmp_path, content):
     assert (tmp_path / "my job.py").read_bytes() == content.replace(b"b =", b"c =")
     assert "def on_cpu" in (tmp_path / "xla_helpers_2.py").read_text()
     assert (tmp_path / "xla_helpers.py").read_text() == "# From an earlier patch.\n"
+
+
+@pytest.mark.parametrize("needed", ["deferred_masks", "on_cpu"])
+def test_a_second_patch_adds_to_the_helpers_of_the_first(tmp_path, needed):
+    (tmp_path / "job.py").write_text("a = 1\n")
+    rule = re.search(r"@rule\(.*?\ndef (\w+)", helpers.assemble(["deferred_masks"]), re.DOTALL)[1]
+    (tmp_path / "xla_helpers.py").write_text(helpers.assemble(["deferred_masks"], [rule]))
+    draft = Draft.of(tmp_path, ".").edited("job.py", "a = 2\n", (needed,))
+    draft = dataclasses.replace(draft, rules=frozenset())
+    assert draft.new_file is None
+    subprocess.run(["patch", "-p1", "--batch"], input=draft.patch(), cwd=tmp_path, check=True)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["job.py", "xla_helpers.py"]
+    text = (tmp_path / "xla_helpers.py").read_text()
+    assert all(f"def {name}(" in text for name in ("deferred_masks", rule, needed))

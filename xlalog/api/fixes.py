@@ -129,7 +129,7 @@ def fix(
         proved.run.environment.device,
         stopped.why if stopped else None,
         stopped.detail if stopped else "",
-        proved.draft.helper_file if proved.draft.helpers else None,
+        proved.draft.new_file,
         steps_before,
         not proved.was_stopped,
     )

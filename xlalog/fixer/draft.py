@@ -20,7 +20,7 @@ class Draft:
     """`texts` holds the files that differ, by their path from the folder `project`.
 
     `helper_file` is where the `helpers` that they import would be written. Of their `rules`, it
-    holds those that are named, or all if that is None.
+    holds those that are named, or all if that is None. It keeps what an earlier patch put there.
     """
 
     project: Path
@@ -31,16 +31,23 @@ class Draft:
 
     @classmethod
     def of(cls, project: Path, import_folder: str) -> Draft:
-        """An earlier patch may have brought its own helpers, and those stay as they are."""
+        """An earlier patch's file of helpers is added to, unless someone has changed it."""
         numbered = (f"{helpers.MODULE}_{number}" for number in itertools.count(2))
         files = (
             Path(import_folder, f"{n}.py") for n in itertools.chain([helpers.MODULE], numbered)
         )
-        return cls(project, next(str(f) for f in files if not os.path.lexists(project / f)))
+        usable = (f for f in files if not os.path.lexists(project / f) or _held_by(project / f))
+        return cls(project, str(next(usable)))
 
     @property
     def helper_module(self) -> str:
         return Path(self.helper_file).stem
+
+    @property
+    def new_file(self) -> str | None:
+        """The file that the patch adds."""
+        is_new = self.helpers and not (self.project / self.helper_file).exists()
+        return self.helper_file if is_new else None
 
     def text(self, file: str) -> str:
         return self.texts[file] if file in self.texts else self.original(file)
@@ -57,7 +64,9 @@ class Draft:
         """What is written over the project."""
         files = {file: text.encode(self._encoding(file)) for file, text in self.texts.items()}
         if self.helpers:
-            files[self.helper_file] = helpers.assemble(self.helpers, self.rules).encode()
+            names, rules = _held_by(self.project / self.helper_file) or ((), ())
+            kept = None if self.rules is None else self.rules.union(rules)
+            files[self.helper_file] = helpers.assemble(self.helpers.union(names), kept).encode()
         return files
 
     def original_line(self, file: str, line: int) -> int:
@@ -80,7 +89,7 @@ class Draft:
         return b"".join(line for item in self.files().items() for line in self._difference(*item))
 
     def _difference(self, file: str, content: bytes) -> Iterator[bytes]:
-        is_new = file == self.helper_file
+        is_new = file == self.new_file
         old = b"" if is_new else (self.project / file).read_bytes()
         # A tab ends a name that has spaces.
         name = os.fsencode(file) + b"\t" * (" " in file)
@@ -92,6 +101,11 @@ class Draft:
     def _encoding(self, file: str) -> str:
         with open(self.project / file, "rb") as stream:
             return tokenize.detect_encoding(stream.readline)[0]
+
+
+def _held_by(file: Path) -> tuple[frozenset[str], frozenset[str]] | None:
+    # `patch` refuses to follow a symbolic link.
+    return helpers.held_by(file.read_bytes()) if file.is_file() and not file.is_symlink() else None
 
 
 def written_lines(old: str, new: str) -> tuple[str, ...]:

@@ -5,11 +5,13 @@ import only torch, torch_xla, the standard library and each other, and no two de
 """
 
 import ast
+import re
 from collections.abc import Collection, Iterable
 from importlib.resources import files
 from typing import NamedTuple
 
 MODULE = "xla_helpers"
+_HEADING = '"""Helpers for PyTorch/XLA, written by `xlalog fix`: '
 
 
 class Helper(NamedTuple):
@@ -70,13 +72,18 @@ def assemble(names: Iterable[str], rules: Collection[str] | None = None) -> str:
             node.name for node in nodes if isinstance(node, ast.FunctionDef) and _is_rule(node)
         ]
     used = _names_used([*wanted, *rules], nodes)
-    head = (
-        f'"""Helpers for PyTorch/XLA, written by `xlalog fix`: {", ".join(wanted)}.\n\n'
-        'They need only torch and torch_xla.\n"""'
-    )
+    head = f'{_HEADING}{", ".join(wanted)}.\n\nThey need only torch and torch_xla.\n"""'
     top = "\n\n".join([head, "from __future__ import annotations", *_imports(modules, used)])
     parts = filter(None, (_code(module, used) for module in modules.values()))
     return "\n\n\n".join([top, *parts]) + "\n"
+
+
+def held_by(content: bytes) -> tuple[frozenset[str], frozenset[str]] | None:
+    """The helpers and the functions of a file that is just as `assemble` would write it today."""
+    text = content.decode(errors="replace")
+    names = frozenset(text.removeprefix(_HEADING).partition(".")[0].split(", "))
+    rules = frozenset(re.findall(r"^def (\w+)", text, re.MULTILINE))
+    return (names, rules) if names <= set(HELPERS) and text == assemble(names, rules) else None
 
 
 class _Module(NamedTuple):
