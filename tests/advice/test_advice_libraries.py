@@ -281,7 +281,7 @@ CASES = [
         "cpu-fallback",
         "cached-graph",
         {"GCNConv(4, 2)": "GCNConv(4, 2, cached=True)"},
-        "any other graph",
+        "another graph",
         "GCNConv(",
     ),
     Case(

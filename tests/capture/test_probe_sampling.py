@@ -13,7 +13,7 @@ import pytest
 from xlalog.capture.probe.runtime import Runtime
 from xlalog.capture.probe.stacks import python_threads, stack_of
 from xlalog.capture.probe.watchers.steps import ledger, parts
-from xlalog.capture.probe.watchers.steps.places import OWN_CODE, Places, Whereabouts
+from xlalog.capture.probe.watchers.steps.places import OWN_CODE, Places, Whereabouts, trail_of
 from xlalog.capture.probe.watchers.steps.syncs import Syncs
 from xlalog.capture.probe.watchers.steps.timers import Timer, Timers
 from xlalog.capture.probe.watchers.uploads.sightings import HostData, Sightings
@@ -43,6 +43,18 @@ def test_reading_a_stack_keeps_no_variable_alive_and_leaves_the_collector_as_it_
     assert "hold" in [code.co_name for code, _, _ in stack]
     assert thread.ident in threads
     assert stack_of(thread.ident) == ()
+
+
+@pytest.mark.parametrize(
+    ("entry", "kept"), [("save", ["save", "main"]), ("_call_impl", ["called_back", "main"])]
+)
+def test_what_torch_save_calls_back_counts_as_the_save(entry, kept):
+    def call(name, file):
+        return (lambda: None).__code__.replace(co_name=name, co_filename=file), 3, 0
+
+    torch = "/env/lib/python3.11/site-packages/torch/serialization.py"
+    stack = [call("called_back", "/job/a.py"), call(entry, torch), call("main", "/job/a.py")]
+    assert [function for function, _, _ in trail_of(stack)] == kept
 
 
 LOOPS = {

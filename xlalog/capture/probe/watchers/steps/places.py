@@ -64,7 +64,8 @@ def trail_of(stack: Sequence[Call]) -> Frames:
         kind = kind_of(code.co_filename)
         if kind in (USER, LIBRARY):
             frames.append((code.co_name, code.co_filename, line or 0))
-        elif kind == FRAMEWORK and not frames:
+        elif kind == FRAMEWORK and (not frames or code.co_name == "save"):
+            frames.clear()  # What `torch.save` calls back, such as a `__reduce__`, is saving too.
             entry = ((code.co_name, code.co_filename, code.co_firstlineno),)
     return (*entry, *frames)[-_LONGEST_TRAIL:] if frames else ()
 
