@@ -172,7 +172,7 @@ def blocks(bench: Bench) -> None:
 def diff(bench: Bench) -> None:
     bench.write(inputs.two_huge_graphs(100_000))
     result = bench.run(f"{XLALOG} diff input a b")
-    if "f32[4,8] to f32[5,8]" not in result.output or "aten::tanh" not in result.output:
+    if "float32[4, 8] to float32[5, 8]" not in result.output or "aten::tanh" not in result.output:
         sys.exit(f"wrong diff: {result.output}")
     bench.row_in_t("Diff of two 100,000-node graphs", result, 3, None)
 

@@ -7,11 +7,12 @@ from unittest import mock
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import FIXTURES, RUNS, block, counter, files_of, metric
+from support import FIXTURES, RUNS, block, counter, files_of, metric, section
 
 from xlalog.read.files import decode
 from xlalog.read.records import FileSummary, Stream
 from xlalog.read.text import scan
+from xlalog.read.text.framing import Framer
 from xlalog.read.text.prefixes import Decorations
 from xlalog.read.torch_xla.metrics import MetricsReader
 
@@ -204,3 +205,15 @@ def test_any_series_of_reports(random):
         for step in range(random.randint(1, 8))
     )
     assert_reports_read_alike("".join(random.choice(changes)(text) for text in reports))
+
+
+def test_line_numbers_stay_right_after_long_graphs_that_repeat():
+    # The two graphs have as many bytes, in other numbers of lines.
+    bodies = [f"IR {{\n{line * (90_000 // len(line))}}}\n" for line in ("  a\n", "  bcd\n")]
+    records = [section(bodies[at]).encode() for at in (0, 0, 1, 0, 1)]
+    assert len(records[0]) == len(records[2])
+    starts = []
+    framer = Framer(lambda *record: not starts.append(record[-1]), lambda *_: None)
+    framer.feed(b"".join(records))
+    framer.flush()
+    assert starts == [1 + b"".join(records[:at]).count(b"\n") for at in range(5)]

@@ -112,13 +112,9 @@ def _repeated(context: Context, repeat: Repeat) -> Observation[Variation]:
 
 
 def _example(context: Context, repeat: Repeat) -> tuple[Changes | None, GraphDiff | None]:
-    """The opened pair behind the last typical case, which is past any warm-up."""
-    cases = [case for case in (*repeat.cases, *repeat.typical) if case.explained.difference]
-    if not cases:
+    if not (example := repeat.example):
         return None, None
-    explained, change = cases[-1]
-    assert explained.difference
-    pair = explained.difference.example
+    pair, change = example
     changes = comparer(context).differ.changes(*pair)
     if changes is None:
         return None, None

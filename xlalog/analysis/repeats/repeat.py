@@ -66,6 +66,14 @@ class Repeat:
         return self._worst_site()[1]
 
     @property
+    def example(self) -> tuple[tuple[str, str], Change | None] | None:
+        """The keys of the pair behind the last typical case, past any warm-up, and its change."""
+        for explained, change in reversed((*self.cases, *self.typical)):
+            if explained.difference:
+                return explained.difference.example, change
+        return None
+
+    @property
     def typical(self) -> list[Case]:
         """Those of `busiest` in which the commonest kind of tensor changes.
 

@@ -79,7 +79,7 @@ def variation(context: Context, repeat: Repeat, example: Changes | None) -> Vari
     shapes = tuple(dict.fromkeys(n.shape for one in changes for n in (one.old, one.new) if n))
     graph = (example.alignment.new if last.new else example.alignment.old) if example else None
     fallback = _sizing_fallback(context, repeat, stacks) if is_shape else None
-    cat = _growing_cat(context, changes, graph) if is_shape and last.node.is_input else None
+    cat = _growing_cat(context, repeat, graph) if is_shape and last.node.is_input else None
     is_own = graph and not (fallback or cat) and _is_uploaded_by_library(context, last, graph)
     return general._replace(
         shapes=shapes,
@@ -105,17 +105,19 @@ def _stacks(repeat: Repeat, example: Changes | None) -> tuple[Stack, ...]:
     return tuple(dict.fromkeys(filter(None, ranked)))[:_MOST_STACKS]
 
 
-def _growing_cat(context: Context, changes: list[Change], example: Indexed | None) -> Node | None:
+def _growing_cat(context: Context, repeat: Repeat, example: Indexed | None) -> Node | None:
     """The `cat` that adds to the changing input what it gains from one step to the next.
 
     A read may run the graph that uses the tensor, and leave the `cat` to the graph of the sync.
     """
+    changes, pair = repeat.typical_changes, example and repeat.example
     gains = Counter(after - before for one in changes for before, after in one.moves[:1])
     gain, times = next(iter(gains.most_common(1)), (0, 0))
     if gain <= 0 or 2 * times <= len(changes):
         return None
     seen = {(n.shape.dtype, n.shape.dims) for one in changes for n in (one.old, one.new) if n}
     syncs = [list(t.graphs) for site, t in context.sites.items() if site.cause in SYNC_CAUSES]
+    syncs = [graphs for graphs in syncs if not pair or pair[0][1] not in graphs]
     keys = [graphs[len(graphs) // 2] for graphs in syncs if len(graphs) > 2][:_MOST_SITES_SEARCHED]
     others = map(Indexed, filter(None, map(context.graphs.best, keys)))
     for graph in itertools.chain([example] if example else [], others):

@@ -32,6 +32,7 @@ _NEXT = regex(rf"\n(?=[\[UPCEMI])(?:{_START})".encode())
 _INCOMPLETE, _BROKEN = -1, -2
 _HEADER_BYTES = limits.MIB
 _LARGE_GRAPH = limits.MIB
+_LONG_GRAPH, _CLOSING_BYTES = 64 * 1024, 80
 _CACHED_BYTES = 64 * 1024
 
 
@@ -101,6 +102,7 @@ class Framer:
         self._arrived: list[bytes] = []
         self._arrived_bytes = 0
         self._graph_ending: bytes | None = None
+        self._lines: dict[tuple[int, bytes], int] = {}
         self.line = 1
 
     @property
@@ -165,11 +167,20 @@ class Framer:
                 self.line += start - done
             done, at = start, end
             if self._take(kind, buffer, start, end, self.line):
-                self.line += count_lines(buffer, start, end)
+                self.line += self._lines_of_record(kind, buffer, start, end)
                 done = end
         if stop > done:
             self._gap(buffer[done:stop])
         self._held = buffer[max(done, stop) :]
+
+    def _lines_of_record(self, kind: int, buffer: bytes, start: int, end: int) -> int:
+        """A long graph is counted once. It is known again by its length and its closing hash."""
+        if kind != SECTION or end - start < _LONG_GRAPH:
+            return count_lines(buffer, start, end)
+        key = end - start, buffer[end - _CLOSING_BYTES : end]
+        if key not in self._lines:
+            self._lines[key] = count_lines(buffer, start, end)
+        return self._lines[key]
 
     @staticmethod
     def _skip(buffer: bytes, at: int) -> int:
