@@ -209,7 +209,7 @@ def test_any_series_of_reports(random):
 
 def test_line_numbers_stay_right_after_long_graphs_that_repeat():
     # The two graphs have as many bytes, in other numbers of lines.
-    bodies = [f"IR {{\n{line * (90_000 // len(line))}}}\n" for line in ("  a\n", "  bcd\n")]
+    bodies = [f"IR {{\n{line * (90_000 // len(line))}}}\n" for line in ("  x\n", "  xyz\n")]
     records = [section(bodies[at]).encode() for at in (0, 0, 1, 0, 1)]
     assert len(records[0]) == len(records[2])
     starts = []
