@@ -65,7 +65,7 @@ first, head = nn.Linear(512, 512).to("xla"), nn.Linear(512, 16384).to("xla")
 xs.mark_sharding(first.weight, mesh, ("x", None))
 for step in range(30):
     with torch.no_grad():
-        y = head(first(torch.randn(128, 512).to("xla"))).sum()
+        y = head(first(torch.randn(1024, 512).to("xla"))).sum()
     torch_xla.sync(wait=True)
 """
 MARK = """
