@@ -1,6 +1,6 @@
 """The words by which each family of errors is known. The first pattern that matches decides."""
 
-import re
+import functools
 
 from xlalog.model.crash import Crash
 from xlalog.model.error_family import Family
@@ -156,6 +156,7 @@ _BY_MESSAGE = {
     Family.PEER_LOST: r"DEADLINE_EXCEEDED|Socket closed|[Cc]onnection (?:reset|closed|refused)"
     r"|[Ff]ailed to connect|Timed out waiting \d+ms for",
 }
+_PATTERNS = [(family, regex(words)) for family, words in _BY_MESSAGE.items()]
 _NO_WORKERS = regex(
     r"max_workers must be greater than 0|Number of processes must be at least 1|^ZeroDivisionError"
 )
@@ -188,6 +189,7 @@ def by_stack(crash: Crash, family: Family | None) -> Family | None:
     return family
 
 
+@functools.lru_cache(maxsize=256)
 def family_of(text: str) -> Family | None:
     """`text` is the error's name and message."""
-    return next((family for family, words in _BY_MESSAGE.items() if re.search(words, text)), None)
+    return next((family for family, pattern in _PATTERNS if pattern.search(text)), None)
