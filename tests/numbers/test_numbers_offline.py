@@ -179,6 +179,11 @@ def test_a_slow_drift_may_be_rounding(early, step, expected):
     ("ours", "theirs", "words"),
     [
         ({"generators": {"numpy": 1}}, {"generators": {"numpy": 2}}, "numpy.random.seed"),
+        (
+            {"generators": {"torch": 1, "random": 1}},
+            {"generators": {"torch": 2, "random": 2}},
+            "torch.manual_seed(0) and random.seed(0)",
+        ),
         ({"follows_syncs": True, "syncs": 2}, {"syncs": 4}, "number of syncs"),
     ],
 )

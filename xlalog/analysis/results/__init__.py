@@ -140,10 +140,13 @@ def _parting(gap: Gap, gaps: list[Gap], pairs: list[_Pair]) -> Results:
     step, why = gap.step or 0, None
     earlier = [one for one in gaps if one.step is not None and one.step < step]
     for before, after in pairs:
-        for name, state in before.generators.items():
-            if after.generators.get(name, state) != state and (name == "torch" or step <= 1):
-                seed = _SEEDING.get(name, "seed")
-                why = f"The runs are not seeded alike: call {seed}(0) at the start of both."
+        calls = [
+            f"{_SEEDING.get(name, 'seed')}(0)"
+            for name, state in before.generators.items()
+            if after.generators.get(name, state) != state and (name == "torch" or step <= 1)
+        ]
+        if calls:
+            why = f"The runs are not seeded alike: call {' and '.join(calls)} at the start of both."
         if not why and before.follows_syncs and before.syncs != after.syncs and gap.step != 0:
             why = (
                 "The job draws random numbers on the device, as dropout does. They change with the "
