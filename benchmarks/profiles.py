@@ -69,8 +69,12 @@ def beside_xprof(folder: Path, python: str | None) -> bool:
     path = folder / "host.xplane.pb"
     # In a process of its own, since a child's peak memory starts from its parent's.
     subprocess.run([sys.executable, __file__, "--write", path], check=True)
-    ours = measured([*XLALOG, "analyze", str(path), "--format", "json"], folder)
-    theirs = measured([python, "-c", HLO_STATS, str(path)], folder)
+    commands = (
+        [*XLALOG, "analyze", str(path), "--format", "json"],
+        [python, "-c", HLO_STATS, str(path)],
+    )
+    turns = [[measured(command, folder) for command in commands] for _ in range(3)]
+    ours, theirs = map(min, zip(*turns, strict=True))
     agreement = json.loads(ours[2])["device_time"]["seconds"] * DEVICES / float(theirs[2])
     print(
         f"A profile of {path.stat().st_size / 1e6:.0f} MB: {ours[0] / theirs[0]:.2f} of XProf's "
