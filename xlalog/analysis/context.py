@@ -130,6 +130,7 @@ class Context:
         self._site_of = {event: self._site(event) for event in events}
         self.sites = self._tallies()
         self.causes = {site.cause for site in self.sites}
+        self.logged_executions = sum(tally.executions for tally in self.sites.values())
         self.groups = self._groups()
         self.compiled = {key for tally in self.sites.values() for key in tally.compiled}
 

@@ -113,7 +113,7 @@ def _reruns(context: Context, executions: int, compilations: int) -> int:
 
     Several lines of one step may each run the graph that the first of them compiled.
     """
-    logged = sum(tally.executions for tally in context.sites.values())
+    logged = context.logged_executions
     first_runs = sum(
         len(group.ranks) * len({(e.frames, e.graph) for e, _ in group.counts if e.executed})
         for group in context.groups

@@ -36,7 +36,7 @@ class Draft:
         files = (
             Path(import_folder, f"{n}.py") for n in itertools.chain([helpers.MODULE], numbered)
         )
-        usable = (f for f in files if not os.path.lexists(project / f) or _held_by(project / f))
+        usable = (f for f in files if not os.path.lexists(project / f) or _earlier(project / f))
         return cls(project, str(next(usable)))
 
     @property
@@ -64,7 +64,7 @@ class Draft:
         """What is written over the project."""
         files = {file: text.encode(self._encoding(file)) for file, text in self.texts.items()}
         if self.helpers:
-            names, rules = _held_by(self.project / self.helper_file) or ((), ())
+            names, rules = _earlier(self.project / self.helper_file) or ((), ())
             kept = None if self.rules is None else self.rules.union(rules)
             files[self.helper_file] = helpers.assemble(self.helpers.union(names), kept).encode()
         return files
@@ -103,9 +103,10 @@ class Draft:
             return tokenize.detect_encoding(stream.readline)[0]
 
 
-def _held_by(file: Path) -> tuple[frozenset[str], frozenset[str]] | None:
-    # `patch` refuses to follow a symbolic link.
-    return helpers.held_by(file.read_bytes()) if file.is_file() and not file.is_symlink() else None
+def _earlier(file: Path) -> tuple[frozenset[str], frozenset[str]] | None:
+    """What an earlier patch put in the file. `patch` refuses to follow a symbolic link."""
+    is_plain = file.is_file() and not file.is_symlink()
+    return helpers.contents_of(file.read_bytes()) if is_plain else None
 
 
 def written_lines(old: str, new: str) -> tuple[str, ...]:

@@ -171,7 +171,7 @@ def find(context: Context) -> Iterator[Observation[HostRead]]:
             together[site.user, library, _splits_steps(context, reads)].append((site, reads))
     findings = [_observed(context, *first, rest) for first, *rest in together.values()]
     yield from findings
-    logged = sum(tally.executions for tally in context.sites.values())
+    logged = context.logged_executions
     is_excerpt = logged < FEWEST_COUNTED_READS or (context.run.executions or 0) > 2 * logged
     if is_excerpt and not findings and not context.has_whole_timeline:
         yield from _from_totals(context)

@@ -110,14 +110,16 @@ def _growing_cat(context: Context, repeat: Repeat, example: Indexed | None) -> N
 
     A read may run the graph that uses the tensor, and leave the `cat` to the graph of the sync.
     """
-    changes, pair = repeat.typical_changes, example and repeat.example
+    changes = repeat.typical_changes
     gains = Counter(after - before for one in changes for before, after in one.moves[:1])
     gain, times = next(iter(gains.most_common(1)), (0, 0))
     if gain <= 0 or 2 * times <= len(changes):
         return None
     seen = {(n.shape.dtype, n.shape.dims) for one in changes for n in (one.old, one.new) if n}
     syncs = [list(t.graphs) for site, t in context.sites.items() if site.cause in SYNC_CAUSES]
-    syncs = [graphs for graphs in syncs if not pair or pair[0][1] not in graphs]
+    if example and (compared := repeat.example):
+        (_, example_key), _ = compared  # Its line need not have a second graph opened.
+        syncs = [graphs for graphs in syncs if example_key not in graphs]
     keys = [graphs[len(graphs) // 2] for graphs in syncs if len(graphs) > 2][:_MOST_SITES_SEARCHED]
     others = map(Indexed, filter(None, map(context.graphs.best, keys)))
     for graph in itertools.chain([example] if example else [], others):

@@ -12,7 +12,6 @@ from xlalog.fixer.source import SourceFile, Statement, called, dotted, find, is_
 
 WHY = "End the step here, so that XLA runs it as one graph and can reuse that graph."
 _UPDATES = ("step", "optimizer_step")
-_AFTER_AN_UPDATE = ("zero_grad", "update")  # The second is a gradient scaler's.
 
 
 def add_sync(source: SourceFile, statement: Statement) -> Iterator[Candidate]:
@@ -42,11 +41,10 @@ def end_of_step(source: SourceFile, statement: Statement) -> Statement | None:
 
 
 def _finishes_the_update(statement: Statement) -> bool:
-    """`bar.update(1)` and `meter.update(loss.item())` do not."""
+    """A gradient scaler's `update()` does. `bar.update(1)` and `meter.update(loss)` do not."""
     call = lone_call(statement)
-    if call is None or called(call) not in _AFTER_AN_UPDATE:
-        return False
-    return called(call) == "zero_grad" or not call.args
+    is_a_scalers = call is not None and called(call) == "update" and not call.args
+    return is_a_scalers or called(call) == "zero_grad"
 
 
 def sync_call(source: SourceFile, rewrite: Rewrite) -> str:

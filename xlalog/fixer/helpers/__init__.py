@@ -78,7 +78,7 @@ def assemble(names: Iterable[str], rules: Collection[str] | None = None) -> str:
     return "\n\n\n".join([top, *parts]) + "\n"
 
 
-def held_by(content: bytes) -> tuple[frozenset[str], frozenset[str]] | None:
+def contents_of(content: bytes) -> tuple[frozenset[str], frozenset[str]] | None:
     """The helpers and the functions of a file that is just as `assemble` would write it today."""
     text = content.decode(errors="replace")
     names = frozenset(text.removeprefix(_HEADING).partition(".")[0].split(", "))
